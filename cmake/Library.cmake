@@ -1,0 +1,85 @@
+# liblossops.so. Sources are found by their place in the tree, so a new loss needs no edit here.
+set(ops "${PROJECT_SOURCE_DIR}/ops")
+
+# Host code: the only files that see torch's headers.
+file(GLOB host_sources CONFIGURE_DEPENDS
+  "${ops}/core/*.cpp" "${ops}/families/*.cpp" "${ops}/losses/*/op.cpp" "${ops}/cpu/runtime.cpp"
+  "${PROJECT_SOURCE_DIR}/cpp_api/src/*.cpp")
+add_library(lossops_host OBJECT ${host_sources})
+configure_file("${CMAKE_CURRENT_LIST_DIR}/build_config.h.in" generated/lossops_build_config.h)
+target_include_directories(lossops_host PRIVATE
+  "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/cpp_api/include" "${PROJECT_BINARY_DIR}/generated")
+target_precompile_headers(lossops_host PRIVATE "${ops}/core/pch.h")
+target_link_libraries(lossops_host PRIVATE lossops::torch)
+
+add_library(lossops SHARED $<TARGET_OBJECTS:lossops_host>)
+add_library(lossops::lossops ALIAS lossops)
+set_target_properties(lossops PROPERTIES LINKER_LANGUAGE CXX)
+target_include_directories(lossops INTERFACE
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp_api/include>")
+target_link_libraries(lossops PUBLIC lossops::torch)
+# A program that only loads a saved model names no symbol of ours, and --as-needed would drop us.
+target_link_options(lossops INTERFACE
+  "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:lossops::lossops>,--pop-state")
+set(exports "${CMAKE_CURRENT_LIST_DIR}/exports.map")
+target_link_options(lossops PRIVATE "LINKER:--version-script=${exports}" "LINKER:--no-undefined")
+set_property(TARGET lossops APPEND PROPERTY LINK_DEPENDS "${exports}")
+
+# at::parallel_for is serial without OpenMP. A second runtime would ignore torch.set_num_threads,
+# so link the one that torch ships.
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+target_link_libraries(lossops_host PRIVATE OpenMP::OpenMP_CXX)
+file(GLOB torch_openmp "${LOSSOPS_TORCH_ROOT}/lib/libgomp*.so.1")
+if(torch_openmp AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  target_link_libraries(lossops PRIVATE ${torch_openmp})
+else()
+  target_link_libraries(lossops PRIVATE OpenMP::OpenMP_CXX)
+endif()
+
+# CPU kernels, once for each instruction set. The linker keeps the first copy of an inline function
+# that it meets, so the portable objects come first.
+file(GLOB cpu_sources CONFIGURE_DEPENDS "${ops}/cpu/*.cpp" "${ops}/losses/*/cpu.cpp")
+list(REMOVE_ITEM cpu_sources "${ops}/cpu/runtime.cpp")
+set(LOSSOPS_ISAS portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  list(APPEND LOSSOPS_ISAS avx2 avx512)
+  target_compile_definitions(lossops_host PRIVATE LOSSOPS_X86_KERNELS)
+endif()
+set(portable_flags "")
+set(avx2_flags -mavx2 -mfma -mf16c)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+foreach(isa IN LISTS LOSSOPS_ISAS)
+  add_library(lossops_${isa} OBJECT ${cpu_sources})
+  target_include_directories(lossops_${isa} PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_compile_definitions(lossops_${isa} PRIVATE LOSSOPS_ISA=${isa})
+  # Optimised in every build type: at -O0, shared inline functions are emitted with wide instructions.
+  target_compile_options(lossops_${isa} PRIVATE
+    -O2 -fno-math-errno -fno-trapping-math -Wno-psabi ${${isa}_flags})
+  target_sources(lossops PRIVATE $<TARGET_OBJECTS:lossops_${isa}>)
+endforeach()
+
+if(LOSSOPS_WITH_CUDA)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS "${ops}/cuda/*.cu" "${ops}/losses/*/cuda.cu")
+  add_library(lossops_cuda OBJECT ${cuda_sources})
+  target_include_directories(lossops_cuda PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_compile_options(lossops_cuda PRIVATE
+    --expt-relaxed-constexpr --extended-lambda -UNDEBUG -Xfatbin=-compress-all
+    -Xcompiler=-Wall,-Wextra)
+  set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES "${LOSSOPS_CUDA_ARCHITECTURES}")
+  target_sources(lossops PRIVATE $<TARGET_OBJECTS:lossops_cuda>)
+
+  target_sources(lossops_host PRIVATE "${ops}/cuda/runtime.cpp")
+  target_compile_definitions(lossops_host PRIVATE LOSSOPS_WITH_CUDA)
+  target_link_libraries(lossops_host PRIVATE CUDA::toolkit)
+  # With a static runtime the library needs nothing but torch where it is deployed.
+  target_link_libraries(lossops PRIVATE
+    "${LOSSOPS_TORCH_ROOT}/lib/libc10_cuda.so" CUDA::cudart_static)
+endif()
+
+# See Note [Loading under another torch] in ops/core/torch_version_check.cpp.
+if(NOT CMAKE_CROSSCOMPILING)
+  add_executable(lossops_weaken_torch_imports "${CMAKE_CURRENT_LIST_DIR}/weaken_torch_imports.cpp")
+  add_dependencies(lossops lossops_weaken_torch_imports)
+  add_custom_command(TARGET lossops POST_BUILD
+    COMMAND lossops_weaken_torch_imports $<TARGET_FILE:lossops> VERBATIM)
+endif()

@@ -23,9 +23,16 @@ endif()
 
 find_program(LOSSOPS_CCACHE ccache)
 if(LOSSOPS_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # The base directory lets build folders share entries; the sloppiness admits precompiled headers.
+  # The base directory lets build folders and copies of the source share entries.
+  cmake_path(IS_PREFIX PROJECT_SOURCE_DIR "${CMAKE_BINARY_DIR}" builds_in_source_folder)
+  if(builds_in_source_folder)
+    set(base_dir "${PROJECT_SOURCE_DIR}")
+  else()
+    set(base_dir "${CMAKE_BINARY_DIR}")
+  endif()
+  # The sloppiness admits precompiled headers.
   set(CMAKE_CXX_COMPILER_LAUNCHER
-      "${CMAKE_COMMAND}" -E env "CCACHE_BASEDIR=${CMAKE_BINARY_DIR}" CCACHE_NOHASHDIR=1
+      "${CMAKE_COMMAND}" -E env "CCACHE_BASEDIR=${base_dir}" CCACHE_NOHASHDIR=1
       CCACHE_SLOPPINESS=pch_defines,time_macros "${LOSSOPS_CCACHE}")
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
   add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fpch-preprocess>")

@@ -1,0 +1,65 @@
+"""Markers, and the `op` and `device` parameters that make a test generic."""
+
+import gc
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+import torch
+from filelock import FileLock
+
+pytest.register_assert_rewrite("harness")
+
+from table import OPERATORS  # noqa: E402
+
+import lossops  # noqa: E402, F401
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: needs a CUDA device")
+    config.addinivalue_line("markers", "operators(that): the table rows that `op` takes")
+    config.addinivalue_line("markers", "huge: takes up to 45 GB of GPU memory, one test at a time")
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        torch.set_num_threads(1)
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+
+
+def pytest_generate_tests(metafunc):
+    marks = metafunc.definition.iter_markers("parametrize")
+    given = {name.strip() for mark in marks for name in mark.args[0].split(",")}
+    wanted = set(metafunc.fixturenames) - given
+    if "op" in wanted:
+        rows = OPERATORS
+        for mark in metafunc.definition.iter_markers("operators"):
+            rows = list(filter(mark.kwargs["that"], rows))
+        metafunc.parametrize("op", rows, ids=str)
+    if "device" in wanted:
+        metafunc.parametrize("device", DEVICES)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        if os.environ.get("LOSSOPS_REQUIRE_CUDA") == "1":
+            pytest.fail("LOSSOPS_REQUIRE_CUDA=1, but there is no CUDA device", pytrace=False)
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.default_generator.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _one_huge_test_at_a_time(request):
+    if not request.node.get_closest_marker("huge"):
+        yield
+        return
+    if torch.cuda.get_device_properties(0).total_memory < 48 * 2**30:
+        pytest.skip("needs a GPU with 48 GB")
+    with FileLock(Path(tempfile.gettempdir()) / f"lossops-huge-tests-{os.getuid()}.lock"):
+        yield
+        gc.collect()
+        torch.cuda.empty_cache()

@@ -1,0 +1,1 @@
+"""What the generic tests share. Nothing here names an operator."""

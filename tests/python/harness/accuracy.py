@@ -1,0 +1,84 @@
+"""The promised accuracy, written once."""
+
+import torch
+
+from harness import calls
+
+RELATIVE = {torch.float32: 1e-5, torch.float64: 1e-9}
+
+
+def assert_within(actual, expected, allowed, what, exempt=None):
+    assert actual.shape == expected.shape, f"{what}: shape {actual.shape}, not {expected.shape}"
+    good = ((actual.double() - expected).abs() <= allowed) & expected.isfinite()
+    good |= (actual == expected.to(actual.dtype)) | (actual.isnan() & expected.isnan())
+    if exempt is not None:
+        good |= exempt
+    if not good.all():
+        wrong = (~good).nonzero()
+        at = tuple(wrong[0].tolist())
+        raise AssertionError(
+            f"{what}: {len(wrong)} of {good.numel()} wrong; at {at}, "
+            f"{actual[at].item()!r} should be {expected[at].item()!r}"
+        )
+
+
+def largest(tensor):
+    return tensor.nan_to_num(0, 0, 0).abs().max().item() if tensor.numel() else 0.0
+
+
+def gradient_allowance(expected, dtype, result_dtype, scale):
+    allowed = RELATIVE[result_dtype if dtype == torch.float64 else torch.float32] * scale
+    if dtype.itemsize > 2:
+        return allowed
+    info = torch.finfo(dtype)
+    return allowed + expected.abs().clamp(min=info.smallest_normal) * (info.eps / 2)
+
+
+def assert_outputs(op, call, outputs, expected):
+    scales = calls.as_tuple(op.scale(**calls.cast(call, torch.float64))) if op.scale else expected
+    for output, value, scale in zip(outputs, expected, scales, strict=True):
+        if value.is_floating_point():
+            assert output.dtype == op.result_dtype(call)
+            assert_within(output, value, RELATIVE[output.dtype] * scale.abs(), "output")
+        else:
+            torch.testing.assert_close(output, value)
+
+
+def assert_gradients(op, call, gradients, expected):
+    kinks = op.kinks(**calls.cast(call, torch.float64)) if op.kinks else None
+    for name, gradient in gradients.items():
+        assert gradient.dtype == call[name].dtype
+        together = op.predictions if op.gradients_cancel and name in op.predictions else [name]
+        scale = max(largest(expected[other]) for other in together)
+        allowed = gradient_allowance(expected[name], gradient.dtype, op.result_dtype(call), scale)
+        # Autograd through a reference gives 0 * inf where a finite loss has an infinite input.
+        exempt = expected[name].isnan() & gradient.isfinite()
+        if kinks is not None:
+            exempt |= torch.broadcast_tensors(kinks, gradient)[0].sum_to_size(gradient.shape) > 0
+        assert_within(gradient, expected[name], allowed, f"gradient of {name}", exempt)
+
+
+def check(op, call, wanted=None, function=None, reference=None):
+    """Runs `function` (the operator) forward and backward against `reference` in float64."""
+    wanted = op.predictions if wanted is None and op.differentiable else wanted or ()
+    reference = reference or op.reference
+    exact = calls.cast(call, torch.float64)
+    every = list(dict.fromkeys([*op.predictions, *wanted])) if wanted else []
+    exact = calls.leaves(exact, every)
+    expected = calls.as_tuple(reference(**exact))
+    upstream = calls.random_upstream(expected)
+    try:
+        narrow = [x.to(op.result_dtype(call)) for x in upstream]
+        outputs, gradients = calls.step(function or op, call, wanted, narrow)
+        assert_outputs(op, call, outputs, [x.detach() for x in expected])
+        if wanted and all(x.isfinite().all() for x in expected):
+            slopes = torch.autograd.grad(
+                expected, [exact[name] for name in every], upstream, materialize_grads=True
+            )
+            assert_gradients(op, call, gradients, dict(zip(every, slopes, strict=True)))
+    except Exception as error:
+        raise AssertionError(f"{error}\n{op}({calls.describe(call)}), wanted {wanted}") from error
+
+
+def assert_same_bits(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)

@@ -1,0 +1,52 @@
+"""Runs every kernel variant once, for a sanitizer to watch: see scripts/sanitize.sh.
+
+Inputs are made on the CPU and copied, so that nearly every kernel launched is one of ours.
+"""
+
+import argparse
+import sys
+import traceback
+
+import torch
+from harness import calls
+from harness.variants import variants
+from table import FORMS
+
+import lossops  # noqa: F401
+
+
+def run(op, call, wanted):
+    call = calls.leaves(call, wanted)
+    results = calls.as_tuple(op(**call))
+    if wanted:
+        inputs = [call[name] for name in wanted]
+        results += torch.autograd.grad(results, inputs, calls.random_upstream(results))
+    for result in results:
+        result.detach().cpu()  # initcheck reports a copy of bytes that no kernel wrote
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--shard", type=int, default=0)
+    parser.add_argument("--shards", type=int, default=1)
+    parser.add_argument("--only", default="", help="run the forms whose operator.form has this")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    forms = [(op, form) for op, form in FORMS if options.only in f"{op}.{form}"]
+    failures = 0
+    for op, form in forms[options.shard :: options.shards]:
+        count = 0
+        try:
+            for call, wanted in variants(op, form, options.device):
+                run(op, call, wanted)
+                count += 1
+        except Exception:
+            failures += 1
+            traceback.print_exc()
+        print(f"{op}.{form}: {count} calls", flush=True)
+    return 1 if failures or not forms else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,97 @@
+"""What a row of the table holds."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import torch
+from harness import calls
+
+
+@dataclass(frozen=True)
+class Bad:
+    """A change to the operator's example that it must refuse, with `word` in the message."""
+
+    what: str
+    error: type
+    word: str
+    changes: dict
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    name: str
+    #: Plain PyTorch with the operator's signature. It is given float64.
+    reference: Callable
+    #: The arguments that set the result type, and whose gradients the kernels compute.
+    predictions: tuple[str, ...]
+    #: For each path through the kernels, (rows, width) -> a random float32 call of about that
+    #: size. The first form is the plainest. Repeating the batch must leave the mean unchanged.
+    forms: dict[str, Callable[[int, int], dict]]
+    #: Small calls with the shapes and options that the forms lack.
+    oddities: Callable[[], Iterable[dict]]
+    bad_inputs: Callable[[], Iterable[Bad]]
+    differentiable: bool = True
+    #: The other arguments that get a gradient when they are floating.
+    rare_gradients: tuple[str, ...] = ()
+    #: Call -> what the error of each output is relative to, if not the output itself.
+    scale: Callable | None = None
+    #: Call -> where float32 cannot tell the side of a kink; it broadcasts against each input.
+    kinks: Callable | None = None
+    #: One prediction's gradient is a difference of the others', so they share one scale.
+    gradients_cancel: bool = False
+    #: Call -> the bytes that a step may take beside its gradients and 2 MB.
+    spare_bytes: Callable[[dict], int] = lambda call: 0
+    #: Argument of labels or indices -> a function from the call to the first value out of range.
+    index_limits: dict[str, Callable[[dict], int]] = field(default_factory=dict)
+
+    def __str__(self):
+        return self.name
+
+    def __call__(self, **call):
+        return self.overload(**call)
+
+    @property
+    def overload(self):
+        return getattr(torch.ops.lossops, self.name).default
+
+    @property
+    def arguments(self):
+        return {argument.name: argument for argument in self.overload._schema.arguments}
+
+    def result_dtype(self, call):
+        double = any(call[name].dtype == torch.float64 for name in self.predictions)
+        return torch.float64 if double else torch.float32
+
+    def with_gradients(self, call):
+        """The names of every argument of this call that can have a gradient."""
+        names = (*self.predictions, *self.rare_gradients) if self.differentiable else ()
+        present = calls.tensors(call)
+        return tuple(n for n in names if n in present and present[n].is_floating_point())
+
+    def reduced(self, call, reduction):
+        return call | {"reduction": reduction} if "reduction" in self.arguments else call
+
+    def example(self, device="cpu", rows=6, width=5, form=None):
+        return calls.move(self.forms[form or next(iter(self.forms))](rows, width), device)
+
+    def samples(self, device="cpu"):
+        """Every form and oddity, small, under every reduction."""
+        plain = [form(6, 5) for form in self.forms.values()]
+        for call in [*plain, *self.oddities()]:
+            for reduction in calls.REDUCTIONS if "reduction" in self.arguments else [None]:
+                yield calls.move(self.reduced(call, reduction), device)
+
+
+def reduce(terms, reduction, divisor=None):
+    if reduction == "none":
+        return terms
+    divisor = terms.numel() if divisor is None else divisor
+    return terms.sum() / divisor if reduction == "mean" else terms.sum()
+
+
+def near_zero(difference, scale):
+    return (difference.abs() <= 1e-6 * scale) & scale.isfinite()
+
+
+def signs(*shape, dtype=torch.float32):
+    return (torch.randint(0, 2, shape) * 2 - 1).to(dtype)

@@ -1,0 +1,88 @@
+import torch
+import torch.nn.functional as F
+
+from table._row import Bad, Operator
+
+CLAMP = 1e-6
+
+
+def reference(
+    pred_hm,
+    gt_hm,
+    pred_wh,
+    gt_wh,
+    pred_reg,
+    gt_reg,
+    mask,
+    wh_weight=0.1,
+    reg_weight=1.0,
+    from_logits=False,
+):
+    if from_logits:
+        p, q = pred_hm.sigmoid(), (-pred_hm).sigmoid()
+        log_p, log_q = F.logsigmoid(pred_hm), F.logsigmoid(-pred_hm)
+    else:
+        p = pred_hm.clamp(CLAMP, 1 - CLAMP)
+        q, log_p, log_q = 1 - p, p.log(), (-p).log1p()
+    centres = gt_hm == 1
+    focal = -torch.where(centres, q**2 * log_p, (1 - gt_hm) ** 4 * p**2 * log_q).sum()
+    cells = (mask if mask.dim() == 4 else mask.unsqueeze(1)) == 1
+    wh = torch.where(cells, pred_wh - gt_wh, 0).abs().sum()
+    reg = torch.where(cells, pred_reg - gt_reg, 0).abs().sum()
+    return (focal + wh_weight * wh + reg_weight * reg) / centres.sum().clamp(min=1)
+
+
+def _call(shape, mask_dtype=torch.float32, channels=(2, 2), flat_mask=False, **options):
+    batch, _, height, width = shape
+    heat = torch.where(torch.rand(shape) < 0.05, 1, torch.rand(shape) ** 4 * 0.95)
+    heat.view(-1)[-1:] = 1
+    mask = torch.rand(batch, 1, height, width) < 0.2
+    mask.view(-1)[-1:] = True
+    logits = 2 * torch.randn(shape) - 1
+    call = {"pred_hm": logits if options.get("from_logits") else logits.sigmoid(), "gt_hm": heat}
+    for name, count in zip(("wh", "reg"), channels, strict=True):
+        call[f"pred_{name}"] = torch.randn(batch, count, height, width)
+        call[f"gt_{name}"] = torch.randn(batch, count, height, width)
+    return call | {"mask": (mask[:, 0] if flat_mask else mask).to(mask_dtype)} | options
+
+
+def _maps(rows, width):
+    return (min(rows, 2), 3 if rows > 5 else 1, (rows + 5) // 6, width)
+
+
+def oddities():
+    for shape in [(1, 1, 1, 1), (0, 2, 3, 3), (2, 0, 3, 3), (2, 2, 0, 3)]:
+        yield _call(shape)
+    for dtype in (torch.int64, torch.float64, torch.int8):
+        yield _call((2, 2, 2, 3), dtype, (3, 1), wh_weight=2.0, reg_weight=0.0)
+    yield _call((1, 2, 2, 3), channels=(0, 2))
+    yield _call((1, 2, 2, 3)) | {"gt_hm": torch.rand(1, 2, 2, 3) * 0.9}
+    yield _call((1, 2, 1, 4)) | {"mask": torch.tensor([[[0.0, 0.5, 1.0, 2.0]]])}
+
+
+def bad_inputs():
+    for name in ("gt_hm", "pred_wh", "gt_wh", "pred_reg", "gt_reg", "mask"):
+        yield Bad(f"narrow {name}", RuntimeError, name, {name: torch.ones(2, 1, 1, 4)})
+    yield Bad("mask with channels", RuntimeError, "mask", {"mask": torch.ones(2, 2, 1, 5)})
+    flat = torch.rand(2, 3, 5)
+    yield Bad("3-d heatmaps", RuntimeError, "pred_hm", {"pred_hm": flat, "gt_hm": flat})
+    complex_mask = torch.ones(2, 1, 1, 5, dtype=torch.complex64)
+    yield Bad("complex mask", TypeError, "mask", {"mask": complex_mask})
+
+
+ROW = Operator(
+    name="centernet_loss",
+    reference=reference,
+    predictions=("pred_hm", "pred_wh", "pred_reg"),
+    rare_gradients=("gt_hm", "gt_wh", "gt_reg"),
+    forms={
+        "probabilities": lambda n, d: _call(_maps(n, d)),
+        "logits": lambda n, d: _call(_maps(n, d), torch.bool, flat_mask=True, from_logits=True),
+        "other_channels": lambda n, d: _call(
+            _maps(n, d), torch.uint8, (3, 1), wh_weight=0.5, reg_weight=2.0
+        ),
+    },
+    oddities=oddities,
+    bad_inputs=bad_inputs,
+    spare_bytes=lambda call: 16 * call["mask"].numel(),
+)

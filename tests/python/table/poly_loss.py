@@ -1,0 +1,131 @@
+import math
+
+import torch
+
+from table._row import Bad, Operator, reduce
+
+
+def _log_softmax(logits):
+    """Over the last dimension; unlike PyTorch's, it keeps the small logarithm of a sure class."""
+    top, place = logits.detach().max(-1, keepdim=True)
+    shifted = logits - top
+    is_top = torch.arange(logits.shape[-1], device=logits.device) == place
+    return shifted - torch.where(is_top, shifted.expm1(), shifted.exp()).sum(-1, True).log1p()
+
+
+def reference(
+    input,
+    target,
+    epsilon=1.0,
+    weight=None,
+    ignore_index=-100,
+    reduction="mean",
+    label_smoothing=0.0,
+):
+    class_dim = min(1, input.dim() - 1)
+    logits = input.movedim(class_dim, -1)
+    classes = logits.shape[-1]
+    weight = logits.new_ones(classes) if weight is None else weight
+    if target.is_floating_point():
+        wanted, divisor = target.movedim(class_dim, -1), None
+    else:
+        labels = target.long().unsqueeze(-1)
+        counts = labels != ignore_index
+        logits = torch.where(counts, logits, 0)
+        wanted = (labels == torch.arange(classes, device=input.device)).double()
+        divisor = (wanted * counts * weight).sum()
+    mass = weight * (wanted * (1 - label_smoothing) + label_smoothing / classes)
+    if not target.is_floating_point():
+        mass = mass * counts
+    log_p = _log_softmax(logits)
+    log_p = torch.where((mass == 0) & log_p.isinf(), 0, log_p)
+    return reduce((mass * (-log_p - epsilon * log_p.expm1())).sum(-1), reduction, divisor)
+
+
+def scale(epsilon=1.0, weight=None, **rest):
+    """A negative epsilon or weight makes the loss a difference."""
+    value = reference(epsilon=abs(epsilon), weight=weight, **rest)
+    if weight is None or (weight >= 0).all():
+        return value
+    return value.abs() + reference(epsilon=abs(epsilon), weight=weight.abs(), **rest)
+
+
+def _labels(shape, dtype=torch.int64, ignored=None, **options):
+    classes, positions = (shape[1], shape[:1] + shape[2:]) if len(shape) > 1 else (shape[0], ())
+    target = torch.randint(0, min(classes, torch.iinfo(dtype).max), positions)
+    if ignored is not None:
+        target.view(-1)[1::3] = options["ignore_index"] = ignored
+    return {"input": 2 * torch.randn(shape), "target": target.to(dtype)} | options
+
+
+def _probabilities(shape, **options):
+    target = (3 * torch.randn(shape)).softmax(min(1, len(shape) - 1))
+    return {"input": 2 * torch.randn(shape), "target": target} | options
+
+
+def _weight(classes):
+    return torch.rand(classes) + 0.25
+
+
+def _planes(rows, classes):
+    height = 2 if rows % 4 == 0 else 1
+    return (2, classes, height, (rows + 1) // 2 // height)
+
+
+def oddities():
+    many = (2, 3, 1, 2, 1, 2, 1, 1, 2)
+    for shape in [(4,), (1, 1), (0, 3), (2, 3, 0), (2, 3, 5), (2, 3, 2, 1, 3), many]:
+        yield _labels(shape)
+        yield _probabilities(shape, epsilon=2.0)
+    for epsilon in (0.0, -1.0):
+        yield _labels((5, 4), epsilon=epsilon, weight=_weight(4), label_smoothing=1.0)
+    yield _labels((7, 3), ignored=1, weight=_weight(3), label_smoothing=0.2)
+    yield _labels((7, 3), torch.uint8, ignored=255)
+    yield _probabilities((5, 3), weight=torch.tensor([0.0, 1.0, 2.0]))
+    yield _probabilities((5, 3)) | {"target": torch.rand(5, 3)}
+
+
+def bad_inputs():
+    for smoothing in (-0.1, 1.1, math.nan):
+        changes = {"label_smoothing": smoothing}
+        yield Bad(f"smoothing {smoothing}", ValueError, "label_smoothing", changes)
+    changes = {"target": torch.rand(6, 5), "ignore_index": 0}
+    yield Bad("ignore_index with probabilities", ValueError, "ignore_index", changes)
+    for shape in [(4,), (6,), (1, 5)]:
+        yield Bad(f"weight {shape}", RuntimeError, "weight", {"weight": torch.ones(shape)})
+    yield Bad("integer weight", TypeError, "weight", {"weight": torch.ones(5, dtype=torch.int64)})
+    for shape in [(5,), (6, 1), ()]:
+        labels = torch.zeros(shape, dtype=torch.int64)
+        yield Bad(f"labels {shape}", RuntimeError, "target", {"target": labels})
+    yield Bad("probabilities too narrow", RuntimeError, "target", {"target": torch.rand(6, 4)})
+    yield Bad("bool labels", TypeError, "target", {"target": torch.ones(6, dtype=torch.bool)})
+    yield Bad("0-d input", RuntimeError, "input", {"input": torch.tensor(1.0)})
+
+
+ROW = Operator(
+    name="poly_loss",
+    reference=reference,
+    predictions=("input",),
+    rare_gradients=("target", "weight"),
+    forms={
+        "labels": lambda n, c: _labels((n, c)),
+        "weighted": lambda n, c: _labels((n, c), torch.int32, ignored=-100, weight=_weight(c)),
+        "smoothed": lambda n, c: _labels(
+            (n, c), ignored=-1, label_smoothing=0.1, weight=_weight(c) if c % 2 else None
+        ),
+        "probabilities": lambda n, c: _probabilities((n, c), epsilon=0.5),
+        "weighted_probabilities": lambda n, c: _probabilities(
+            (n, c), weight=_weight(c), label_smoothing=0.2
+        ),
+        "planar_labels": lambda n, c: _labels(_planes(n, c), torch.uint8, ignored=255),
+        "planar_smoothed": lambda n, c: _labels(
+            _planes(n, c), label_smoothing=0.1, weight=_weight(c)
+        ),
+        "planar_probabilities": lambda n, c: _probabilities(_planes(n, c)),
+    },
+    oddities=oddities,
+    bad_inputs=bad_inputs,
+    scale=scale,
+    spare_bytes=lambda call: 16 * call["input"].numel() // call["input"].shape[1],
+    index_limits={"target": lambda call: call["input"].shape[1]},
+)

@@ -1,0 +1,59 @@
+# Every target uses the torch of PYTHON, and installs what is missing into a virtual environment.
+PYTHON ?= python3
+BUILD ?= build
+JOBS ?= $(shell nproc)
+# More options for CMake, such as -DLOSSOPS_CUDA=OFF.
+CMAKE_ARGS ?=
+# More options for the demo, pytest or the benchmarks.
+ARGS ?=
+
+.PHONY: build demo test test-packaging bench lint clean
+.NOTPARALLEL:
+
+ifneq ($(MAKECMDGOALS),clean)
+groups := build $(filter demo test bench lint,$(MAKECMDGOALS:test-packaging=test))
+python := $(shell $(PYTHON) scripts/prepare_python.py $(BUILD) $(groups))
+$(if $(python),,$(error Could not prepare a Python environment from $(PYTHON)))
+export PATH := $(dir $(python)):$(PATH)
+endif
+
+export CMAKE_GENERATOR ?= Ninja
+export LOSSOPS_LIBRARY := $(abspath $(BUILD))/liblossops.so
+export PYTHONPATH := $(CURDIR)/python_shim$(if $(PYTHONPATH),:$(PYTHONPATH))
+
+# Through env, because make looks plain commands up in the PATH that it started with.
+configure := env cmake -S . -DPython_EXECUTABLE=$(python) $(CMAKE_ARGS)
+compile := env cmake --build $(BUILD) --parallel $(JOBS)
+
+build:
+	$(configure) -B $(BUILD)
+	$(compile) --target lossops
+
+demo:
+	$(configure) -B $(BUILD) -DLOSSOPS_BUILD_EXAMPLES=ON
+	$(compile) --target lossops_train
+	$(python) -m export_examples.demo --output $(BUILD)/demo $(ARGS)
+
+test:
+	$(configure) -B $(BUILD) -DLOSSOPS_BUILD_EXAMPLES=ON -DLOSSOPS_BUILD_TESTS=ON
+	$(compile)
+	env ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
+	$(python) -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal $(ARGS)
+
+test-packaging: build
+	$(python) -m pytest tests/deploy -m rebuild $(ARGS)
+
+bench: build
+	$(python) -m benchmarks $(ARGS)
+
+lint:
+	$(python) -m ruff check
+	$(python) -m ruff format --check
+	$(python) -m mypy
+	git ls-files '*.h' '*.cpp' '*.cuh' '*.cu' | xargs clang-format --dry-run --Werror
+	$(configure) -B $(BUILD)/lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DLOSSOPS_BUILD_TESTS=ON \
+	    -DLOSSOPS_BUILD_EXAMPLES=ON -DLOSSOPS_BUILD_BENCHMARKS=ON
+	$(python) scripts/clang_tidy.py $(BUILD)/lint --jobs $(JOBS)
+
+clean:
+	rm -rf $(BUILD) build-wheel

@@ -1,0 +1,132 @@
+// The losses as torch::nn modules, which hold the options of the functions in functional.h:
+//
+//   lossops::PolyLoss criterion(lossops::PolyLossOptions().epsilon(2.0).reduction("sum"));
+//   criterion(logits, labels).backward();
+#pragma once
+
+#include <torch/arg.h>
+#include <torch/nn/cloneable.h>
+#include <torch/nn/pimpl.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "lossops/functional.h"
+
+namespace lossops {
+namespace detail {
+
+template <class Derived, class Options>
+class LossModule : public torch::nn::Cloneable<Derived> {
+ public:
+  explicit LossModule(Options initial_options = {}) : options(std::move(initial_options)) {}
+
+  void reset() override {}
+
+  Options options;
+};
+
+}  // namespace detail
+
+struct TripletMarginLossOptions {
+  TORCH_ARG(double, margin) = 1.0;
+  TORCH_ARG(double, p) = 2.0;
+  TORCH_ARG(double, eps) = 1e-6;
+  TORCH_ARG(bool, swap) = false;
+  TORCH_ARG(std::string, reduction) = "mean";
+};
+
+struct TripletMarginLossImpl : detail::LossModule<TripletMarginLossImpl, TripletMarginLossOptions> {
+  using LossModule::LossModule;
+
+  at::Tensor forward(const at::Tensor& anchor, const at::Tensor& positive,
+                     const at::Tensor& negative) {
+    return lossops::triplet_margin_loss(anchor, positive, negative, options.margin(), options.p(),
+                                        options.eps(), options.swap(), options.reduction());
+  }
+};
+TORCH_MODULE(TripletMarginLoss);
+
+struct MarginRankingLossOptions {
+  TORCH_ARG(double, margin) = 0.0;
+  TORCH_ARG(std::string, reduction) = "mean";
+};
+
+struct MarginRankingLossImpl : detail::LossModule<MarginRankingLossImpl, MarginRankingLossOptions> {
+  using LossModule::LossModule;
+
+  at::Tensor forward(const at::Tensor& input1, const at::Tensor& input2, const at::Tensor& target) {
+    return lossops::margin_ranking_loss(input1, input2, target, options.margin(),
+                                        options.reduction());
+  }
+};
+TORCH_MODULE(MarginRankingLoss);
+
+struct HingeEmbeddingLossOptions {
+  TORCH_ARG(double, margin) = 1.0;
+  TORCH_ARG(std::string, reduction) = "mean";
+};
+
+struct HingeEmbeddingLossImpl
+    : detail::LossModule<HingeEmbeddingLossImpl, HingeEmbeddingLossOptions> {
+  using LossModule::LossModule;
+
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& target) {
+    return lossops::hinge_embedding_loss(input, target, options.margin(), options.reduction());
+  }
+};
+TORCH_MODULE(HingeEmbeddingLoss);
+
+struct PolyLossOptions {
+  TORCH_ARG(double, epsilon) = 1.0;
+  TORCH_ARG(at::Tensor, weight);
+  TORCH_ARG(int64_t, ignore_index) = -100;
+  TORCH_ARG(std::string, reduction) = "mean";
+  TORCH_ARG(double, label_smoothing) = 0.0;
+};
+
+struct PolyLossImpl : detail::LossModule<PolyLossImpl, PolyLossOptions> {
+  explicit PolyLossImpl(PolyLossOptions initial_options = {})
+      : LossModule(std::move(initial_options)) {
+    PolyLossImpl::reset();
+  }
+
+  void reset() override {
+    // A copy, because clone() and to() rewrite a buffer in place.
+    weight = register_buffer(
+        "weight", options.weight().defined() ? options.weight().detach().clone() : at::Tensor());
+  }
+
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& target) {
+    return lossops::poly_loss(
+        input, target, options.epsilon(), weight.defined() ? std::optional(weight) : std::nullopt,
+        options.ignore_index(), options.reduction(), options.label_smoothing());
+  }
+
+  /// A buffer, so it moves with the module. Undefined if the classes have no weights.
+  at::Tensor weight;
+};
+TORCH_MODULE(PolyLoss);
+
+struct CenterNetLossOptions {
+  TORCH_ARG(double, wh_weight) = 0.1;
+  TORCH_ARG(double, reg_weight) = 1.0;
+  TORCH_ARG(bool, from_logits) = false;
+};
+
+struct CenterNetLossImpl : detail::LossModule<CenterNetLossImpl, CenterNetLossOptions> {
+  using LossModule::LossModule;
+
+  at::Tensor forward(const at::Tensor& pred_hm, const at::Tensor& gt_hm, const at::Tensor& pred_wh,
+                     const at::Tensor& gt_wh, const at::Tensor& pred_reg, const at::Tensor& gt_reg,
+                     const at::Tensor& mask) {
+    return lossops::centernet_loss(pred_hm, gt_hm, pred_wh, gt_wh, pred_reg, gt_reg, mask,
+                                   options.wh_weight(), options.reg_weight(),
+                                   options.from_logits());
+  }
+};
+TORCH_MODULE(CenterNetLoss);
+
+}  // namespace lossops

@@ -1,0 +1,54 @@
+"""Prints what lossops was built with, and checks each operator on each device."""
+
+import argparse
+import platform
+import sys
+
+import torch
+
+from lossops._library import build_info, library_path, ops
+from lossops._self_check import check, sample_calls
+
+
+def _print_versions() -> None:
+    cuda = f"{build_info.cuda}, architectures {build_info.cuda_architectures}"
+    facts = {
+        "lossops": build_info.version,
+        "library": library_path(),
+        "python": platform.python_version(),
+        "torch": f"{torch.__version__} (built for {build_info.torch})",
+        "CUDA": cuda if build_info.cuda else "not built",
+        "CPU kernels": f"{ops._cpu_isa()}, {torch.get_num_threads()} threads",
+    }
+    for name, value in facts.items():
+        print(f"{name:<12} {value}")
+
+
+def _check_device(device: torch.device, title: str) -> bool:
+    print(f"\n{title}")
+    if device.type == "cuda" and not build_info.cuda:
+        print("  not checked: this build is CPU-only; rebuild with nvcc on the path")
+        return True
+    passed = True
+    for loss, inputs in sample_calls().items():
+        outcome = "ok"
+        try:
+            check(loss, inputs, device)
+        except (AssertionError, RuntimeError) as error:
+            passed, outcome = False, f"FAILED: {error}"
+        print(f"  {loss.__name__:<24} {outcome}")
+    return passed
+
+
+def main() -> int:
+    argparse.ArgumentParser(prog="python -m lossops", description=__doc__).parse_args()
+    _print_versions()
+    results = [_check_device(torch.device("cpu"), "cpu")]
+    for index in range(torch.cuda.device_count()):
+        title = f"cuda:{index} ({torch.cuda.get_device_name(index)})"
+        results.append(_check_device(torch.device("cuda", index), title))
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,46 @@
+"""Finds and loads liblossops.so."""
+
+import os
+from pathlib import Path
+
+import torch
+
+from lossops._build_info import check_compatible, read_build_info
+
+_FILE_NAME = "liblossops.so"
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def _find_library() -> Path:
+    # A second copy would register the operators again, which torch answers by aborting.
+    for loaded in map(Path, torch.ops.loaded_libraries):
+        if loaded.name == _FILE_NAME:
+            return loaded
+    packaged = _PACKAGE / "lib" / _FILE_NAME
+    if packaged.is_file():
+        return packaged
+    in_checkout = _PACKAGE.parents[1] / "build" / _FILE_NAME
+    library = Path(os.environ.get("LOSSOPS_LIBRARY") or in_checkout)
+    if not library.is_file():
+        raise ImportError(
+            f"{library} does not exist. Build it with `make build`, or set LOSSOPS_LIBRARY to the "
+            f"path of {_FILE_NAME}."
+        )
+    return library.resolve()
+
+
+def library_path() -> str:
+    """The loaded liblossops.so, for ``torch.ops.load_library`` or ``dlopen`` in another process."""
+    return str(_library)
+
+
+_library = _find_library()
+build_info = read_build_info(_library)
+check_compatible(build_info)
+torch.ops.load_library(library_path())
+
+#: For ``CMAKE_PREFIX_PATH``: where ``find_package(lossops)`` finds an installed library.
+cmake_prefix_path = str(_library.parent / "cmake")
+
+#: The operators' namespace. Taking it from here guarantees that the library is loaded.
+ops = torch.ops.lossops

@@ -1,0 +1,1 @@
+"""Times lossops against its peers and the memory floor. Run `python -m benchmarks --help`."""

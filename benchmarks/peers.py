@@ -1,0 +1,114 @@
+"""Everything that is timed: lossops, its peers, and the yardsticks for a call's cost."""
+
+import importlib
+import importlib.util
+import types
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import lossops
+from benchmarks.case import Case, Function
+
+HINTS = {"one-pass": 1.0, "wrong-hint": 0.5}
+OURS = ["lossops", *HINTS]
+NAMES = [*OURS, "eager", "script", "compile", "liger", "quack", "sum", "mse"]
+#: The peers of each group that has not just eager, TorchScript and torch.compile.
+GROUP_PEERS = {
+    "entropy": ["liger", "quack"],
+    "small": ["eager", "script", "compile", "sum", "mse"],
+    "sweep": ["eager"],
+    "tenfold": [],
+    "training": ["eager", "compile"],
+}
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    #: Called once for forward and once for the step, so that each is specialised on its own.
+    build: Callable[[], Function]
+    formulation: str = ""
+    #: It computes something else, and shows only what a call costs.
+    yardstick: bool = False
+    overwrites_inputs: bool = False
+    waits_for_host: bool = False
+
+
+def _unseen(function: Function) -> Function:
+    """A copy that the compilers have not yet specialised to other shapes."""
+    assert isinstance(function, types.FunctionType)
+    code = function.__code__.replace()
+    copy = types.FunctionType(code, function.__globals__, argdefs=function.__defaults__)
+    copy.__annotations__ = function.__annotations__
+    return copy
+
+
+def _bind(case: Case, function: Function, **more: float) -> Function:
+    return partial(function, **case.options, **more) if case.options or more else function
+
+
+def _compiled(case: Case, function: Function) -> Function:
+    return _bind(case, torch.compile(_unseen(function), fullgraph=True, dynamic=False))
+
+
+def _scripted(case: Case) -> Function:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # It is deprecated, but what a C++ user has today.
+        return _bind(case, torch.jit.script(_unseen(case.plain)))
+
+
+def _imported(module: str, name: str) -> Function:
+    function: Function = getattr(importlib.import_module(module), name)
+    return function
+
+
+def _sum(first: Tensor, *_: Tensor) -> Tensor:
+    return torch.sum(first)
+
+
+def _mse() -> Function:
+    targets: list[Tensor] = []
+
+    def mse(first: Tensor, *_: Tensor) -> Tensor:
+        if not targets:
+            targets.append(torch.rand_like(first))
+        return F.mse_loss(first, targets[0])
+
+    return mse
+
+
+def eager(case: Case) -> Peer:
+    return Peer("eager", partial(_bind, case, case.plain))
+
+
+def _every_peer(case: Case, device: str) -> Iterator[Peer]:
+    ours = getattr(lossops, case.operator)
+    yield Peer("lossops", partial(_bind, case, ours))
+    schema = getattr(torch.ops.lossops, case.operator).default._schema
+    if any(argument.name == "expected_grad" for argument in schema.arguments):
+        for name, hint in HINTS.items():
+            yield Peer(name, partial(_bind, case, ours, expected_grad=hint))
+    yield eager(case)
+    yield Peer("script", partial(_scripted, case))
+    for function in (case.plain, *case.alternatives):
+        yield Peer("compile", partial(_compiled, case, function), function.__name__)
+    if device == "cuda" and importlib.util.find_spec("liger_kernel"):
+        liger = partial(_imported, "liger_kernel.transformers.functional", "liger_cross_entropy")
+        yield Peer("liger", liger, overwrites_inputs=True, waits_for_host=True)
+    if device == "cuda" and importlib.util.find_spec("quack"):
+        yield Peer("quack", partial(_imported, "quack.cross_entropy", "cross_entropy"))
+    yield Peer("sum", lambda: _sum, yardstick=True)
+    yield Peer("mse", _mse, yardstick=True)
+
+
+def peers_of(case: Case, device: str, chosen: list[str]) -> list[Peer]:
+    names = {*OURS, *GROUP_PEERS.get(case.group, ["eager", "script", "compile"])} & {*chosen}
+    if case.group in ("sweep", "tenfold"):
+        names -= {"wrong-hint"}
+    return [peer for peer in _every_peer(case, device) if peer.name in names]

@@ -1,0 +1,129 @@
+"""The speed and memory targets, as ratios between figures of one run."""
+
+import statistics
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+Row = dict[str, Any]
+
+#: The least speed-up of a step, on the geometric mean of the large rows.
+MEAN_SPEEDUP = {
+    "cuda": {"compile": 1.35, "eager": 7.0, "script": 5.5},
+    "cpu": {"compile": 1.2, "eager": 3.0},
+}
+#: "No slower" allows for this much noise.
+TIE = 0.98
+
+
+class Verdict(NamedTuple):
+    what: str
+    #: Row name -> a figure that should be at least `least`.
+    figures: dict[str, float | None]
+    least: float
+
+    def __str__(self) -> str:
+        known = {name: figure for name, figure in self.figures.items() if figure is not None}
+        if not known:
+            return ""
+        worst = min(known, key=known.__getitem__)
+        missed = sum(figure < self.least for figure in known.values())
+        verdict = f"MISSED {missed}/{len(known)}" if missed else "met"
+        return f"{verdict:<14}{self.what}: {known[worst]:.2f} ({worst}), target {self.least:g}"
+
+
+def time_of(row: Row, peer: str, mode: str) -> float | None:
+    time: float | None = row["peers"].get(peer, {}).get(f"{mode}_us")
+    return time
+
+
+def ratio(top: float | None, bottom: float | None) -> float | None:
+    return top / bottom if top and bottom else None
+
+
+def speedup(row: Row, peer: str, mode: str = "step", ours: str = "lossops") -> float | None:
+    return ratio(time_of(row, peer, mode), time_of(row, ours, mode))
+
+
+def floor_shares(row: Row) -> tuple[float | None, float | None]:
+    """Of forward and of backward: 1 is at the memory floor."""
+    forward, step = time_of(row, "lossops", "forward"), time_of(row, "lossops", "step")
+    if not row.get("floor_target") or not forward:
+        return None, None
+    return row["forward_floor_us"] / forward, ratio(
+        row["backward_floor_us"], step and step - forward
+    )
+
+
+def _floors(what: str, rows: list[Row]) -> Iterator[Verdict]:
+    for least in sorted({row.get("floor_target") or 0 for row in rows} - {0}):
+        figures = {
+            f"{row['name']}, {mode}": share
+            for row in rows
+            for mode, share in zip(("forward", "backward"), floor_shares(row), strict=True)
+            if row.get("floor_target") == least
+        }
+        yield Verdict(f"{what}, share of the floor", figures, least)
+
+
+def _against(what: str, rows: list[Row], peer: str, least: float, mode: str = "step") -> Verdict:
+    figures = {row["name"]: speedup(row, peer, mode) for row in rows}
+    return Verdict(f"{what}, {mode} against {peer}", figures, least)
+
+
+def _mean(rows: list[Row], peer: str, least: float, ours: str = "lossops") -> Verdict:
+    known = [figure for row in rows if (figure := speedup(row, peer, ours=ours))]
+    mean = statistics.geometric_mean(known) if known else None
+    return Verdict(f"large, {ours} against {peer}", {f"mean of {len(known)} rows": mean}, least)
+
+
+def _ours(rows: list[Row], key: str) -> Iterator[tuple[Row, Any]]:
+    for row in rows:
+        if value := row["peers"].get("lossops", {}).get(key):
+            yield row, value
+
+
+def _on_cuda(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
+    large, small = groups["large"], groups["small"]
+    yield from _floors("large", large)
+    yield _mean(large, "compile", 2.0, "one-pass")
+    for peer in ("liger", "quack"):
+        yield _against("cross-entropy", groups["entropy"], peer, TIE)
+    yield _against("small", small, "sum", 0.5, "forward")
+    yield _against("small", small, "mse", TIE)
+    launches = {row["name"]: 2 / counts[-1] for row, counts in _ours(small, "launches")}
+    yield Verdict("small, 2 over the launches of a step", dict(launches), 1)
+    sized = _ours(large + groups["pairs"] + groups["tenfold"], "extra_bytes")
+    memory = {row["name"]: row["bound_bytes"] / extra for row, extra in sized}
+    yield Verdict("memory bound over a step's peak", memory, 1)
+
+
+def _on_cpu(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
+    yield _against("large", groups["large"], "eager", 1)
+    yield _mean(groups["large"], "lossops", 1.2, "one-pass")
+    figures: dict[str, float | None] = {}
+    for row, times in _ours(groups["large"], "step_us_by_threads"):
+        most = max(times, key=int)
+        floor = row["forward_floor_us"] + row["backward_floor_us"]
+        if int(most) > 1:
+            efficiency = times["1"] / times[most] / int(most)
+            figures[f"{row['name']}, {most} threads"] = max(2 * efficiency, floor / times[most])
+    yield Verdict("large, scaling over half of linear, or share of the floor", figures, 1)
+
+
+def verdicts(rows: list[Row], device: str) -> Iterator[Verdict]:
+    names = ("large", "pairs", "small", "entropy", "sweep", "tenfold")
+    groups = {name: [row for row in rows if row["group"] == name] for name in names}
+    for peer, least in MEAN_SPEEDUP[device].items():
+        yield _mean(groups["large"], peer, least)
+    yield _against("large and pairs", groups["large"] + groups["pairs"], "compile", TIE)
+    for peer in ("eager", "compile"):
+        yield _against("small", groups["small"], peer, 1)
+    yield from _on_cuda(groups) if device == "cuda" else _on_cpu(groups)
+    yield from _floors("sweeps", groups["sweep"])
+    yield _against("sweeps", groups["sweep"], "eager", 1)
+    usual = {row["name"]: time_of(row, "lossops", "step") for row in groups["large"]}
+    growth = {
+        row["name"]: ratio(10 * (usual.get(row["name"]) or 0), time_of(row, "lossops", "step"))
+        for row in groups["tenfold"]
+    }
+    yield Verdict("tenfold, growth of the work over that of the time", growth, TIE)

@@ -6,6 +6,8 @@ JOBS ?= $(shell nproc)
 CMAKE_ARGS ?=
 # More options for the demo, pytest or the benchmarks.
 ARGS ?=
+# From version 21, clang-tidy skips torch's headers, which makes it several times faster.
+RUN_CLANG_TIDY ?= $(lastword run-clang-tidy $(sort $(wildcard /usr/bin/run-clang-tidy-2?)))
 
 .PHONY: build demo test test-packaging bench lint clean
 .NOTPARALLEL:
@@ -38,7 +40,7 @@ test:
 	$(configure) -B $(BUILD) -DLOSSOPS_BUILD_EXAMPLES=ON -DLOSSOPS_BUILD_TESTS=ON
 	$(compile)
 	env ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
-	$(python) -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal $(ARGS)
+	$(python) -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadgroup $(ARGS)
 
 test-packaging: build
 	$(python) -m pytest tests/deploy -m rebuild $(ARGS)
@@ -53,7 +55,7 @@ lint:
 	git ls-files '*.h' '*.cpp' '*.cuh' '*.cu' | xargs clang-format --dry-run --Werror
 	$(configure) -B $(BUILD)/lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DLOSSOPS_BUILD_TESTS=ON \
 	    -DLOSSOPS_BUILD_EXAMPLES=ON -DLOSSOPS_BUILD_BENCHMARKS=ON
-	$(python) scripts/clang_tidy.py $(BUILD)/lint --jobs $(JOBS)
+	$(RUN_CLANG_TIDY) -quiet -j $(JOBS) -p $(BUILD)/lint -config "$$(cat .clang-tidy)" '\.c(pp|xx)$$'
 
 clean:
 	rm -rf $(BUILD) build-wheel

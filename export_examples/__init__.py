@@ -1,0 +1,1 @@
+"""Examples that train with lossops and take the models beyond Python."""

@@ -1,0 +1,1 @@
+"""Three small networks learn handwritten digits: first in Python, then in C++."""

@@ -1,0 +1,93 @@
+// Trains a saved TorchScript model with no Python in the process. Linking lossops::lossops is all
+// it takes for the model to find its operators: nothing here names one.
+#include <torch/optim/adam.h>
+#include <torch/script.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <iostream>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "program.h"
+
+namespace {
+
+constexpr const char* kUsage =
+    "usage: lossops_train MODEL DATA OUTPUT STEPS BATCH_SIZE LEARNING_RATE DEVICE\n"
+    "  MODEL   a TorchScript module whose forward takes a batch and returns the loss\n"
+    "  DATA    a tuple of tensors from torch.save; a batch takes the same rows of each\n"
+    "  OUTPUT  where the trained module is saved\n";
+
+struct Schedule {
+  int64_t steps;
+  int64_t batch_size;
+  double learning_rate;
+};
+
+template <class Number>
+Number parse_positive(const std::string& name, const std::string& text) {
+  std::istringstream stream(text);
+  Number number{};
+  if (!(stream >> number) || !stream.eof() || number <= 0) {
+    throw std::invalid_argument(name + " must be a positive number, not '" + text + "'");
+  }
+  return number;
+}
+
+std::vector<c10::IValue> draw_batch(const std::vector<at::Tensor>& data, int64_t size) {
+  const at::Tensor rows = at::randint(data[0].size(0), {size}, data[0].options().dtype(at::kLong));
+  std::vector<c10::IValue> batch;
+  batch.reserve(data.size());
+  for (const at::Tensor& tensor : data) {
+    batch.emplace_back(tensor.index_select(0, rows));
+  }
+  return batch;
+}
+
+// Falls in a straight line to zero, after a short rise: a fresh Adam takes full-sized first steps,
+// which would undo earlier training.
+double learning_rate_at(int64_t step, const Schedule& schedule) {
+  const double progress = static_cast<double>(step) / static_cast<double>(schedule.steps);
+  const double warm_up = std::min(1.0, static_cast<double>(step + 1) / 20);
+  return schedule.learning_rate * warm_up * (1 - progress);
+}
+
+void train(torch::jit::Module& model, const std::vector<at::Tensor>& data,
+           const Schedule& schedule) {
+  std::vector<at::Tensor> parameters;
+  for (const at::Tensor& parameter : model.parameters()) {
+    parameters.push_back(parameter);
+  }
+  torch::optim::Adam optimizer(parameters);
+  model.train();
+  for (int64_t step = 0; step < schedule.steps; ++step) {
+    optimizer.param_groups()[0].options().set_lr(learning_rate_at(step, schedule));
+    const at::Tensor loss = model.forward(draw_batch(data, schedule.batch_size)).toTensor();
+    optimizer.zero_grad();
+    loss.backward();
+    optimizer.step();
+    std::cout << "step " << step + 1 << " loss " << loss.item<double>() << '\n' << std::flush;
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc != 8) {
+    std::cerr << kUsage;
+    return 2;
+  }
+  return examples::report_errors([&] {
+    const Schedule schedule{.steps = parse_positive<int64_t>("STEPS", argv[4]),
+                            .batch_size = parse_positive<int64_t>("BATCH_SIZE", argv[5]),
+                            .learning_rate = parse_positive<double>("LEARNING_RATE", argv[6])};
+    const at::Device device{std::string(argv[7])};
+    at::manual_seed(0);
+    torch::jit::Module model = torch::jit::load(argv[1], device);
+    train(model, examples::load_tensors(argv[2], device), schedule);
+    model.save(argv[3]);
+  });
+}

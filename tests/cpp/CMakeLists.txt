@@ -1,0 +1,40 @@
+find_package(GTest QUIET)
+if(NOT GTest_FOUND)
+  message(STATUS "lossops: GoogleTest is not installed; fetching it")
+  include(FetchContent)
+  set(INSTALL_GTEST OFF)
+  set(BUILD_GMOCK OFF)
+  FetchContent_Declare(googletest
+    GIT_REPOSITORY https://github.com/google/googletest.git GIT_TAG v1.14.0 GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(googletest)
+endif()
+
+add_executable(lossops_tests operator_table.cpp operator_test.cpp api_test.cpp)
+# Parsing torch's headers is most of the compile time, so do it once, and do not optimise.
+set_target_properties(lossops_tests PROPERTIES UNITY_BUILD ON)
+target_compile_options(lossops_tests PRIVATE -O0)
+target_link_libraries(lossops_tests PRIVATE lossops::lossops GTest::gtest_main)
+
+# A capability that the processor lacks must not be forced: torch would use it unchecked.
+file(STRINGS /proc/cpuinfo cpu_flags REGEX "^flags" LIMIT_COUNT 1)
+foreach(isa IN LISTS LOSSOPS_ISAS)
+  add_test(NAME cpu_${isa} COMMAND lossops_tests --gtest_filter=-*_cuda)
+  string(REPLACE portable default capability ${isa})
+  set_tests_properties(cpu_${isa} PROPERTIES ENVIRONMENT ATEN_CPU_CAPABILITY=${capability})
+  if(NOT isa STREQUAL "portable")
+    if(NOT cpu_flags MATCHES " ${isa}")
+      set_tests_properties(cpu_${isa} PROPERTIES DISABLED ON)
+    endif()
+    add_test(NAME ${isa}_code_stays_in_its_namespace
+      COMMAND "${CMAKE_COMMAND}" -DNM=${CMAKE_NM} -DISA=${isa}
+              "-DOBJECTS=$<TARGET_OBJECTS:lossops_${isa}>"
+              -P "${CMAKE_CURRENT_SOURCE_DIR}/check_weak_symbols.cmake")
+  endif()
+endforeach()
+
+add_test(NAME cuda COMMAND lossops_tests --gtest_filter=*_cuda)
+set_tests_properties(cuda PROPERTIES SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
+
+# Never built here. The target gives clang-tidy the file's compile command.
+add_library(lossops_load_and_step OBJECT EXCLUDE_FROM_ALL ../deploy/load_and_step.cpp)
+target_link_libraries(lossops_load_and_step PRIVATE lossops::torch)

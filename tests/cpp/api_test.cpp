@@ -1,0 +1,45 @@
+// The C++ interface's conventions: exception types, and the behaviour of torch::nn modules.
+#include <ATen/ATen.h>
+#include <gtest/gtest.h>
+
+#include "lossops/functional.h"
+#include "lossops/modules.h"
+
+namespace lossops::testing {
+namespace {
+
+TEST(Functions, AnUnknownReductionIsAValueError) {
+  const at::Tensor ones = at::ones({3});
+  EXPECT_THROW(lossops::hinge_embedding_loss(ones, ones, 1.0, "average"), c10::ValueError);
+}
+
+TEST(Functions, ALabelOutOfRangeIsAnIndexError) {
+  EXPECT_THROW(lossops::poly_loss(at::ones({1, 3}), at::full({1}, 3, at::kLong)), c10::IndexError);
+}
+
+TEST(Modules, OptionsCanChangeAfterConstruction) {
+  HingeEmbeddingLoss loss;
+  loss->options.margin(5);
+  EXPECT_EQ(loss(at::ones({1}), -at::ones({1})).item<float>(), 4);
+}
+
+TEST(Modules, ClassWeightsFollowTheModulesType) {
+  const at::Tensor weight = at::ones({3});
+  PolyLoss loss(PolyLossOptions().weight(weight));
+  loss->to(at::kDouble);
+  EXPECT_EQ(loss->weight.scalar_type(), at::kDouble);
+  EXPECT_EQ(weight.scalar_type(), at::kFloat);
+}
+
+TEST(Modules, ACloneKeepsTheOptionsAndOwnsItsWeights) {
+  PolyLoss original(PolyLossOptions().epsilon(3).weight(at::ones({3})));
+  const auto clone = std::dynamic_pointer_cast<PolyLossImpl>(original->clone());
+  original->weight.zero_();
+  EXPECT_EQ(clone->options.epsilon(), 3);
+  EXPECT_TRUE(at::equal(clone->weight, at::ones({3})));
+}
+
+TEST(Modules, ALossWithoutWeightsClones) { EXPECT_TRUE(PolyLoss()->clone()->buffers().empty()); }
+
+}  // namespace
+}  // namespace lossops::testing

@@ -1,0 +1,59 @@
+"""Runs commands, and the examples in docs/deployment.md, the way a user would."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+import lossops
+
+ROOT = Path(__file__).resolve().parents[2]
+LIBRARY = Path(lossops.library_path())
+BUILD = LIBRARY.parent
+DEVICE = "cuda" if torch.cuda.is_available() and lossops.build_info.cuda else "cpu"
+
+_BLOCK = re.compile(r"(?:<!-- example: (\S+) -->\n)?```\w+\n(.*?)```", re.DOTALL)
+EXAMPLES = dict(_BLOCK.findall((ROOT / "docs/deployment.md").read_text()))
+
+#: Variables under which Python imports this checkout's package and examples.
+IN_CHECKOUT = {"PYTHONPATH": f"{ROOT}:{ROOT / 'python_shim'}", "LOSSOPS_LIBRARY": LIBRARY}
+
+
+def run(command, folder, python=sys.executable, check=True, **variables):
+    """Runs a shell command with `python` activated, and nothing that points to this checkout."""
+    hidden = {"PYTHONPATH", "LOSSOPS_LIBRARY", "MAKEFLAGS", "VIRTUAL_ENV"}
+    environment = {name: value for name, value in os.environ.items() if name not in hidden}
+    environment |= {name: str(value) for name, value in variables.items()}
+    environment["PATH"] = f"{Path(python).parent}:{environment['PATH']}"
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        environment["OMP_NUM_THREADS"] = "1"  # The other workers have the other cores.
+    done = subprocess.run(
+        ["bash", "-ec", command], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert not check or done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"[-8000:]
+    return done
+
+
+def write_examples(folder, *names):
+    folder.mkdir(exist_ok=True)
+    for name in names:
+        (folder / name).write_text(EXAMPLES[name])
+
+
+def numbers_in(output):
+    """The last word of each line."""
+    return [float(line.split()[-1]) for line in output.splitlines()]
+
+
+def assert_trains(done):
+    before, after = numbers_in(done.stdout)
+    assert 0 < after < before
+
+
+def path_without_nvcc():
+    """PATH as on a machine with no CUDA toolkit."""
+    folders = os.environ["PATH"].split(":")
+    return ":".join(folder for folder in folders if not Path(folder, "nvcc").exists())

@@ -1,0 +1,56 @@
+"""What liblossops.so exports and imports, and what it says under another torch."""
+
+import re
+
+import pytest
+from deployment import LIBRARY, run
+from table import OPERATORS
+
+import lossops
+
+
+def dynamic_symbols(which):
+    listing = run(f"nm --dynamic --demangle --{which}-only {LIBRARY.name}", LIBRARY.parent).stdout
+    return re.findall(r"^[0-9a-f ]{16} (\w) (.+)$", listing, re.MULTILINE)
+
+
+def test_only_the_public_functions_are_exported():
+    exported = sorted(name.split("(")[0] for _, name in dynamic_symbols("defined"))
+    assert exported == sorted(f"lossops::{op}" for op in OPERATORS)
+
+
+def test_python_is_not_linked():
+    needed = re.findall(
+        r"NEEDED.*\[(.*)\]", run(f"readelf -d {LIBRARY.name}", LIBRARY.parent).stdout
+    )
+    assert "libtorch_cpu.so" in needed
+    assert not [name for name in needed if "python" in name]
+    assert not [name for _, name in dynamic_symbols("undefined") if re.match("_?Py", name)]
+
+
+def test_no_torch_symbol_can_stop_the_loader_before_the_version_check():
+    imports = dynamic_symbols("undefined")
+    assert {kind for kind, name in imports if re.search(r"\b(c10|at|torch)::", name)} <= {"w", "v"}
+    assert [name for kind, name in imports if kind == "U" and "@" not in name] == []
+
+
+def test_loading_under_another_torch_says_how_to_rebuild(tmp_path):
+    (tmp_path / "version.cpp").write_text(
+        'extern "C" unsigned long aoti_torch_abi_version() { return 2ul << 56 | 99ul << 48; }'
+    )
+    run("c++ -shared -fPIC version.cpp -o version.so", tmp_path)
+    load = f"python -c \"import ctypes; ctypes.CDLL('{LIBRARY}')\""
+    done = run(f"LD_PRELOAD=./version.so {load}", tmp_path, check=False)
+    assert done.returncode == 1
+    assert (
+        f"built for torch {lossops.build_info.torch}, but this process has torch 2.99"
+        in done.stderr
+    )
+    assert "Rebuild" in done.stderr
+
+
+@pytest.mark.skipif(not lossops.build_info.cuda, reason="needs a CUDA build")
+def test_the_recorded_architectures_are_the_ones_compiled():
+    listing = run(f"cuobjdump --list-elf {LIBRARY.name}", LIBRARY.parent).stdout
+    recorded = re.findall(r"(\d+)\.(\d)", lossops.build_info.cuda_architectures)
+    assert set(re.findall(r"sm_(\d+)", listing)) == {major + minor for major, minor in recorded}

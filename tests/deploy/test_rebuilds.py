@@ -1,0 +1,129 @@
+"""The routes that build the library again, each from a fresh copy of the source."""
+
+import os
+import shutil
+import site
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from deployment import (
+    EXAMPLES,
+    IN_CHECKOUT,
+    LIBRARY,
+    ROOT,
+    assert_trains,
+    path_without_nvcc,
+    run,
+    write_examples,
+)
+
+import lossops
+
+pytestmark = pytest.mark.rebuild
+
+OTHER_PYTHONS = [path for path in os.environ.get("LOSSOPS_OTHER_PYTHONS", "").split(":") if path]
+MINOR_VERSION = ".".join(torch.__version__.split(".")[:2])
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A git repository with the working tree's files."""
+    copy = tmp_path / "lossops-source"
+    for name in run("git ls-files --cached --others --exclude-standard", ROOT).stdout.splitlines():
+        if (ROOT / name).exists():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(ROOT / name, copy / name)
+    run("git init && git add . && git -c user.name=test -c user.email= commit -m source", copy)
+    yield copy
+    shutil.rmtree(copy)  # A build folder takes most of a gigabyte.
+
+
+@pytest.fixture
+def python(tmp_path):
+    """The Python of a new virtual environment, which has our torch and no lossops."""
+    run(f"'{sys.executable}' -m venv venv", tmp_path)
+    packages = next(tmp_path.glob("venv/lib/python*/site-packages"))
+    torch_folder = str(Path(torch.__file__).parents[1])
+    (packages / "shared.pth").write_text("\n".join([*site.getsitepackages(), torch_folder]))
+    return tmp_path / "venv/bin/python"
+
+
+def install(route, source, python):
+    """Installs lossops, removes the build's leftovers, and returns an empty folder to work in."""
+    run(EXAMPLES[route], source, python, LOSSOPS_URL=source.as_uri())
+    run("git clean -xdf", source)
+    (source.parent / "elsewhere").mkdir()
+    return source.parent / "elsewhere"
+
+
+def assert_installed_for_our_torch(folder, python):
+    write_examples(folder, "train.py")
+    assert_trains(run("python train.py", folder, python))
+    report = run(EXAMPLES["self-check"], folder, python).stdout
+    assert f"{torch.__version__} (built for {lossops.build_info.torch})" in report
+    (metadata,) = python.parents[1].glob("lib/*/site-packages/lossops-*.dist-info/METADATA")
+    assert str(metadata.parents[1] / "lossops/lib/liblossops.so") in report
+    assert f"Requires-Dist: torch=={MINOR_VERSION}.*" in metadata.read_text()
+
+
+@pytest.mark.parametrize("route", ["pip-folder", "pip-sdist", "pip-git"])
+def test_pip_builds_for_the_users_torch_despite_isolation(route, source, python):
+    assert_installed_for_our_torch(install(route, source, python), python)
+
+
+def test_a_wheel_serves_python_and_cpp(source, python):
+    folder = install("pip-wheel", source, python)
+    assert_installed_for_our_torch(folder, python)
+    assert list(python.parents[1].glob("lib/*/site-packages/lossops/py.typed"))
+
+    prefix = run("python -c 'import lossops; print(lossops.cmake_prefix_path)'", folder, python)
+    write_examples(folder, "CMakeLists.txt", "app.cpp")
+    run(EXAMPLES["app-build"], folder, python, PREFIX=prefix.stdout.strip())
+    assert_trains(run("build/app", folder))
+
+
+def test_add_subdirectory(source):
+    app = source / "app"
+    write_examples(app, "app.cpp")
+    (app / "lossops").symlink_to(source)
+    project = EXAMPLES["CMakeLists.txt"].replace(
+        "find_package(lossops REQUIRED)", EXAMPLES["subdirectory"]
+    )
+    (app / "CMakeLists.txt").write_text(project)
+    run(EXAMPLES["cmake-build"], app)
+    assert_trains(run("build/app", app))
+
+
+def build_and_check(source, python, **variables):
+    run(EXAMPLES["cmake-build"], source, python, **variables)
+    return run(EXAMPLES["self-check"], source, python, PYTHONPATH="python_shim").stdout
+
+
+def test_a_build_without_a_cuda_toolkit(source):
+    report = build_and_check(source, sys.executable, PATH=path_without_nvcc(), CUDA_PATH="")
+    assert "CUDA         not built" in report
+
+
+@pytest.mark.parametrize("other_python", OTHER_PYTHONS)
+def test_a_build_for_another_torch(source, other_python):
+    version = run("python -c 'import torch; print(torch.__version__)'", source, other_python)
+    report = build_and_check(source, other_python)
+    assert f"built for {version.stdout.strip().split('+')[0]}" in report
+
+    app = source / "app"
+    write_examples(app, "CMakeLists.txt", "app.cpp")
+    run(EXAMPLES["cmake-install"], source, PREFIX=source / "prefix")
+    run(EXAMPLES["app-build"], app, other_python, PREFIX=source / "prefix")
+    assert_trains(run("build/app", app))
+
+
+@pytest.mark.parametrize("other_python", OTHER_PYTHONS)
+def test_this_build_explains_itself_under_another_torch(tmp_path, other_python):
+    write_examples(tmp_path, "train.py", "without_package.py")
+    for script in ("train.py", f"without_package.py '{LIBRARY}'"):
+        done = run(f"python {script}", tmp_path, other_python, check=False, **IN_CHECKOUT)
+        assert done.returncode == 1
+        assert f"lossops was built for torch {lossops.build_info.torch}" in done.stderr
+        assert "undefined symbol" not in done.stderr

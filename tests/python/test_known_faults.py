@@ -252,3 +252,9 @@ def test_a_nan_in_the_last_element_reaches_the_loss_if_it_counts(op, device, wid
             spoiled = call | {name: call[name].clone()}
             spoiled[name].view(-1)[-1] = NAN
             check(op, spoiled)
+
+
+@pytest.mark.parametrize("reduction", calls.REDUCTIONS)
+def test_label_minus_one_is_out_of_range(reduction):
+    with pytest.raises(IndexError, match="-1"):
+        cross_entropy("cpu", X, [0, -1], reduction=reduction)

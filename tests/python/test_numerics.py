@@ -84,16 +84,15 @@ def test_the_upstream_gradient_may_have_any_layout(op, device, layout):
 def test_inputs_are_left_intact(op, device):
     for call in op.samples(device):
         before = calls.transform(call, torch.clone)
-        calls.step(op, call, op.predictions if op.differentiable else ())
+        calls.usual_step(op, call)
         assert_same_bits(calls.tensors(call), calls.tensors(before))
 
 
 def test_meta_gives_the_shapes_and_types_of_the_cpu(op):
-    wanted = op.predictions if op.differentiable else ()
     for call in op.samples():
         call = calls.cast(call, torch.bfloat16)
-        real = calls.step(op, call, wanted)
-        meta = calls.step(op, calls.transform(call, lambda x: x.to("meta")), wanted)
+        real = calls.usual_step(op, call)
+        meta = calls.usual_step(op, calls.transform(call, lambda x: x.to("meta")))
         for x, y in zip([*real[0], *real[1].values()], [*meta[0], *meta[1].values()], strict=True):
             assert (x.shape, x.dtype) == (y.shape, y.dtype)
 

@@ -76,3 +76,14 @@ def describe(call):
         return f"<{value.dtype} {list(value.shape)} {place}>"
 
     return ", ".join(f"{name}={show(value)}" for name, value in call.items())
+
+
+def usual_step(op, call):
+    """`step` with the gradients that the kernels compute."""
+    return step(op, call, op.predictions if op.differentiable else ())
+
+
+def flat_step(op, call):
+    """All that `usual_step` returns, in one vector."""
+    outputs, gradients = usual_step(op, call)
+    return torch.cat([x.flatten() for x in (*outputs, *gradients.values())])

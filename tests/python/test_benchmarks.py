@@ -1,0 +1,60 @@
+"""The benchmark's bookkeeping. Nothing here depends on how long a call takes."""
+
+from dataclasses import replace
+
+import pytest
+from table import OPERATORS
+
+from benchmarks import report
+from benchmarks.cases import all_cases
+from benchmarks.measure import measure
+from benchmarks.peers import peers_of
+from benchmarks.targets import floor_shares, verdicts
+
+SMALL = [case for case in all_cases() if case.group == "small"]
+
+
+def measured(case, device="cpu"):
+    machine = {"device": device, "read_gb_s": 1.0, "copy_gb_s": 1.0}
+    row = measure(case, peers_of(case, device, ["lossops", "eager"]), machine, repeats=1)
+    return row | {"group": case.group, "name": case.name}
+
+
+def test_every_operator_has_a_row():
+    assert {case.operator for case in all_cases()} == {op.name for op in OPERATORS}
+
+
+@pytest.mark.parametrize("case", SMALL, ids=lambda case: case.name)
+def test_lossops_agrees_with_the_plain_formulation(case):
+    row = measured(case)
+    assert report.errors([row]) == []
+    assert {"forward_us", "step_us"} <= row["peers"]["lossops"].keys()
+
+
+@pytest.mark.parametrize(
+    "spoil, what", [(lambda x: x.detach() / 100, "loss"), (lambda x: x - x.detach(), "gradient")]
+)
+def test_a_disagreement_is_reported(spoil, what):
+    case = next(case for case in SMALL if case.name == "hinge")
+
+    def wrong(*inputs):
+        loss = case.plain(*inputs)
+        return loss + spoil(loss)
+
+    (error,) = report.errors([measured(replace(case, plain=wrong))])
+    assert f"its {what} differs" in error
+
+
+def test_targets_are_ratios_to_the_floor_and_to_the_peers():
+    row = {
+        "group": "large",
+        "name": "row",
+        "floor_target": 0.9,
+        "forward_floor_us": 95,
+        "backward_floor_us": 100,
+        "peers": {"lossops": {"forward_us": 100, "step_us": 300}, "eager": {"step_us": 2400}},
+    }
+    assert floor_shares(row) == (0.95, 0.5)
+    lines = [" ".join(str(verdict).split()) for verdict in verdicts([row], "cuda")]
+    assert "met large, lossops against eager: 8.00 (mean of 1 rows), target 7" in lines
+    assert "MISSED 1/2 large, share of the floor: 0.50 (row, backward), target 0.9" in lines

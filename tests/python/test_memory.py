@@ -1,0 +1,53 @@
+"""A step allocates its gradients and little else; in particular it copies no input."""
+
+import itertools
+
+import pytest
+import torch
+from harness import calls, layouts
+from table import BY_NAME
+
+SLACK = 2 * 10**6
+
+
+def peak_bytes(function, device):
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+        function()
+        return torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        function()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(itertools.accumulate((event.nbytes() for event in events), initial=0))
+
+
+def assert_within_the_bound(op, call, device):
+    gradients = sum(call[name].nbytes for name in op.predictions) if op.differentiable else 0
+    peak = peak_bytes(lambda: calls.usual_step(op, call), device)
+    assert gradients <= peak <= gradients + op.spare_bytes(call) + SLACK, calls.describe(call)
+    forward = peak_bytes(lambda: op(**call), device)
+    assert forward <= op.spare_bytes(call) + SLACK, calls.describe(call)
+
+
+@pytest.mark.parametrize("shape", [(4200, 1000), (400_000, 10), (12, 400_000)], ids=str)
+def test_every_form_stays_within_the_bound(op, device, shape):
+    for form in op.forms:
+        call = calls.cast(op.example(device, *shape, form), torch.bfloat16, op.predictions)
+        assert_within_the_bound(op, call, device)
+
+
+def test_no_layout_is_copied(op, device):
+    places = [layouts.channels_last, layouts.row_strided, layouts.expanded, layouts.offset]
+    forms = list(op.forms)
+    for form in {forms[0], max(forms, key=lambda f: op.example(form=f)[op.predictions[0]].dim())}:
+        call = op.example(device, 2100, 1000, form)
+        for layout in places:
+            assert_within_the_bound(op, calls.place(call, layout), device)
+
+
+def test_the_shifted_logits_of_a_language_model_are_not_copied(device):
+    logits = torch.randn(4, 129, 5000, device=device)[:, :-1].transpose(1, 2)
+    labels = torch.randint(5000, (4, 129), device=device)[:, 1:]
+    assert_within_the_bound(BY_NAME["poly_loss"], {"input": logits, "target": labels}, device)

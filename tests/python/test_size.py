@@ -1,0 +1,117 @@
+"""Inputs past the limits of 32-bit offsets, of grid dimensions and of float32 sums.
+
+A small batch is repeated many times, so its reference serves for every repeat, the last included.
+"""
+
+import math
+
+import pytest
+import torch
+from harness import calls
+from harness.accuracy import assert_gradients, assert_outputs, check
+from table import BY_NAME
+
+ROWS = 61  # No width below equals it, so the batch dimension can be told by its size.
+
+differentiable = pytest.mark.operators(that=lambda op: op.differentiable)
+
+
+def check_repeated(op, call, elements):
+    """Repeats the batch until the work is more than `elements`."""
+    batch = len(call[op.predictions[0]])
+    batched = [name for name, x in calls.tensors(call).items() if x.shape[:1] == (batch,)]
+    # The two sides of a broadcast are each small, but the work is their product.
+    widths = [call[name][0].numel() for name in (*batched, *op.predictions)]
+    repeats = elements // (batch * max(widths)) + 2
+
+    def repeat(tensor):
+        return tensor.expand(repeats, *tensor.shape).contiguous().flatten(0, 1)
+
+    expected, slopes = calls.step(op.reference, calls.cast(call, torch.float64), op.predictions)
+    outputs, gradients = calls.usual_step(op, calls.transform(call, repeat, batched))
+    assert_outputs(op, call, outputs, expected)
+    for name, gradient in gradients.items():
+        if name in batched:
+            shares = {key: slope / repeats for key, slope in slopes.items()}
+            for extreme in gradient.view(repeats, *call[name].shape).aminmax(dim=0):
+                assert_gradients(op, call, {name: extreme}, shares)
+        else:
+            assert_gradients(op, call, {name: gradient}, slopes)
+
+
+def half_example(op, device, width, form=None):
+    return calls.cast(op.example(device, ROWS, width, form), torch.bfloat16)
+
+
+@differentiable
+@pytest.mark.cuda
+@pytest.mark.huge
+def test_more_than_two_to_the_31_elements(op):
+    for form in op.forms:
+        check_repeated(op, half_example(op, "cuda", 1031, form), 2**31)
+        torch.cuda.empty_cache()  # Tests in other processes need the room.
+
+
+@differentiable
+@pytest.mark.cuda
+@pytest.mark.huge
+@pytest.mark.parametrize("width", [24, 20_000])
+def test_more_than_two_to_the_31_elements_in_narrow_or_wide_rows(op, width):
+    check_repeated(op, half_example(op, "cuda", width), 2**31)
+
+
+@differentiable
+@pytest.mark.cuda
+def test_more_than_65535_rows_or_columns_in_every_form(op):
+    for form in op.forms:
+        call = op.example("cuda", ROWS, 3, form)
+        check_repeated(op, call, 70_000 * max(x[0].numel() for x in calls.tensors(call).values()))
+        check(op, op.example("cuda", 2, 70_000, form))
+
+
+@differentiable
+@pytest.mark.cuda
+@pytest.mark.huge
+def test_a_float32_mean_of_two_to_the_28_terms_keeps_its_accuracy(op):
+    check_repeated(op, op.example("cuda", ROWS, 2), 2**29)
+
+
+@differentiable
+def test_a_float32_mean_of_two_to_the_24_terms_keeps_its_accuracy_on_the_cpu(op):
+    check_repeated(op, op.example("cpu", ROWS, 2), 2**25)
+
+
+@pytest.mark.cuda
+@pytest.mark.huge
+def test_one_row_of_more_than_two_to_the_31_elements():
+    width = 2**31 + 9
+    row = torch.zeros(1, width, dtype=torch.bfloat16, device="cuda")
+    spiked = row.clone()
+    spiked[0, -1] = 20
+
+    call = {"input": spiked, "target": torch.tensor([width - 1], device="cuda"), "epsilon": 0.0}
+    (loss,), gradients = calls.usual_step(BY_NAME["poly_loss"], call)
+    p = 1 / (1 + (width - 1) * math.exp(-20))
+    assert loss.item() == pytest.approx(-math.log(p), rel=1e-5)
+    assert gradients["input"][0, -2:].tolist() == pytest.approx([p / math.exp(20), p - 1], 2**-8)
+
+    call = {"anchor": row, "positive": spiked, "negative": row, "eps": 0.0}
+    (loss,), gradients = calls.step(BY_NAME["triplet_margin_loss"], call, ["positive"])
+    assert loss.item() == pytest.approx(21, rel=1e-5)
+    assert gradients["positive"][0, -2:].tolist() == [0, 1]
+
+
+@differentiable
+@pytest.mark.cuda
+@pytest.mark.huge
+def test_running_out_of_memory_is_pytorchs_error_and_the_next_call_works(op):
+    call = op.example("cuda", 16_000, 1000)
+    torch.cuda.empty_cache()
+    total = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**24) / total)
+    try:
+        with pytest.raises(torch.OutOfMemoryError):
+            calls.usual_step(op, call)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    check(op, call)

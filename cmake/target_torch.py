@@ -2,8 +2,8 @@
 
 Listing torch under ``build-system.requires`` would build against the newest release, whatever the
 user has. So this looks through build isolation, asks for a torch only where there is none, and
-pins the wheel to the minor version that it found. The hooks are scikit-build-core's dynamic
-metadata; CMake runs the file to get the folder.
+pins the wheel to the minor version that it found. The `dynamic_` functions are
+scikit-build-core's hooks; CMake runs the file to get the folder.
 """
 
 import os
@@ -33,7 +33,7 @@ def find_torch() -> Path | None:
     return None
 
 
-def get_requires_for_dynamic_metadata(_settings: Mapping[str, object]) -> list[str]:
+def torch_to_fetch() -> list[str]:
     return [] if find_torch() else [_SUPPORTED_TORCH]
 
 

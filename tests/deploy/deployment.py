@@ -28,6 +28,8 @@ def run(command, folder, python=sys.executable, check=True, **variables):
     environment = {name: value for name, value in os.environ.items() if name not in hidden}
     environment |= {name: str(value) for name, value in variables.items()}
     environment["PATH"] = f"{Path(python).parent}:{environment['PATH']}"
+    if (Path(python).parents[1] / "pyvenv.cfg").exists():
+        environment["VIRTUAL_ENV"] = str(Path(python).parents[1])
     if "PYTEST_XDIST_WORKER" in os.environ:
         environment["OMP_NUM_THREADS"] = "1"  # The other workers have the other cores.
     done = subprocess.run(

@@ -56,7 +56,7 @@ def test_insisting_on_cuda_without_nvcc_is_an_error(tmp_path):
 
 
 def test_a_libtorch_in_the_prefix_path_needs_no_python(tmp_path):
-    no_python = "-DPython_EXECUTABLE=false"
+    no_python = "-DPython_EXECUTABLE=/bin/false"
     assert "lossops needs torch" in configure_without_nvcc(tmp_path, no_python).stderr
     done = configure_without_nvcc(
         tmp_path, f"-DCMAKE_PREFIX_PATH='{torch.utils.cmake_prefix_path}'"

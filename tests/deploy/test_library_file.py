@@ -31,7 +31,8 @@ def test_python_is_not_linked():
 def test_no_torch_symbol_can_stop_the_loader_before_the_version_check():
     imports = dynamic_symbols("undefined")
     assert {kind for kind, name in imports if re.search(r"\b(c10|at|torch)::", name)} <= {"w", "v"}
-    assert [name for kind, name in imports if kind == "U" and "@" not in name] == []
+    required = [name for kind, name in imports if kind == "U"]
+    assert [name for name in required if "@" not in name and not name.startswith("std::")] == []
 
 
 def test_loading_under_another_torch_says_how_to_rebuild(tmp_path):

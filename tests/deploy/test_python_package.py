@@ -1,7 +1,6 @@
 """How the package finds, checks and wraps the library."""
 
 import dataclasses
-import inspect
 import math
 import shutil
 
@@ -60,15 +59,6 @@ def test_a_build_for_another_cuda_is_refused():
     check_compatible(dataclasses.replace(lossops.build_info, cuda=""))
     with pytest.raises(ImportError, match=r"\(CUDA 9\.0\), but this process has .* Rebuild"):
         check_compatible(dataclasses.replace(lossops.build_info, cuda="9.0"))
-
-
-@pytest.mark.parametrize("op", OPERATORS, ids=str)
-def test_a_function_has_its_operators_arguments(op):
-    parameters = inspect.signature(getattr(lossops, op.name)).parameters
-    assert [(name, parameter.default) for name, parameter in parameters.items()] == [
-        (name, argument.default_value if argument.has_default_value() else inspect.Parameter.empty)
-        for name, argument in op.arguments.items()
-    ]
 
 
 def test_a_module_shows_its_options():

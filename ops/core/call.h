@@ -1,0 +1,83 @@
+// The arguments of one call of an operator, and the checks on them.
+//
+// Checks use symbolic sizes, so the same code and the same messages serve CPU, CUDA and meta, and
+// torch.compile does not fix a shape because of them.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/function_schema.h>
+#include <ATen/core/ivalue.h>
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+namespace lossops {
+
+using at::Tensor;
+using Shape = c10::SymDimVector;
+
+// Positions in an operator's schema.
+using Arguments = c10::ArrayRef<int>;
+
+enum class Reduction : uint8_t { none, sum, mean };
+
+class Call {
+ public:
+  Call(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> values)
+      : schema_(schema), values_(values) {}
+
+  [[nodiscard]] int size() const { return static_cast<int>(values_.size()); }
+  [[nodiscard]] const c10::FunctionSchema& schema() const { return schema_; }
+  [[nodiscard]] c10::ArrayRef<c10::IValue> values() const { return values_; }
+  [[nodiscard]] const std::string& name(int argument) const;
+
+  // Undefined if the argument is None, or no tensor.
+  [[nodiscard]] const Tensor& tensor(int argument) const;
+  [[nodiscard]] bool has(int argument) const { return tensor(argument).defined(); }
+  [[nodiscard]] bool flag(int argument) const { return values_[argument].toBool(); }
+  [[nodiscard]] int64_t integer(int argument) const { return values_[argument].toInt(); }
+
+  // These check what they return. A number is never NaN.
+  [[nodiscard]] double number(int argument) const;
+  [[nodiscard]] double finite_number(int argument) const;
+  [[nodiscard]] int choice(int argument, std::initializer_list<std::string_view> choices) const;
+  [[nodiscard]] Reduction reduction(int argument) const;
+
+  // A ValueError unless `holds`: "expected <argument> to be <expected>, but got <its value>".
+  void check_option(int argument, bool holds, std::string_view expected) const;
+
+  // TypeErrors. These and the checks below pass over an argument that is None.
+  void check_floating(Arguments arguments) const;
+  void check_labels(int argument) const;
+  void check_signs(int argument) const;
+  void check_mask(int argument) const;
+
+  // RuntimeErrors.
+  void check_dims(int argument, int64_t dims) const;
+  void check_same_dims(Arguments arguments) const;
+  void check_shape(int argument, c10::SymIntArrayRef shape) const;
+  [[noreturn]] void fail_shape(int argument, std::string_view expected) const;
+  [[nodiscard]] Shape broadcast_shape(Arguments arguments) const;
+
+  // Checks that all tensors are strided and on one device, and returns that. PyTorch's pointwise
+  // losses also take a 0-d CPU tensor beside another device's; `host_scalars` allows that too.
+  [[nodiscard]] at::Device device(bool host_scalars) const;
+
+  // The start of every message: "lossops::<operator>: ".
+  [[nodiscard]] std::string prefix() const { return schema_.name() + ": "; }
+
+ private:
+  void check_type(int argument, bool (*allowed)(at::ScalarType), const char* expected) const;
+  [[noreturn]] void fail_shapes(Arguments arguments, const char* expected) const;
+
+  const c10::FunctionSchema& schema_;
+  c10::ArrayRef<c10::IValue> values_;
+};
+
+// False also where symbolic sizes cannot tell.
+bool known_equal(const c10::SymInt& a, const c10::SymInt& b);
+bool known_equal(c10::SymIntArrayRef a, c10::SymIntArrayRef b);
+
+}  // namespace lossops

@@ -1,0 +1,46 @@
+// From a pass to the kernels of its device.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include "ops/core/layout.h"
+#include "ops/core/loss.h"
+#include "ops/cpu/runtime.h"
+
+namespace lossops {
+
+// Calls `visit` with the back end for the plan's device.
+template <class Visit>
+void on_backend(const Call& call, at::Device device, Visit visit) {
+  if (device.is_cuda()) {
+#ifdef LOSSOPS_WITH_CUDA
+    return visit.template operator()<Backend::cuda>();
+#endif
+  }
+  TORCH_CHECK(device.is_cpu(), call.prefix(), "got tensors on ", device,
+              ", but this lossops was built for the CPU only. Rebuild it with a CUDA build of "
+              "torch and with nvcc on the PATH");
+#ifdef LOSSOPS_X86_KERNELS
+  if (cpu::best_backend() == Backend::avx512) {
+    return visit.template operator()<Backend::avx512>();
+  }
+  if (cpu::best_backend() == Backend::avx2) {
+    return visit.template operator()<Backend::avx2>();
+  }
+#endif
+  visit.template operator()<Backend::portable>();
+}
+
+Job job_of(const Pass& pass);
+
+// One pass must know its divisor before it writes a gradient. If the terms' weights give that,
+// this has `weigh` sum them, and makes it known to `job`.
+void find_divisor_first(Job& job, c10::function_ref<void(const Job&)> weigh);
+
+// The unreduced loss or its gradient, where the pass has one.
+const Tensor& terms_of(const Pass& pass);
+const Tensor& upstream_terms_of(const Pass& pass);
+
+inline c10::IntArrayRef concrete(const Shape& shape) { return c10::asIntArrayRefUnchecked(shape); }
+
+}  // namespace lossops

@@ -1,0 +1,100 @@
+// Registration: which kernel serves which dispatch key, for every loss.
+#include <deque>
+
+#include "ops/core/operator.h"
+
+namespace lossops {
+namespace {
+
+using c10::DispatchKey;
+using torch::jit::Stack;
+using Handler = void (*)(const Operator&, c10::DispatchKeySet, Stack&);
+
+// A deque keeps references valid while it grows.
+std::deque<Operator>& operators() {
+  static std::deque<Operator> all;
+  return all;
+}
+
+// Boxed, because calls from Python and TorchScript arrive so, and one kernel then fits any schema.
+class Kernel : public c10::OperatorKernel {
+ public:
+  Kernel(const Operator& op, Handler handler) : op_(op), handler_(handler) {}
+
+  void operator()(const c10::OperatorHandle& /*handle*/, c10::DispatchKeySet keys,
+                  Stack* stack) const {
+    handler_(op_, keys, *stack);
+  }
+
+ private:
+  const Operator& op_;
+  Handler handler_;
+};
+
+void whole(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
+  const Call call = op.call_on(stack);
+  return_from(call, op.run_forward(call, /*saves=*/false), stack);
+}
+
+void composite(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
+  const Call call = op.call_on(stack);
+  return_from(call, op.composite(call, op.plan(call)), stack);
+}
+
+void forward(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
+  const Call call = op.call_on(stack);
+  Tensors results = op.run_forward(call, /*saves=*/true);
+  torch::jit::drop(stack, call.size());
+  stack.emplace_back(std::move(results));
+}
+
+void backward(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
+  const Call call = op.call_on(stack);
+  const auto own = torch::jit::last(stack, call.size() + 3);
+  Tensors grads =
+      op.run_backward(call, own[0].toTensorVector(), own[1].toTensorVector(), own[2].toInt());
+  torch::jit::drop(stack, own.size());
+  stack.emplace_back(std::move(grads));
+}
+
+c10::OperatorHandle define(torch::Library& library, const std::string& name,
+                           const std::string& arguments, const char* returns) {
+  library.def(c10::str(name, "(", arguments, ") -> ", returns).c_str(),
+              {at::Tag::pt2_compliant_tag});
+  return c10::Dispatcher::singleton().findSchemaOrThrow(("lossops::" + name).c_str(), "");
+}
+
+}  // namespace
+
+const Operator& operator_at(int index) { return operators().at(index); }
+
+void define_loss(torch::Library& library, const Loss& loss) {
+  const std::string hidden = c10::str("_", loss.name);
+  const Operator& op = operators().emplace_back(Operator{
+      loss, define(library, loss.name, loss.arguments, loss.returns),
+      define(library, hidden + "_forward", loss.arguments, "Tensor[]"),
+      define(library, hidden + "_backward",
+             c10::str("Tensor[] grads, Tensor[] saved, int wanted, ", loss.arguments), "Tensor[]"),
+      static_cast<int>(operators().size())});
+
+  const auto serve = [&](const c10::OperatorHandle& handle, DispatchKey key, Handler handler) {
+    library.impl(handle.schema().name().c_str(),
+                 torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(
+                                          std::make_unique<Kernel>(op, handler))));
+  };
+  // A build without CUDA takes that key too, to say how to get one with.
+  for (const DispatchKey key : {DispatchKey::CPU, DispatchKey::CUDA, DispatchKey::Meta}) {
+    serve(op.whole, key, whole);
+    serve(op.forward, key, forward);
+    serve(op.backward, key, backward);
+  }
+  serve(op.whole, DispatchKey::Autograd, run_with_autograd);
+  serve(op.whole, DispatchKey::CompositeExplicitAutograd, composite);
+  // torch.func cannot transform a C++ autograd Function, so it gets the composite.
+  serve(op.whole, DispatchKey::FuncTorchDynamicLayerFrontMode, composite);
+}
+
+// Each operator's op.cpp adds a fragment.
+TORCH_LIBRARY(lossops, library) { static_cast<void>(library); }
+
+}  // namespace lossops

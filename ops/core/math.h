@@ -1,0 +1,64 @@
+// Functions for formulas, over any value type V: a CUDA scalar (ops/cuda/scalar.cuh), a CPU vector
+// (ops/cpu/vec.h) or a tensor (ops/core/expr.h).
+//
+// Each V brings arithmetic, comparisons, `V(number)` and these primitives:
+//   select(condition, a, b), exp, sqrt, pow, abs, reciprocal,
+//   larger(a, b)        b if it is greater than a, else a: a NaN in b is passed over
+//   log_near(y, y - 1)  log(y), which keeps its precision near 1 by being told the difference
+#pragma once
+
+#include "ops/core/values.h"
+
+#ifdef __CUDACC__
+#include "ops/cuda/scalar.cuh"
+#endif
+
+namespace lossops {
+
+// max(x, 0), but a NaN stays one, and autograd finds a slope of 0 at 0.
+template <class V>
+LOSSOPS_INLINE V relu(V x) {
+  return select(x <= V(0), V(0), x);
+}
+
+// The slope of relu.
+template <class V>
+LOSSOPS_INLINE V step(V x) {
+  return select(x > V(0), V(1), V(0));
+}
+
+template <class V>
+LOSSOPS_INLINE V sign(V x) {
+  return select(x < V(0), V(-1), step(x));
+}
+
+// A product in which a `factor` of 0 wins over an infinity or a NaN: what does not count adds 0.
+template <class V>
+LOSSOPS_INLINE V times(V factor, V x) {
+  return select(factor == V(0), V(0), factor * x);
+}
+
+template <class V>
+LOSSOPS_INLINE V square(V x) {
+  return x * x;
+}
+
+template <class V>
+struct Logistic {
+  V sigmoid;
+  V complement;  // 1 - sigmoid, with no cancellation
+  V softplus;
+};
+
+template <class V>
+LOSSOPS_INLINE Logistic<V> logistic(V x) {
+  // One condition picks every branch, so autograd sees a smooth function at 0, unlike with abs.
+  const auto positive = x > V(0);
+  const V decay = exp(select(positive, -x, x));
+  const V major = reciprocal(V(1) + decay);
+  const V minor = decay * major;
+  return {select(positive, major, minor), select(positive, minor, major),
+          select(positive, x, V(0)) + log_near(V(1) + decay, decay)};
+}
+
+}  // namespace lossops

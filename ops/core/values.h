@@ -1,0 +1,63 @@
+// The vocabulary that formulas share with every back end. No torch headers: kernels include this.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#ifdef __CUDACC__
+#define LOSSOPS_INLINE __device__ __forceinline__
+#define LOSSOPS_ANYWHERE __host__ LOSSOPS_INLINE
+#define LOSSOPS_UNROLL _Pragma("unroll")
+#define LOSSOPS_NO_UNROLL _Pragma("unroll 1")
+#else
+// Always inlined, so that no copy built for AVX-512 is left for portable code to link to.
+#define LOSSOPS_INLINE inline __attribute__((always_inline))
+#define LOSSOPS_ANYWHERE LOSSOPS_INLINE
+#define LOSSOPS_UNROLL _Pragma("GCC unroll 16")
+#define LOSSOPS_NO_UNROLL
+#endif
+
+namespace lossops {
+
+// An option of a formula in both precisions, so that no kernel converts it: write `V(margin)`.
+struct Constant {
+  float narrow;
+  double wide;
+
+  constexpr Constant(double value) : narrow(static_cast<float>(value)), wide(value) {}
+  LOSSOPS_INLINE explicit operator float() const { return narrow; }
+  LOSSOPS_INLINE explicit operator double() const { return wide; }
+};
+
+// A fixed array that can be returned, and may be empty.
+template <class V, int N>
+struct Values {
+  V items[N > 0 ? N : 1];
+
+  LOSSOPS_INLINE V& operator[](int i) { return items[i]; }
+  LOSSOPS_INLINE const V& operator[](int i) const { return items[i]; }
+};
+
+template <class Function, class V, int N, int... kIndex>
+LOSSOPS_INLINE auto spread(Function function, const Values<V, N>& values,
+                           std::integer_sequence<int, kIndex...> /*indices*/) {
+  return function(values[kIndex]...);
+}
+
+// Calls `function` with the values as its arguments, so that formulas can name them.
+template <class Function, class V, int N>
+LOSSOPS_INLINE auto spread(Function function, const Values<V, N>& values) {
+  return spread(function, values, std::make_integer_sequence<int, N>());
+}
+
+template <class T>
+LOSSOPS_ANYWHERE constexpr T ceil_div(T count, T size) {
+  return (count + size - 1) / size;
+}
+
+template <class T>
+LOSSOPS_ANYWHERE constexpr T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+
+}  // namespace lossops

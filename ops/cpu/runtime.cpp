@@ -1,0 +1,61 @@
+#include "ops/cpu/runtime.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/Version.h>
+#include <c10/util/Exception.h>
+
+#include <string>
+#include <vector>
+
+namespace lossops::cpu {
+
+Backend best_backend() {
+#ifdef LOSSOPS_X86_KERNELS
+  static const Backend best = [] {
+    const std::string capability = at::get_cpu_capability();
+    if (capability == "AVX512") {
+      return Backend::avx512;
+    }
+    return capability == "AVX2" ? Backend::avx2 : Backend::portable;
+  }();
+  return best;
+#else
+  return Backend::portable;
+#endif
+}
+
+const char* isa_name() {
+  switch (best_backend()) {
+    case Backend::avx512:
+      return "avx512";
+    case Backend::avx2:
+      return "avx2";
+    default:
+      return "portable";
+  }
+}
+
+Sums sum_tasks(int64_t tasks, Sums (*run)(const void* context, int64_t task), const void* context) {
+  if (tasks == 1) {
+    return run(context, 0);
+  }
+  std::vector<Sums> results(tasks);
+  at::parallel_for(0, tasks, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      results[task] = run(context, task);
+    }
+  });
+  Sums total{};
+  for (const Sums& result : results) {
+    total.terms += result.terms;
+    total.weights += result.weights;
+  }
+  return total;
+}
+
+void reject_label(const char* name, int64_t label, int64_t classes) {
+  C10_THROW_ERROR(IndexError, c10::str("lossops::", name, ": expected target to be in [0, ",
+                                       classes, ") or ignore_index, but got ", label));
+}
+
+}  // namespace lossops::cpu

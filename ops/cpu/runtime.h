@@ -1,0 +1,37 @@
+// What CPU kernels need from PyTorch, without its headers.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/core/work.h"
+
+namespace lossops::cpu {
+
+// The widest instruction set that PyTorch uses too, so ATEN_CPU_CAPABILITY selects it.
+Backend best_backend();
+const char* isa_name();
+
+struct Sums {
+  double terms;
+  double weights;
+};
+
+// Elements in a task. It does not depend on the number of threads, and so neither does a sum.
+inline constexpr int64_t kTaskElements = 32768;
+
+// Runs the tasks on PyTorch's threads, and adds their results in order.
+Sums sum_tasks(int64_t tasks, Sums (*run)(const void* context, int64_t task), const void* context);
+
+template <class Task>
+LOSSOPS_INLINE Sums sum_tasks(int64_t tasks, const Task& task) {
+  return sum_tasks(
+      tasks,
+      [](const void* context, int64_t index) {
+        return (*static_cast<const Task*>(context))(index);
+      },
+      &task);
+}
+
+[[noreturn]] void reject_label(const char* name, int64_t label, int64_t classes);
+
+}  // namespace lossops::cpu

@@ -1,0 +1,206 @@
+#include "ops/cpu/tile.h"
+
+#include "ops/cpu/half.h"
+
+namespace lossops::cpu {
+inline namespace LOSSOPS_ISA {
+namespace {
+
+template <class T>
+constexpr bool kIsHalf = std::is_class_v<T>;
+
+// A vector's worth of T, as it lies in memory.
+template <class T, class Real>
+using Stored = Native<std::conditional_t<kIsHalf<T>, uint16_t, T>, Vec<Real>::kLanes>;
+
+template <class T, class Real>
+LOSSOPS_INLINE Vec<Real> widen(Stored<T, Real> stored) {
+  using V = Vec<Real>;
+  if constexpr (!kIsHalf<T>) {
+    if constexpr (sizeof(T) < 4) {  // by way of 32 bits, or GCC converts lane by lane
+      using Ints = Native<int32_t, V::kLanes>;
+      using Shorts = Native<std::conditional_t<sizeof(T) == 1, int16_t, T>, V::kLanes>;
+      const Ints ints = __builtin_convertvector(__builtin_convertvector(stored, Shorts), Ints);
+      return V::of(__builtin_convertvector(ints, typename V::Reals));
+    } else {
+      return V::of(__builtin_convertvector(stored, typename V::Reals));
+    }
+  } else if constexpr (sizeof(Real) == 4) {
+    return V::of(T::widen(stored));
+  } else {
+    Halves halves{};
+    __builtin_memcpy(&halves, &stored, sizeof(stored));
+    const Floats floats = T::widen(halves);
+    Stored<float, Real> used;
+    __builtin_memcpy(&used, &floats, sizeof(used));
+    return widen<float, Real>(used);
+  }
+}
+
+template <class T, class Real>
+LOSSOPS_INLINE Stored<T, Real> narrow(Vec<Real> vec) {
+  using Result = Stored<T, Real>;
+  if constexpr (std::is_integral_v<T>) {
+    using Ints = Native<int32_t, Vec<Real>::kLanes>;
+    using Shorts = Native<int16_t, Vec<Real>::kLanes>;
+    const Ints ints = __builtin_convertvector(vec.lanes, Ints);
+    return __builtin_convertvector(__builtin_convertvector(ints, Shorts), Result);
+  } else if constexpr (!kIsHalf<T>) {
+    return __builtin_convertvector(vec.lanes, Result);
+  } else if constexpr (sizeof(Real) == 4) {
+    return T::narrow(vec.lanes);
+  } else {
+    const auto used = narrow<float, Real>(vec);
+    Floats floats{};
+    __builtin_memcpy(&floats, &used, sizeof(used));
+    const Halves halves = T::narrow(floats);
+    Result result;
+    __builtin_memcpy(&result, &halves, sizeof(result));
+    return result;
+  }
+}
+
+// Where a tile's vectors and lanes lie in an operand.
+struct Spacing {
+  int64_t lane_step;
+  int64_t vector_step;
+  int full;     // vectors that have every lane
+  int vectors;  // in all
+  int lanes;    // in each of the others
+
+  Spacing(const Operand& operand, TileShape shape, int width)
+      : lane_step(shape.across ? operand.strides[0] : operand.step),
+        vector_step(shape.across ? operand.step : operand.step * width),
+        full(shape.across ? (shape.rows == width ? shape.columns : 0) : shape.columns / width),
+        vectors(shape.across ? shape.columns : ceil_div(shape.columns, width)),
+        lanes(shape.across ? shape.rows : shape.columns % width) {}
+};
+
+template <class T, class Real, int... kLane>
+LOSSOPS_INLINE Stored<T, Real> gather(const char* at, int64_t step,
+                                      std::integer_sequence<int, kLane...> /*lanes*/) {
+  using Element = std::conditional_t<kIsHalf<T>, uint16_t, T>;
+  return Stored<T, Real>{*reinterpret_cast<const Element*>(at + kLane * step)...};
+}
+
+// Reads no byte beyond the first `lanes`.
+template <class T, class Real>
+LOSSOPS_INLINE Stored<T, Real> gather_some(const char* at, int64_t step, int lanes) {
+#ifdef __AVX512F__
+  if constexpr (sizeof(Real) == 4 && sizeof(T) == 4) {
+    if (step == sizeof(T)) {
+      return __builtin_bit_cast(Stored<T, Real>, _mm512_maskz_loadu_epi32((1U << lanes) - 1, at));
+    }
+  } else if constexpr (sizeof(Real) == 4 && sizeof(T) == 2) {
+    if (step == sizeof(T)) {
+      return __builtin_bit_cast(Stored<T, Real>, _mm256_maskz_loadu_epi16((1U << lanes) - 1, at));
+    }
+  }
+#endif
+  Stored<T, Real> stored{};
+  for (int lane = 0; lane < lanes; ++lane) {
+    __builtin_memcpy(reinterpret_cast<char*>(&stored) + lane * sizeof(T), at + lane * step,
+                     sizeof(T));
+  }
+  return stored;
+}
+
+template <class T, class Real>
+void load_as(const char* at, const Spacing spacing, Vec<Real>* tile) {
+  constexpr auto kLanes = std::make_integer_sequence<int, Vec<Real>::kLanes>();
+  int vector = 0;
+  if (spacing.lane_step == sizeof(T)) {
+    for (; vector < spacing.full; ++vector) {
+      Stored<T, Real> stored;
+      __builtin_memcpy(&stored, at + vector * spacing.vector_step, sizeof(stored));
+      tile[vector] = widen<T, Real>(stored);
+    }
+  } else if (spacing.lane_step == 0) {
+    for (; vector < spacing.full; ++vector) {
+      tile[vector] = widen<T, Real>(gather<T, Real>(at + vector * spacing.vector_step, 0, kLanes));
+    }
+  }
+  for (; vector < spacing.vectors; ++vector) {
+    const char* first = at + vector * spacing.vector_step;
+    tile[vector] = widen<T, Real>(
+        vector < spacing.full ? gather<T, Real>(first, spacing.lane_step, kLanes)
+                              : gather_some<T, Real>(first, spacing.lane_step, spacing.lanes));
+  }
+}
+
+template <class T, class Real>
+void store_as(char* at, const Spacing spacing, const Vec<Real>* tile) {
+  int vector = 0;
+  if (spacing.lane_step == sizeof(T)) {
+    for (; vector < spacing.full; ++vector) {
+      const auto stored = narrow<T>(tile[vector]);
+      __builtin_memcpy(at + vector * spacing.vector_step, &stored, sizeof(stored));
+    }
+  }
+  for (; vector < spacing.vectors; ++vector) {
+    const auto stored = narrow<T>(tile[vector]);
+    const int lanes = vector < spacing.full ? Vec<Real>::kLanes : spacing.lanes;
+    for (int lane = 0; lane < lanes; ++lane) {
+      __builtin_memcpy(at + vector * spacing.vector_step + lane * spacing.lane_step,
+                       reinterpret_cast<const char*>(&stored) + lane * sizeof(T), sizeof(T));
+    }
+  }
+}
+
+}  // namespace
+
+template <class Real>
+void load_tile(const Operand& operand, const char* at, TileShape shape, Vec<Real>* tile) {
+  const Spacing spacing(operand, shape, Vec<Real>::kLanes);
+  if (operand.data == nullptr) {
+    const Vec<Real> fill(operand.fill);
+    for (int vector = 0; vector < spacing.vectors; ++vector) {
+      tile[vector] = fill;
+    }
+    return;
+  }
+  visit_type<Float16, BFloat16>(operand.type, [&]<class T>() { load_as<T>(at, spacing, tile); });
+}
+
+template <class Real>
+void store_tile(const Operand& operand, char* at, TileShape shape, const Vec<Real>* tile) {
+  if (operand.data == nullptr) {
+    return;
+  }
+  const Spacing spacing(operand, shape, Vec<Real>::kLanes);
+  visit_type<Float16, BFloat16>(operand.type, [&]<class T>() {
+    if constexpr (!std::is_integral_v<T> ||
+                  std::is_same_v<T, int8_t>) {  // all that is ever written
+      store_as<T>(at, spacing, tile);
+    }
+  });
+}
+
+double load(const char* at, Type type) {
+  return visit_type<Float16, BFloat16>(type, [&]<class T>() {
+    const T element = *reinterpret_cast<const T*>(at);
+    if constexpr (kIsHalf<T>) {
+      return static_cast<double>(T::widen(Halves{element.bits})[0]);
+    } else {
+      return static_cast<double>(element);
+    }
+  });
+}
+
+void store(char* at, Type type, double value) {
+  visit_type<Float16, BFloat16>(type, [&]<class T>() {
+    if constexpr (kIsHalf<T>) {
+      reinterpret_cast<T*>(at)->bits = T::narrow(Floats{static_cast<float>(value)})[0];
+    } else {
+      *reinterpret_cast<T*>(at) = static_cast<T>(value);
+    }
+  });
+}
+
+template void load_tile(const Operand&, const char*, TileShape, Vec<float>*);
+template void load_tile(const Operand&, const char*, TileShape, Vec<double>*);
+template void store_tile(const Operand&, char*, TileShape, const Vec<float>*);
+template void store_tile(const Operand&, char*, TileShape, const Vec<double>*);
+
+}  // namespace LOSSOPS_ISA
+}  // namespace lossops::cpu

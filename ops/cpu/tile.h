@@ -1,0 +1,119 @@
+// Moves tiles between operands of any type and stride, and vectors in the L1 cache. Formulas see
+// only those vectors. See Note [Run-time types].
+#pragma once
+
+#include "ops/core/math.h"
+#include "ops/core/totals.h"
+#include "ops/cpu/runtime.h"
+#include "ops/cpu/vec_math.h"
+
+namespace lossops::cpu {
+inline namespace LOSSOPS_ISA {
+
+inline constexpr int kTileVectors = 64;
+
+// The lanes of a vector are neighbouring columns of one row or, across rows, one column of
+// neighbouring rows.
+struct TileShape {
+  int columns;
+  int rows;  // 1 unless across
+  bool across;
+
+  template <class Real>
+  [[nodiscard]] LOSSOPS_INLINE int vectors() const {
+    return across ? columns : ceil_div(columns, Vec<Real>::kLanes);
+  }
+};
+
+// Lanes that the shape does not fill are 0. Both are in tile.cpp, for float and double.
+template <class Real>
+void load_tile(const Operand& operand, const char* at, TileShape shape, Vec<Real>* tile);
+template <class Real>
+void store_tile(const Operand& operand, char* at, TileShape shape, const Vec<Real>* tile);
+
+double load(const char* at, Type type);
+void store(char* at, Type type, double value);
+
+struct Cells {
+  template <class Real>
+  static LOSSOPS_INLINE Real get(const Cell& cell) {
+    return static_cast<Real>(cell.data == nullptr ? cell.value : load(cell.data, cell.type));
+  }
+
+  static LOSSOPS_INLINE void put(const Cell& cell, double value) {
+    store(cell.data, cell.type, value);
+  }
+};
+
+// The same tile of several operands.
+template <class Real, int kCount>
+struct Tiles {
+  Vec<Real> vectors[kCount > 0 ? kCount : 1][kTileVectors];
+
+  LOSSOPS_INLINE void load(const Operand* operands, const Values<char*, kCount>& at,
+                           TileShape shape) {
+    for (int i = 0; i < kCount; ++i) {
+      load_tile(operands[i], at[i], shape, vectors[i]);
+    }
+  }
+
+  LOSSOPS_INLINE void store(const Operand* operands, const Values<char*, kCount>& at,
+                            TileShape shape) const {
+    for (int i = 0; i < kCount; ++i) {
+      store_tile(operands[i], at[i], shape, vectors[i]);
+    }
+  }
+
+  [[nodiscard]] LOSSOPS_INLINE Values<Vec<Real>, kCount> get(int vector) const {
+    Values<Vec<Real>, kCount> values;
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      values[i] = vectors[i][vector];
+    }
+    return values;
+  }
+
+  LOSSOPS_INLINE void set(int vector, const Values<Vec<Real>, kCount>& values) {
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      vectors[i][vector] = values[i];
+    }
+  }
+};
+
+// Asks for the next tile, a vector at a time, while the formula works on this one. Without it the
+// memory bus would idle between loads.
+template <class Real, int kCount>
+class Prefetcher {
+ public:
+  LOSSOPS_INLINE Prefetcher(const Operand* operands, const Values<char*, kCount>& at,
+                            TileShape shape) {
+    constexpr int kLanes = Vec<Real>::kLanes;
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      const Operand& operand = operands[i];
+      const bool planar = shape.across && operand.strides[0] < operand.step;
+      const int64_t ahead = shape.across
+                                ? operand.strides[0] * kLanes * 4
+                                : operand.step * (shape.columns < 512 ? 512 : shape.columns);
+      next_[i] = reinterpret_cast<uintptr_t>(at[i]) + ahead;
+      step_[i] = planar ? operand.step : operand.step * kLanes;
+    }
+  }
+
+  LOSSOPS_INLINE void advance() {
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): as a pointer it could not pass the tensor's end.
+      __builtin_prefetch(reinterpret_cast<const void*>(next_[i]), 0, 2);
+      next_[i] += step_[i];
+    }
+  }
+
+ private:
+  Values<uintptr_t, kCount> next_;
+  Values<int64_t, kCount> step_;
+};
+
+}  // namespace LOSSOPS_ISA
+}  // namespace lossops::cpu

@@ -1,0 +1,118 @@
+// The CPU's value type: one register of the instruction set that this file is compiled for.
+//
+// Everything here lies in a namespace named after that set, so the linker can never give portable
+// code a function that was built for AVX-512.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "ops/core/work.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+namespace lossops {
+
+inline constexpr Backend kBackend = Backend::LOSSOPS_ISA;
+
+namespace cpu {
+inline namespace LOSSOPS_ISA {
+
+inline constexpr int kVectorBytes = kBackend == Backend::avx512 ? 64
+                                    : kBackend == Backend::avx2 ? 32
+                                                                : 16;
+
+template <class T, int kLanes>
+struct NativeOf {
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias.
+  typedef T type __attribute__((vector_size(kLanes * sizeof(T))));
+};
+
+template <class T, int kLanes>
+using Native = typename NativeOf<T, kLanes>::type;
+
+template <class Real>
+struct Vec {
+  static constexpr int kLanes = kVectorBytes / sizeof(Real);
+  using Int = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>;
+  using Reals = Native<Real, kLanes>;
+  using Ints = Native<Int, kLanes>;
+
+  struct Mask {
+    Ints lanes;
+
+    friend LOSSOPS_INLINE Mask operator&&(Mask a, Mask b) { return {a.lanes & b.lanes}; }
+    friend LOSSOPS_INLINE Mask operator||(Mask a, Mask b) { return {a.lanes | b.lanes}; }
+  };
+
+  Reals lanes;
+
+  Vec() = default;
+  LOSSOPS_INLINE explicit Vec(double value) : lanes(static_cast<Real>(value) - Reals{}) {}
+  LOSSOPS_INLINE explicit Vec(Constant value) : lanes(static_cast<Real>(value) - Reals{}) {}
+
+  // Not a constructor: GCC takes Reals for Real while it parses the class.
+  static LOSSOPS_INLINE Vec of(Reals reals) {
+    Vec vec;
+    vec.lanes = reals;
+    return vec;
+  }
+
+  // The first `count` lanes.
+  static LOSSOPS_INLINE Mask first(int count) {
+    Ints index;
+    LOSSOPS_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) {
+      index[lane] = lane;
+    }
+    return {index < count};
+  }
+
+  friend LOSSOPS_INLINE Vec operator-(Vec a) { return of(-a.lanes); }
+  friend LOSSOPS_INLINE Vec operator+(Vec a, Vec b) { return of(a.lanes + b.lanes); }
+  friend LOSSOPS_INLINE Vec operator-(Vec a, Vec b) { return of(a.lanes - b.lanes); }
+  friend LOSSOPS_INLINE Vec operator*(Vec a, Vec b) { return of(a.lanes * b.lanes); }
+  friend LOSSOPS_INLINE Vec operator/(Vec a, Vec b) { return of(a.lanes / b.lanes); }
+  friend LOSSOPS_INLINE Mask operator==(Vec a, Vec b) { return {a.lanes == b.lanes}; }
+  friend LOSSOPS_INLINE Mask operator!=(Vec a, Vec b) { return {a.lanes != b.lanes}; }
+  friend LOSSOPS_INLINE Mask operator<(Vec a, Vec b) { return {a.lanes < b.lanes}; }
+  friend LOSSOPS_INLINE Mask operator>(Vec a, Vec b) { return {a.lanes > b.lanes}; }
+  friend LOSSOPS_INLINE Mask operator<=(Vec a, Vec b) { return {a.lanes <= b.lanes}; }
+
+  friend LOSSOPS_INLINE Vec select(Mask condition, Vec a, Vec b) {
+    return of(condition.lanes ? a.lanes : b.lanes);
+  }
+  friend LOSSOPS_INLINE Vec larger(Vec a, Vec b) { return select(b > a, b, a); }
+  friend LOSSOPS_INLINE Vec reciprocal(Vec a) { return Vec(1) / a; }
+  friend LOSSOPS_INLINE Vec abs(Vec a) { return of_bits(a.bits() & ~Vec(-0.0).bits()); }
+
+  [[nodiscard]] LOSSOPS_INLINE Ints bits() const { return __builtin_bit_cast(Ints, lanes); }
+  static LOSSOPS_INLINE Vec of_bits(Ints bits) { return of(__builtin_bit_cast(Reals, bits)); }
+
+  // Combines the lanes pairwise, and leaves the result in all of them.
+  template <int kDistance = kLanes / 2, class Combine>
+  [[nodiscard]] LOSSOPS_INLINE Vec fold(Combine combine) const {
+    if constexpr (kDistance == 0) {
+      return *this;
+    } else {
+      const Vec partner = swapped<kDistance>(std::make_integer_sequence<int, kLanes>());
+      return combine(*this, partner).template fold<kDistance / 2>(combine);
+    }
+  }
+
+  [[nodiscard]] LOSSOPS_INLINE Vec total() const {
+    return fold([](Vec a, Vec b) { return a + b; });
+  }
+
+ private:
+  template <int kDistance, int... kLane>
+  [[nodiscard]] LOSSOPS_INLINE Vec swapped(std::integer_sequence<int, kLane...> /*lanes*/) const {
+    return of(Reals{lanes[kLane ^ kDistance]...});
+  }
+};
+
+}  // namespace LOSSOPS_ISA
+}  // namespace cpu
+}  // namespace lossops

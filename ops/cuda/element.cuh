@@ -1,0 +1,71 @@
+// Single elements of any type. See Note [Run-time types].
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "ops/core/math.h"
+#include "ops/core/work.h"
+
+namespace lossops::cuda {
+
+template <class T>
+LOSSOPS_INLINE T read(const char* at) {
+  __builtin_assume(__isGlobal(at));
+  return *reinterpret_cast<const T*>(at);
+}
+
+template <class T>
+LOSSOPS_INLINE void write(char* at, T value) {
+  __builtin_assume(__isGlobal(at));
+  *reinterpret_cast<T*>(at) = value;
+}
+
+template <class Visit>
+LOSSOPS_INLINE auto with_type(Type type, Visit visit) {
+  return visit_type<__half, __nv_bfloat16>(type, visit);
+}
+
+// Outputs are floating, and in a packed kernel never double.
+template <bool kPacked, class Visit>
+LOSSOPS_INLINE void with_output_type(Type type, Visit visit) {
+  if (type == Type::f32) {
+    visit.template operator()<float>();
+  } else if (type == Type::bf16) {
+    visit.template operator()<__nv_bfloat16>();
+  } else if (kPacked || type == Type::f16) {
+    visit.template operator()<__half>();
+  } else {
+    visit.template operator()<double>();
+  }
+}
+
+// Not inlined, to keep kernels small and quick to build.
+template <class Real>
+__device__ __noinline__ Real load_rare(const char* at, Type type) {
+  return with_type(type, [&]<class T>() { return static_cast<Real>(read<T>(at)); });
+}
+
+template <class Real>
+inline constexpr Type kTypeOf = sizeof(Real) == 4 ? Type::f32 : Type::f64;
+
+template <class Real>
+LOSSOPS_INLINE Real load(const char* at, Type type) {
+  if (type == Type::f32) {
+    return read<float>(at);
+  }
+  return type == Type::bf16 ? static_cast<float>(read<__nv_bfloat16>(at))
+                            : load_rare<Real>(at, type);
+}
+
+template <class Real>
+LOSSOPS_INLINE Real load(const Operand& operand, const char* at) {
+  return operand.data == nullptr ? operand.fill : load<Real>(at, operand.type);
+}
+
+template <class Real>
+LOSSOPS_INLINE void store(char* at, Type type, Real value) {
+  with_output_type<false>(type, [&]<class T>() { write(at, static_cast<T>(value)); });
+}
+
+}  // namespace lossops::cuda

@@ -1,0 +1,37 @@
+#include "ops/cuda/runtime.h"
+
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAStream.h>
+
+namespace lossops::cuda {
+
+cudaStream_t current_stream() { return c10::cuda::getCurrentCUDAStream().stream(); }
+
+int multiprocessors() {
+  int count = 0;
+  check(
+      cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, c10::cuda::current_device()));
+  return count;
+}
+
+void check(cudaError_t status) {
+  if (status == cudaSuccess) {
+    return;
+  }
+  cudaGetLastError();  // or the next launch would be blamed for it
+  TORCH_CHECK(status != cudaErrorNoKernelImageForDevice,
+              "lossops: this build has no kernels for this GPU. Rebuild it on this machine, or "
+              "with the GPU's compute capability in TORCH_CUDA_ARCH_LIST");
+  TORCH_CHECK(false, "lossops: CUDA error: ", cudaGetErrorString(status));
+}
+
+Scratch::Scratch(size_t bytes) {
+  if (bytes > 0) {
+    const auto owner =
+        std::make_shared<c10::DataPtr>(c10::cuda::CUDACachingAllocator::get()->allocate(bytes));
+    memory_ = std::shared_ptr<void>(owner, owner->get());
+  }
+}
+
+}  // namespace lossops::cuda

@@ -1,0 +1,34 @@
+// What CUDA kernels need from PyTorch, without its headers.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <memory>
+
+namespace lossops::cuda {
+
+// Both are for the current device, which the operator has set to its inputs'.
+cudaStream_t current_stream();
+int multiprocessors();
+
+// Throws if a launch has failed.
+void check(cudaError_t status);
+
+// Memory from PyTorch's allocator for the kernels of one call. It may be released as soon as they
+// are queued, because the allocator reuses it only on the same stream. A workspace kept between
+// calls would break CUDA graph capture.
+class Scratch {
+ public:
+  explicit Scratch(size_t bytes);
+
+  template <class T>
+  [[nodiscard]] T* as() const {
+    return static_cast<T*>(memory_.get());
+  }
+
+ private:
+  std::shared_ptr<void> memory_;
+};
+
+}  // namespace lossops::cuda

@@ -1,0 +1,47 @@
+// The kernels that depend on no loss's formula.
+#include "ops/cuda/rows.cuh"
+
+namespace lossops {
+namespace cuda {
+namespace {
+
+constexpr int kWeighingThreads = 256;
+constexpr int kLabelsPerThread = 8;
+
+__global__ void __launch_bounds__(kWeighingThreads)
+    weigh_labels_kernel(const __grid_constant__ Totals totals, const __grid_constant__ Work work) {
+  constexpr int kPerBlock = kWeighingThreads * kLabelsPerThread;
+  Sums sums{};
+  for (int64_t first = int64_t{blockIdx.x} * kPerBlock + threadIdx.x; first < work.rows;
+       first += int64_t{gridDim.x} * kPerBlock) {
+    int64_t labels[kLabelsPerThread];
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kLabelsPerThread; ++i) {
+      const int64_t row = first + i * kWeighingThreads;
+      labels[i] = row < work.rows ? label_at(work.target, Row<0, 0>(work, row).target) : -1;
+    }
+    LOSSOPS_UNROLL
+    for (const int64_t label : labels) {
+      if (has_weight(work, label)) {
+        sums[1] += class_weight<double>(work, label);
+      }
+    }
+  }
+  contribute(totals, sums);
+}
+
+}  // namespace
+}  // namespace cuda
+
+template <Backend kTarget>
+void LabelKernels<kTarget>::weigh(const Job& job, const Work& work) {
+  using namespace cuda;
+  launch(weigh_labels_kernel, job,
+         {ceil_div<int64_t>(work.rows, kWeighingThreads * kLabelsPerThread), kWeighingThreads},
+         work);
+}
+
+template struct LabelKernels<kBackend>;
+template struct RowKernels<kBackend, RowSum>;
+
+}  // namespace lossops

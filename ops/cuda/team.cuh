@@ -1,0 +1,136 @@
+// The threads that share a row: one, part of a warp, a warp, or a whole block.
+#pragma once
+
+#include "ops/cuda/tile.cuh"
+
+namespace lossops::cuda {
+
+inline constexpr int kWarp = 32;
+
+// The operand whose alignment decides where a row's packs start.
+struct Lead {
+  uint32_t element = 0;  // its row's address, in elements
+
+  // The columns, of `count`, before the first pack.
+  template <int kWidth>
+  LOSSOPS_INLINE int head(int count) const {
+    return smaller<int>(count, (0 - element) % kWidth);
+  }
+
+  // The last one that is present leads.
+  LOSSOPS_INLINE Lead then(const Operand& operand, const char* row) const {
+    const auto address = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(row));
+    return operand.data == nullptr ? *this : Lead{address >> (operand.bytes / 2)};
+  }
+
+  template <int kCount>
+  LOSSOPS_INLINE Lead then(const Operand* operands, const Values<char*, kCount>& rows) const {
+    Lead lead = *this;
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      lead = lead.then(operands[i], rows[i]);
+    }
+    return lead;
+  }
+};
+
+class Team {
+ public:
+  // `size` is a power of two. Above a warp it is the block's size.
+  LOSSOPS_INLINE explicit Team(int size) : size_(size) {}
+
+  LOSSOPS_INLINE int size() const { return size_; }
+  LOSSOPS_INLINE int lane() const { return threadIdx.x & (size_ - 1); }
+  LOSSOPS_INLINE int index() const { return threadIdx.x >> (__ffs(size_) - 1); }
+  LOSSOPS_INLINE int per_block() const { return blockDim.x >> (__ffs(size_) - 1); }
+
+  // Teams in one warp take different branches, so each names only its own lanes.
+  LOSSOPS_INLINE uint32_t mask() const {
+    return size_ >= kWarp ? ~0U : ((1U << size_) - 1) << (threadIdx.x & (kWarp - size_));
+  }
+
+  // Every lane gets the same bits, in an order that depends only on the team's size.
+  template <class T, int kCount>
+  LOSSOPS_INLINE Values<T, kCount> total(const Values<T, kCount>& values) const {
+    return combine(values, [](T a, T b) { return a + b; });
+  }
+
+  template <class T, int kCount>
+  LOSSOPS_INLINE Values<T, kCount> largest(const Values<T, kCount>& values) const {
+    return combine(values, [](T a, T b) { return larger(a, b); });
+  }
+
+  // Calls `visit` with this lane's tiles of `count` columns. Packs start where `lead` is aligned;
+  // the few columns before the first and after the last go one by one.
+  template <int kWidth, int kPacks, bool kBackwards = false, class Visit>
+  LOSSOPS_INLINE void walk(Lead lead, int count, Visit visit) const {
+    using Body = Spots<kWidth, kPacks, (kWidth > 1)>;
+    const int head = lead.head<kWidth>(count);
+    const int body = (count - head) & -kWidth;
+    const int gap = size_ * kWidth;
+    const int start = lane() * kWidth;
+    if (kBackwards) {
+      const int last = start + ((body - 1 - start) & -(gap * kPacks));
+      LOSSOPS_NO_UNROLL
+      for (int first = last; first >= 0; first -= gap * kPacks) {
+        visit(Body{head + first, gap, head + body});
+      }
+    } else {
+      LOSSOPS_NO_UNROLL
+      for (int first = start; first < body; first += gap * kPacks) {
+        visit(Body{head + first, gap, head + body});
+      }
+    }
+    if constexpr (kWidth > 1) {
+      LOSSOPS_NO_UNROLL
+      for (int edge = lane(); edge < count - body; edge += size_) {
+        visit(Spots<1, 1, true>{edge < head ? edge : edge + body, 0, count});
+      }
+    }
+  }
+
+  // Whether `walk` gives this lane the column.
+  template <int kWidth>
+  LOSSOPS_INLINE bool walks(Lead lead, int count, int column) const {
+    const int head = lead.head<kWidth>(count);
+    const int body = (count - head) & -kWidth;
+    const int turn = column < head          ? column
+                     : column < head + body ? (column - head) / kWidth
+                                            : column - body;
+    return (turn & (size_ - 1)) == lane();
+  }
+
+ private:
+  template <class T, int kCount, class Combine>
+  static LOSSOPS_INLINE void butterfly(Values<T, kCount>& values, uint32_t mask, int lanes,
+                                       Combine combine) {
+    LOSSOPS_NO_UNROLL
+    for (int distance = lanes / 2; distance > 0; distance /= 2) {
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        values[i] = combine(values[i], __shfl_xor_sync(mask, values[i], distance));
+      }
+    }
+  }
+
+  template <class T, int kCount, class Combine>
+  LOSSOPS_INLINE Values<T, kCount> combine(Values<T, kCount> values, Combine combine) const {
+    butterfly(values, mask(), smaller(size_, kWarp), combine);
+    if (size_ > kWarp) {
+      __shared__ Values<T, kCount> of_warp[kWarp];
+      const int warps = size_ / kWarp;
+      if (threadIdx.x % kWarp == 0) {
+        of_warp[threadIdx.x / kWarp] = values;
+      }
+      __syncthreads();
+      values = of_warp[threadIdx.x & (warps - 1)];
+      __syncthreads();  // the next row writes here too
+      butterfly(values, ~0U, warps, combine);
+    }
+    return values;
+  }
+
+  int size_;
+};
+
+}  // namespace lossops::cuda

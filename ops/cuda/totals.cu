@@ -1,0 +1,56 @@
+#include <algorithm>
+
+#include "ops/cuda/totals.cuh"
+
+namespace lossops::cuda {
+namespace {
+
+constexpr int kFinishThreads = 1024;
+
+// More blocks would only make the finish longer.
+constexpr int64_t kMaxSummedBlocks = 8192;
+constexpr int64_t kMaxBlocks = 1 << 20;
+
+// A backward that will most likely return at once should not wait for many blocks to do so.
+constexpr int kCheckingThreadsPerMultiprocessor = 1024;
+
+__global__ void __launch_bounds__(kFinishThreads)
+    finish_kernel(const __grid_constant__ Totals totals, int blocks) {
+  const Sums sums = sum_blocks(totals.of_block, blocks);
+  if (threadIdx.x == 0) {
+    write_total<Cells>(totals.job, sums[0], sums[1]);
+  }
+}
+
+}  // namespace
+
+void launch(const void* kernel, const Job& job, Grid grid, void** arguments) {
+  int64_t limit = job.reduces ? kMaxSummedBlocks : kMaxBlocks;
+  if (may_be_done(job)) {
+    limit = multiprocessors() * (kCheckingThreadsPerMultiprocessor / grid.threads);
+  }
+  int blocks = static_cast<int>(std::clamp<int64_t>(grid.blocks, 1, limit));
+  const bool sums_blocks = job.reduces && blocks > 1;
+  const Scratch scratch(sums_blocks ? blocks * sizeof(Sums) : 0);
+  Totals totals{job, scratch.as<Sums>(), sums_blocks && blocks <= multiprocessors()};
+  arguments[0] = &totals;
+  const cudaStream_t stream = current_stream();
+
+  if (totals.cooperative) {
+    const cudaError_t status = cudaLaunchCooperativeKernel(kernel, blocks, grid.threads, arguments,
+                                                           grid.shared_bytes, stream);
+    if (status != cudaErrorCooperativeLaunchTooLarge && status != cudaErrorNotSupported) {
+      return check(status);
+    }
+    cudaGetLastError();  // the process has only a share of the GPU; two launches still work
+    totals.cooperative = false;
+  }
+  check(cudaLaunchKernel(kernel, blocks, grid.threads, arguments, grid.shared_bytes, stream));
+  if (sums_blocks) {
+    void* finish_arguments[] = {&totals, &blocks};
+    check(cudaLaunchKernel(reinterpret_cast<const void*>(finish_kernel), 1, kFinishThreads,
+                           finish_arguments, 0, stream));
+  }
+}
+
+}  // namespace lossops::cuda

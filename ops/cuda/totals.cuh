@@ -1,0 +1,92 @@
+// The loss's reduction, fused into the kernel that computes its terms.
+//
+// Each block sums its terms in double. One block finishes by itself. A grid that fits on the GPU at
+// once is launched cooperatively and finishes after a grid barrier, so a small input still costs
+// one launch. A larger grid leaves the finish to a second kernel. The order of the additions
+// depends only on the shape of the launch: there are no atomics.
+#pragma once
+
+#include <cooperative_groups.h>
+
+#include "ops/core/totals.h"
+#include "ops/cuda/runtime.h"
+#include "ops/cuda/team.cuh"
+
+namespace lossops {
+
+inline constexpr Backend kBackend = Backend::cuda;
+
+namespace cuda {
+
+using Sums = Values<double, 2>;  // of the terms, and of their weights
+
+struct Totals {
+  Job job;
+  Sums* of_block;
+  bool cooperative;
+};
+
+struct Cells {
+  template <class Real>
+  static LOSSOPS_INLINE Real get(const Cell& cell) {
+    return cell.data == nullptr ? static_cast<Real>(cell.value) : load<Real>(cell.data, cell.type);
+  }
+
+  static LOSSOPS_INLINE void put(const Cell& cell, double value) {
+    store(cell.data, cell.type, value);
+  }
+};
+
+LOSSOPS_INLINE Sums sum_blocks(const Sums* of_block, int blocks) {
+  Sums sums{};
+#pragma unroll 4
+  for (int block = threadIdx.x; block < blocks; block += blockDim.x) {
+    const double2 pair = __ldcg(reinterpret_cast<const double2*>(of_block + block));
+    sums[0] += pair.x;
+    sums[1] += pair.y;
+  }
+  return Team(blockDim.x).total(sums);
+}
+
+// Every thread of the grid calls this last, with the sums of its own terms.
+LOSSOPS_INLINE void contribute(const Totals& totals, Sums sums) {
+  if (!totals.job.reduces) {
+    return;
+  }
+  sums = Team(blockDim.x).total(sums);
+  if (gridDim.x > 1) {
+    if (threadIdx.x == 0) {
+      totals.of_block[blockIdx.x] = sums;
+    }
+    if (!totals.cooperative) {
+      return;
+    }
+    cooperative_groups::this_grid().sync();
+    if (blockIdx.x > 0) {
+      return;
+    }
+    sums = sum_blocks(totals.of_block, gridDim.x);
+  }
+  if (threadIdx.x == 0) {
+    write_total<Cells>(totals.job, sums[0], sums[1]);
+  }
+}
+
+struct Grid {
+  int64_t blocks;  // that the work would fill; kernels loop if they get fewer
+  int threads;
+  size_t shared_bytes = 0;
+};
+
+// Launches `kernel`, whose first parameter is a Totals, and whatever else finishes the reduction.
+void launch(const void* kernel, const Job& job, Grid grid, void** arguments);
+
+template <class... Parameters>
+void launch(void (*kernel)(Totals, Parameters...), const Job& job, Grid grid,
+            const std::type_identity_t<Parameters>&... arguments) {
+  void* addresses[] = {nullptr, const_cast<Parameters*>(&arguments)...};
+  launch(reinterpret_cast<const void*>(kernel), job, grid, addresses);
+}
+
+}  // namespace cuda
+}  // namespace lossops

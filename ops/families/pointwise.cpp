@@ -1,0 +1,63 @@
+#include "ops/families/pointwise.h"
+
+#include <algorithm>
+
+namespace lossops::pointwise {
+
+void plan(const Call& call, Plan& plan, Arguments inputs, bool unit_slopes) {
+  plan.terms.shape = call.broadcast_shape(inputs);
+  const auto is_whole = [&](int input) {
+    return !call.has(input) || known_equal(call.tensor(input).sym_sizes(), plan.terms.shape);
+  };
+  plan.terms.like = is_whole(inputs[0]) ? inputs[0] : -1;
+  plan.one_pass = std::ranges::all_of(inputs, is_whole);
+  if (unit_slopes && plan.one_pass) {
+    plan.notes.push_back({plan.terms.shape, at::kChar, inputs[0]});
+  }
+}
+
+Work work_of(const Pass& pass, Arguments inputs, c10::IntArrayRef shape, const Tensor& last) {
+  Work work;
+  Layout layout(work, shape);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const bool replaced = last.defined() && i + 1 == inputs.size();
+    layout.bind(work.inputs[i], replaced ? last : pass.call.tensor(inputs[i]));
+    const Tensor& grad = pass.grads.at(inputs[i]);
+    if (grad.defined() && !is_broadcast(grad, shape)) {
+      layout.bind(work.grads[i], grad);
+    }
+  }
+  layout.bind(work.terms, terms_of(pass));
+  layout.bind(work.upstream, upstream_terms_of(pass));
+  if (!pass.notes.empty()) {
+    layout.bind(work.notes, pass.notes.front());
+  }
+  layout.finish();
+  return work;
+}
+
+Work slope_rows_of(const Pass& pass, Arguments inputs, const Tensor& sums, int64_t dim) {
+  Work work;
+  Layout layout(work, concrete(pass.plan.terms.shape), dim);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    layout.bind(work.inputs[i], pass.call.tensor(inputs[i]));
+  }
+  Operand& upstream = work.inputs[inputs.size()];
+  upstream.fill = 1;
+  layout.bind(upstream, upstream_terms_of(pass));
+  layout.bind(work.terms, sums);
+  layout.finish();
+  return work;
+}
+
+Work only_input(const Work& work, int input) {
+  Work only;
+  only.rows = work.rows;
+  only.width = work.width;
+  only.dims = work.dims;
+  std::ranges::copy(work.sizes, only.sizes);
+  only.inputs[0] = work.inputs[input];
+  return only;
+}
+
+}  // namespace lossops::pointwise

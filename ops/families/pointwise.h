@@ -1,0 +1,85 @@
+// The pointwise family on the host: a map over broadcast inputs, and its sum.
+#pragma once
+
+#include "ops/core/expr.h"
+#include "ops/families/pointwise_formula.h"
+#include "ops/families/rows.h"
+
+namespace lossops::pointwise {
+
+// `inputs` are the arguments that the formula takes, in its order.
+void plan(const Call& call, Plan& plan, Arguments inputs, bool unit_slopes);
+
+// The sweep that gives the terms, and the gradients of the inputs that are not broadcast. `last`
+// stands in for the last input, if it is defined.
+Work work_of(const Pass& pass, Arguments inputs, c10::IntArrayRef shape, const Tensor& last = {});
+
+// The rows whose SlopeSum goes into `sums`.
+Work slope_rows_of(const Pass& pass, Arguments inputs, const Tensor& sums, int64_t dim);
+
+// The same sweep, reading one of its inputs and nothing else.
+Work only_input(const Work& work, int input);
+
+template <class Formula, class Side>
+void launch(const Pass& pass, const Part<Formula>& main, const SideParts<Side>& sides) {
+  Job job = job_of(pass);
+  on_backend(pass.call, pass.plan.device, [&]<Backend kTarget>() {
+    if constexpr (Formula::kWeighedInput >= 0) {
+      find_divisor_first(job, [&](const Job& weighing) {
+        Part<WeightsOf<Formula>> weights{{}, only_input(main.work, Formula::kWeighedInput)};
+        PointwiseKernels<kTarget, WeightsOf<Formula>, void>::run(weighing, weights, {});
+      });
+    }
+    PointwiseKernels<kTarget, Formula, Side>::run(job, main, sides);
+  });
+}
+
+// For a formula whose inputs all have one shape.
+template <class Formula>
+void run(const Pass& pass, const Formula& formula, Arguments inputs) {
+  launch<Formula, void>(pass, {formula, work_of(pass, inputs, concrete(pass.plan.terms.shape))},
+                        {});
+}
+
+// For a formula whose inputs broadcast. The loss also instantiates RowKernels of its SlopeSum.
+template <class Formula>
+void run_broadcast(const Pass& pass, const Formula& formula, Arguments inputs) {
+  const c10::IntArrayRef shape = concrete(pass.plan.terms.shape);
+  bool sweeps = pass.is_forward();
+  for (int i = 0; i < Formula::kGrads; ++i) {
+    const Tensor& grad = pass.grads.at(inputs[i]);
+    if (grad.defined() && is_broadcast(grad, shape)) {
+      Job job = job_of(pass);
+      job.loss = true;
+      job.gradients = false;
+      sum_into(pass, grad, shape, [&](const Tensor& sums, int64_t dim) {
+        run_rows(pass, job, slope_rows_of(pass, inputs, sums, dim),
+                 SlopeSum<Formula>{{}, formula, i});
+      });
+    } else {
+      sweeps = sweeps || grad.defined();
+    }
+  }
+  if (sweeps) {
+    run(pass, formula, inputs);
+  }
+}
+
+template <class Formula>
+Values<Expr, Formula::kInputs> expressions(const Call& call, const Plan& plan, Arguments inputs) {
+  Values<Expr, Formula::kInputs> values;
+  for (int i = 0; i < Formula::kInputs; ++i) {
+    values[i] = Expr(promoted(call, plan, inputs[i]));
+  }
+  return values;
+}
+
+template <class Formula>
+std::vector<Tensor> composite(const Call& call, const Plan& plan, const Formula& formula,
+                              Arguments inputs) {
+  const auto values = expressions<Formula>(call, plan, inputs);
+  return {
+      reduce(call, plan, value_at(formula, values).tensor(), weight_at(formula, values).tensor())};
+}
+
+}  // namespace lossops::pointwise

@@ -1,0 +1,132 @@
+// The contract between the pointwise kernels and a loss's formula.
+//
+// A formula derives from PointwiseFormula, sets kInputs and kGrads, and adds, for any V:
+//
+//   V value(V inputs...)
+//   Values<V, kGrads> slopes(V inputs...)   derivatives by the first kGrads inputs
+//   V weight(V input)                       if kWeighedInput is set: its share of the divisor
+#pragma once
+
+#include <type_traits>
+
+#include "ops/core/math.h"
+#include "ops/core/work.h"
+#include "ops/families/row_program.h"
+
+namespace lossops {
+
+struct PointwiseFormula {
+  static constexpr int kWeighedInput = -1;
+
+  // The first slope is nearly always -1, 0 or 1, and a second is its negative. Forward then notes
+  // it in a byte, and backward reads that in place of the inputs.
+  static constexpr bool kUnitSlopes = false;
+};
+
+template <class Formula, class V>
+LOSSOPS_INLINE V value_at(const Formula& formula, const Values<V, Formula::kInputs>& inputs) {
+  return spread([&](const auto&... x) { return formula.value(x...); }, inputs);
+}
+
+template <class Formula, class V>
+LOSSOPS_INLINE Values<V, Formula::kGrads> slopes_at(const Formula& formula,
+                                                    const Values<V, Formula::kInputs>& inputs) {
+  return spread([&](const auto&... x) { return formula.slopes(x...); }, inputs);
+}
+
+template <class Formula, class V>
+LOSSOPS_INLINE V weight_at(const Formula& formula, const Values<V, Formula::kInputs>& inputs) {
+  if constexpr (Formula::kWeighedInput >= 0) {
+    return formula.weight(inputs[Formula::kWeighedInput]);
+  } else {
+    return V(0);
+  }
+}
+
+// The note for a slope that a byte cannot hold: backward computes it again.
+inline constexpr int kOtherSlope = 127;
+
+template <class V>
+LOSSOPS_INLINE V note_of_slope(V slope) {
+  return select(slope == V(0) || abs(slope) == V(1), slope, V(kOtherSlope));
+}
+
+template <int kGrads, class V>
+LOSSOPS_INLINE Values<V, kGrads> slopes_of_note(V note) {
+  if constexpr (kGrads == 1) {
+    return {note};
+  } else {
+    return {note, -note};
+  }
+}
+
+template <class Formula>
+struct Part {
+  Formula formula;
+  Work work;
+};
+
+// Further sweeps that add to the same total in the same launch, such as CenterNet's two L1 terms.
+template <class Formula>
+struct SideParts {
+  static constexpr int kCount = 2;
+  Part<Formula> parts[kCount];
+};
+
+template <>
+struct SideParts<void> {
+  static constexpr int kCount = 0;
+};
+
+// Defined in ops/cpu/pointwise.h and ops/cuda/pointwise.cuh, and instantiated by each loss.
+template <Backend kTarget, class Formula, class Side>
+struct PointwiseKernels {
+  static void run(const Job& job, const Part<Formula>& main, const SideParts<Side>& sides);
+};
+
+// Sums a formula's weights alone: one pass needs the divisor before it writes a gradient.
+template <class Formula>
+struct WeightsOf : PointwiseFormula {
+  static constexpr int kInputs = 1;
+  static constexpr int kGrads = 0;
+  static constexpr int kWeighedInput = 0;
+
+  template <class V>
+  LOSSOPS_INLINE V value(V /*input*/) const {
+    return V(0);
+  }
+
+  template <class V>
+  LOSSOPS_INLINE V weight(V input) const {
+    return Formula::weight(input);
+  }
+};
+
+// The gradient of a broadcast input: its slopes summed along a row, and never stored one by one.
+// The upstream gradient comes as one more input.
+template <class Formula>
+struct SlopeSum : RowSum {
+  static constexpr int kInputs = Formula::kInputs + 1;
+  static constexpr bool kScalesTerms = true;
+
+  Formula formula;
+  int input;
+
+  template <class V>
+  LOSSOPS_INLINE void add(State<V, SlopeSum>& state, const Values<V, kInputs>& x) const {
+    Values<V, Formula::kInputs> inputs;
+    LOSSOPS_UNROLL
+    for (int i = 0; i < Formula::kInputs; ++i) {
+      inputs[i] = x[i];
+    }
+    const auto slopes = slopes_at(formula, inputs);
+    V slope = slopes[0];
+    LOSSOPS_UNROLL
+    for (int i = 1; i < Formula::kGrads; ++i) {
+      slope = i == input ? slopes[i] : slope;
+    }
+    state.sums[0] = state.sums[0] + slope * x[Formula::kInputs];
+  }
+};
+
+}  // namespace lossops

@@ -1,0 +1,58 @@
+// The row softmax family on the host. Its arguments mean what they do in F.cross_entropy.
+#pragma once
+
+#include "ops/core/expr.h"
+#include "ops/families/rows.h"
+#include "ops/families/softmax_program.h"
+
+namespace lossops::softmax {
+
+// Where they are in the loss's schema.
+struct Positions {
+  int input;
+  int target;
+  int weight;
+  int ignore_index;
+  int label_smoothing;
+};
+
+void plan(const Call& call, Plan& plan, const Positions& at);
+
+struct Sweep {
+  Job job;
+  Work work;
+  Tensor notes;
+  bool dense;
+  double kept;
+  double shared;
+};
+
+Sweep prepare(const Pass& pass, const Positions& at);
+
+template <class Formula>
+void run(const Pass& pass, const Formula& formula, const Positions& at) {
+  const auto [job, work, notes, dense, kept, shared] = prepare(pass, at);
+  if (dense) {
+    run_rows(pass, job, work, SoftmaxProgram<Formula, true>{{}, formula, kept, shared});
+  } else {
+    run_rows(pass, job, work, SoftmaxProgram<Formula, false>{{}, formula, kept, shared});
+  }
+}
+
+// For each row, from ATen operators: see softmax_program.h.
+struct RowSums {
+  Expr surprise;
+  Expr miss;
+  Tensor weight;
+};
+
+RowSums row_sums(const Call& call, const Plan& plan, const Positions& at);
+
+template <class Formula>
+std::vector<Tensor> composite(const Call& call, const Plan& plan, const Formula& formula,
+                              const Positions& at) {
+  const RowSums sums = row_sums(call, plan, at);
+  return {reduce(call, plan, formula.value(sums.surprise, sums.miss).tensor(), sums.weight)};
+}
+
+}  // namespace lossops::softmax

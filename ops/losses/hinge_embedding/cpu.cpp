@@ -1,0 +1,10 @@
+#include "ops/cpu/pointwise.h"
+#include "ops/cpu/rows.h"
+#include "ops/losses/hinge_embedding/formula.h"
+
+namespace lossops {
+
+template struct PointwiseKernels<kBackend, HingeEmbedding, void>;
+template struct RowKernels<kBackend, SlopeSum<HingeEmbedding>>;
+
+}  // namespace lossops

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "ops/families/pointwise_formula.h"
+
+namespace lossops {
+
+// Pulls a similar pair's distance (target 1) towards 0, and pushes a dissimilar pair's (target -1)
+// out to the margin. Any other target gets both terms, as in PyTorch.
+struct HingeEmbedding : PointwiseFormula {
+  static constexpr int kInputs = 2;
+  static constexpr int kGrads = 1;
+  static constexpr bool kUnitSlopes = true;
+
+  Constant margin;
+
+  template <class V>
+  LOSSOPS_INLINE V value(V input, V target) const {
+    const V loss = select(target == V(1), V(0), relu(V(margin) - input)) +
+                   select(target == V(-1), V(0), input);
+    return select(target == target, loss, target);  // comparisons would hide a NaN target
+  }
+
+  template <class V>
+  LOSSOPS_INLINE Values<V, kGrads> slopes(V input, V target) const {
+    return {select(target == V(-1), V(0), V(1)) -
+            select(target == V(1), V(0), step(V(margin) - input))};
+  }
+};
+
+}  // namespace lossops

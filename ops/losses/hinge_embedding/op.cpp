@@ -1,0 +1,39 @@
+#include "ops/families/pointwise.h"
+#include "ops/losses/hinge_embedding/formula.h"
+
+namespace lossops {
+namespace {
+
+enum : uint8_t { kInput, kTarget, kMargin, kReduction };
+constexpr int kInputs[] = {kInput, kTarget};
+
+HingeEmbedding formula_of(const Call& call) { return {{}, call.number(kMargin)}; }
+
+void plan(const Call& call, Plan& plan) {
+  formula_of(call);  // checks the options
+  plan.reduction = call.reduction(kReduction);
+  call.check_signs(kTarget);
+  pointwise::plan(call, plan, kInputs, HingeEmbedding::kUnitSlopes);
+}
+
+void run(const Pass& pass) { pointwise::run_broadcast(pass, formula_of(pass.call), kInputs); }
+
+std::vector<Tensor> composite(const Call& call, const Plan& plan) {
+  return pointwise::composite(call, plan, formula_of(call), kInputs);
+}
+
+constexpr Loss kLoss{
+    .name = "hinge_embedding_loss",
+    .arguments = "Tensor input, Tensor target, float margin=1.0, str reduction='mean'",
+    .predictions = set_of(kInput),
+    .plan = plan,
+    .run = run,
+    .composite = composite,
+    .takes_host_scalars = true,
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+
+}  // namespace lossops

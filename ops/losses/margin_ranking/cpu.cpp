@@ -1,0 +1,10 @@
+#include "ops/cpu/pointwise.h"
+#include "ops/cpu/rows.h"
+#include "ops/losses/margin_ranking/formula.h"
+
+namespace lossops {
+
+template struct PointwiseKernels<kBackend, MarginRanking, void>;
+template struct RowKernels<kBackend, SlopeSum<MarginRanking>>;
+
+}  // namespace lossops

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "ops/families/pointwise_formula.h"
+
+namespace lossops {
+
+// Asks that input1 exceed input2 by the margin if the target is 1, and the reverse if it is -1.
+struct MarginRanking : PointwiseFormula {
+  static constexpr int kInputs = 3;
+  static constexpr int kGrads = 2;
+  static constexpr bool kUnitSlopes = true;
+
+  Constant margin;
+
+  template <class V>
+  LOSSOPS_INLINE V shortfall(V input1, V input2, V target) const {
+    return V(margin) - target * (input1 - input2);
+  }
+
+  template <class V>
+  LOSSOPS_INLINE V value(V input1, V input2, V target) const {
+    return relu(shortfall(input1, input2, target));
+  }
+
+  template <class V>
+  LOSSOPS_INLINE Values<V, kGrads> slopes(V input1, V input2, V target) const {
+    const V slope = select(shortfall(input1, input2, target) > V(0), target, V(0));
+    return {-slope, slope};
+  }
+};
+
+}  // namespace lossops

@@ -1,0 +1,43 @@
+#include "ops/families/pointwise.h"
+#include "ops/losses/margin_ranking/formula.h"
+
+namespace lossops {
+namespace {
+
+enum : uint8_t { kInput1, kInput2, kTarget, kMargin, kReduction };
+constexpr int kInputs[] = {kInput1, kInput2, kTarget};
+
+MarginRanking formula_of(const Call& call) { return {{}, call.number(kMargin)}; }
+
+void plan(const Call& call, Plan& plan) {
+  formula_of(call);  // checks the options
+  plan.reduction = call.reduction(kReduction);
+  call.check_signs(kTarget);
+  call.check_same_dims(kInputs);
+  pointwise::plan(call, plan, kInputs, MarginRanking::kUnitSlopes);
+}
+
+void run(const Pass& pass) { pointwise::run_broadcast(pass, formula_of(pass.call), kInputs); }
+
+std::vector<Tensor> composite(const Call& call, const Plan& plan) {
+  return pointwise::composite(call, plan, formula_of(call), kInputs);
+}
+
+constexpr Loss kLoss{
+    .name = "margin_ranking_loss",
+    .arguments =
+        "Tensor input1, Tensor input2, Tensor target, float margin=0.0, "
+        "str reduction='mean'",
+    .predictions = set_of(kInput1, kInput2),
+    .differentiable = set_of(kTarget),
+    .plan = plan,
+    .run = run,
+    .composite = composite,
+    .takes_host_scalars = true,
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+
+}  // namespace lossops

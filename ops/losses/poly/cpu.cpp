@@ -1,0 +1,9 @@
+#include "ops/cpu/rows.h"
+#include "ops/losses/poly/formula.h"
+
+namespace lossops {
+
+template struct RowKernels<kBackend, SoftmaxProgram<Poly, false>>;
+template struct RowKernels<kBackend, SoftmaxProgram<Poly, true>>;
+
+}  // namespace lossops

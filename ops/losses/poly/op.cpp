@@ -1,0 +1,40 @@
+#include "ops/families/softmax.h"
+#include "ops/losses/poly/formula.h"
+
+namespace lossops {
+namespace {
+
+enum : uint8_t { kInput, kTarget, kEpsilon, kWeight, kIgnoreIndex, kReduction, kLabelSmoothing };
+constexpr softmax::Positions kPositions{kInput, kTarget, kWeight, kIgnoreIndex, kLabelSmoothing};
+
+Poly formula_of(const Call& call) { return {call.finite_number(kEpsilon)}; }
+
+void plan(const Call& call, Plan& plan) {
+  formula_of(call);  // checks the options
+  plan.reduction = call.reduction(kReduction);
+  softmax::plan(call, plan, kPositions);
+}
+
+void run(const Pass& pass) { softmax::run(pass, formula_of(pass.call), kPositions); }
+
+std::vector<Tensor> composite(const Call& call, const Plan& plan) {
+  return softmax::composite(call, plan, formula_of(call), kPositions);
+}
+
+constexpr Loss kLoss{
+    .name = Poly::kName,
+    .arguments =
+        "Tensor input, Tensor target, float epsilon=1.0, Tensor? weight=None, "
+        "int ignore_index=-100, str reduction='mean', float label_smoothing=0.0",
+    .predictions = set_of(kInput),
+    .differentiable = set_of(kTarget, kWeight),
+    .plan = plan,
+    .run = run,
+    .composite = composite,
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+
+}  // namespace lossops

@@ -1,0 +1,82 @@
+#include <cmath>
+#include <limits>
+
+#include "ops/families/distance.h"
+#include "ops/losses/triplet_margin/formula.h"
+
+namespace lossops {
+namespace {
+
+enum : uint8_t { kAnchor, kPositive, kNegative, kMargin, kP, kEps, kSwap, kReduction };
+constexpr int kInputs[] = {kAnchor, kPositive, kNegative};
+
+TripletMargin formula_of(const Call& call) { return {call.number(kMargin), call.flag(kSwap)}; }
+
+void check_norm(const Call& call, const Plan& plan) {
+  const double p = call.number(kP);
+  if (p >= 1 && std::isfinite(p)) {
+    return;
+  }
+  const Shape shape = call.broadcast_shape(kInputs);
+  const c10::SymInt width = shape.empty() ? c10::SymInt(1) : shape.back();
+  if (p < 0 || std::isinf(p)) {
+    call.check_option(kP, !known_equal(width, 0), "finite and at least 0 for rows of no width");
+  } else if (p > 0) {
+    const double largest = plan.terms.type == at::kDouble ? std::numeric_limits<double>::max()
+                                                          : std::numeric_limits<float>::max();
+    const double widest = std::min(std::pow(largest, p), 0x1p62);
+    call.check_option(
+        kP, widest >= 2 && !TORCH_GUARD_OR_FALSE(width.sym_gt(static_cast<int64_t>(widest))),
+        "large enough that max(width, 2)^(1/p) does not overflow");
+  }
+}
+
+void plan(const Call& call, Plan& plan) {
+  call.check_option(kMargin, call.number(kMargin) > 0, "greater than 0");
+  static_cast<void>(call.finite_number(kEps));
+  plan.reduction = call.reduction(kReduction);
+  distance::plan(call, plan, kInputs, call.number(kP));
+  check_norm(call, plan);
+}
+
+template <class Norm>
+void run_with(const Pass& pass, Norm norm) {
+  const Call& call = pass.call;
+  distance::run(pass,
+                DistanceProgram<Norm, TripletMargin>{{}, norm, formula_of(call), call.number(kEps)},
+                kInputs);
+}
+
+void run(const Pass& pass) {
+  const double p = pass.call.number(kP);
+  if (p == 2) {
+    run_with(pass, EuclideanNorm());
+  } else if (p == 1) {
+    run_with(pass, ManhattanNorm());
+  } else {
+    run_with(pass, AnyNorm{p, std::isinf(p)});
+  }
+}
+
+std::vector<Tensor> composite(const Call& call, const Plan& plan) {
+  return distance::composite(call, plan, formula_of(call), kInputs, call.number(kP),
+                             call.number(kEps));
+}
+
+constexpr Loss kLoss{
+    .name = "triplet_margin_loss",
+    .arguments =
+        "Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, float p=2.0, "
+        "float eps=1e-6, bool swap=False, str reduction='mean'",
+    .predictions = set_of(kAnchor, kPositive, kNegative),
+    .plan = plan,
+    .run = run,
+    .composite = composite,
+    .takes_host_scalars = true,
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+
+}  // namespace lossops

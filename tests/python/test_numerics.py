@@ -37,7 +37,8 @@ def test_each_input_may_have_its_own_type(op, device):
 @pytest.mark.parametrize("layout", layouts.LAYOUTS[1:], ids=lambda layout: layout.__name__)
 def test_any_layout_matches_the_reference(op, device, layout):
     for call in op.samples():
-        check(op, calls.move(calls.place(call, layout), device))
+        for names in (op.predictions, call.keys() - op.predictions):
+            check(op, calls.move(calls.place(call, layout, names), device))
 
 
 @differentiable

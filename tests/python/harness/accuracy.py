@@ -77,7 +77,8 @@ def check(op, call, wanted=None, function=None, reference=None):
             )
             assert_gradients(op, call, gradients, dict(zip(every, slopes, strict=True)))
     except Exception as error:
-        raise AssertionError(f"{error}\n{op}({calls.describe(call)}), wanted {wanted}") from error
+        cause = None if isinstance(error, AssertionError) else error
+        raise AssertionError(f"{error}\n{op}({calls.describe(call)}), wanted {wanted}") from cause
 
 
 def assert_same_bits(actual, expected):

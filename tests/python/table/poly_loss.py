@@ -7,10 +7,11 @@ from table._row import Bad, Operator, reduce
 
 def _log_softmax(logits):
     """Over the last dimension; unlike PyTorch's, it keeps the small logarithm of a sure class."""
-    top, place = logits.detach().max(-1, keepdim=True)
-    shifted = logits - top
+    top, place = logits.max(-1, keepdim=True)
     is_top = torch.arange(logits.shape[-1], device=logits.device) == place
-    return shifted - torch.where(is_top, shifted.expm1(), shifted.exp()).sum(-1, True).log1p()
+    # The top class is 0 whatever the logits are. Saying so keeps its gradient from cancelling.
+    shifted = torch.where(is_top, (logits - top).detach(), logits - top)
+    return shifted - torch.where(is_top, shifted, shifted.exp()).sum(-1, True).log1p()
 
 
 def reference(

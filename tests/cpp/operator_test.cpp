@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/frontend/resolver.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <cstdlib>
@@ -54,6 +55,15 @@ double gradient_tolerance(at::ScalarType type) {
   }
 }
 
+// Lets TorchScript source name an operator as `namespace.name`.
+struct OperatorResolver : torch::jit::Resolver {
+  std::shared_ptr<torch::jit::SugaredValue> resolveValue(
+      const std::string& name, torch::jit::GraphFunction& /*function*/,
+      const torch::jit::SourceRange& /*location*/) override {
+    return std::make_shared<torch::jit::BuiltinModule>(name);
+  }
+};
+
 class OperatorTest : public ::testing::TestWithParam<std::tuple<size_t, at::DeviceType>> {
  protected:
   void SetUp() override {
@@ -77,7 +87,8 @@ class OperatorTest : public ::testing::TestWithParam<std::tuple<size_t, at::Devi
     return inputs;
   }
 
-  // The loss, followed by the gradients of its sum.
+  // The loss, followed by the gradients of four times its sum. That factor keeps the largest
+  // float16 gradient of every case normal, where a rounding error is relative.
   static Tensors differentiate(const Loss& loss, Tensors inputs) {
     Tensors predictions;
     for (const size_t position : op().predictions) {
@@ -85,7 +96,7 @@ class OperatorTest : public ::testing::TestWithParam<std::tuple<size_t, at::Devi
       predictions.push_back(inputs[position]);
     }
     const at::Tensor value = loss(inputs);
-    Tensors results = torch::autograd::grad({value.sum()}, predictions);
+    Tensors results = torch::autograd::grad({4 * value.sum()}, predictions);
     results.insert(results.begin(), value.detach());
     return results;
   }
@@ -154,8 +165,9 @@ TEST_P(OperatorTest, SavedScriptAgreesWithTheFunctionsDefaults) {
     arguments += ", x[" + std::to_string(index) + "]";
   }
   torch::jit::Module script("Loss");
-  script.define("def forward(self, x: List[Tensor]):\n  return ops.lossops." + op().name + "(" +
-                arguments + ")\n");
+  script.define("def forward(self, x: List[Tensor]):\n  return lossops." + op().name + "(" +
+                    arguments + ")\n",
+                std::make_shared<OperatorResolver>());
   std::stringstream file;
   script.save(file);
   torch::jit::Module loaded = torch::jit::load(file);

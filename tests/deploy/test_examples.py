@@ -55,7 +55,7 @@ def test_fine_tuning_follows_the_models_own_cross_entropy(folder):
 
 def test_shifted_logits_are_not_copied():
     logits, tokens = torch.randn(4, 32, 50257), torch.randint(50257, (4, 32))
-    with torch.profiler.profile(profile_memory=True) as profile:
+    with torch.profiler.profile(profile_memory=True, acc_events=True) as profile:
         next_token_loss(logits.requires_grad_(), tokens, epsilon=1.0)
     allocated = sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
     assert 0 < allocated < logits.nbytes / 100

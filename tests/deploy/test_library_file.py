@@ -1,8 +1,8 @@
 """What liblossops.so exports and imports, and what it says under another torch."""
 
 import re
+import struct
 
-import pytest
 from deployment import LIBRARY, run
 from table import OPERATORS
 
@@ -50,8 +50,18 @@ def test_loading_under_another_torch_says_how_to_rebuild(tmp_path):
     assert "Rebuild" in done.stderr
 
 
-@pytest.mark.skipif(not lossops.build_info.cuda, reason="needs a CUDA build")
+def embedded_gpu_code(image):
+    """(is PTX, architecture) of each entry of the fat binaries in `image`."""
+    for header in re.finditer(b"\x50\xed\x55\xba\x01\x00\x10\x00(.{8})", image, re.DOTALL):
+        offset = header.end()
+        while offset < header.end() + int.from_bytes(header[1], "little"):
+            kind, header_size, size, architecture = struct.unpack_from("<H2xIQ12xI", image, offset)
+            yield kind == 1, architecture
+            offset += header_size + size
+
+
 def test_the_recorded_architectures_are_the_ones_compiled():
-    listing = run(f"cuobjdump --list-elf {LIBRARY.name}", LIBRARY.parent).stdout
-    recorded = re.findall(r"(\d+)\.(\d)", lossops.build_info.cuda_architectures)
-    assert set(re.findall(r"sm_(\d+)", listing)) == {major + minor for major, minor in recorded}
+    entries = re.findall(r"(\d+)\.(\d)[af]?(\+PTX)?", lossops.build_info.cuda_architectures)
+    recorded = {(False, int(major + minor)) for major, minor, _ in entries}
+    recorded |= {(True, int(major + minor)) for major, minor, ptx in entries if ptx}
+    assert set(embedded_gpu_code(LIBRARY.read_bytes())) == recorded

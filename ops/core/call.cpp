@@ -156,13 +156,14 @@ void Call::check_shape(int argument, c10::SymIntArrayRef shape) const {
   }
 }
 
-Shape Call::broadcast_shape(Arguments arguments) const {
+Shape Call::broadcast_shape(Arguments arguments, size_t dropped) const {
   Shape shape;
   for (const int argument : arguments) {
     if (!has(argument)) {
       continue;
     }
-    const c10::SymIntArrayRef sizes = tensor(argument).sym_sizes();
+    c10::SymIntArrayRef sizes = tensor(argument).sym_sizes();
+    sizes = sizes.slice(0, sizes.size() - std::min(dropped, sizes.size()));
     if (sizes.size() > shape.size()) {
       shape.insert(shape.begin(), sizes.size() - shape.size(), c10::SymInt(1));
     }

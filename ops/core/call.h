@@ -59,7 +59,8 @@ class Call {
   void check_same_dims(Arguments arguments) const;
   void check_shape(int argument, c10::SymIntArrayRef shape) const;
   [[noreturn]] void fail_shape(int argument, std::string_view expected) const;
-  [[nodiscard]] Shape broadcast_shape(Arguments arguments) const;
+  // Leaves out each argument's last `dropped` dimensions.
+  [[nodiscard]] Shape broadcast_shape(Arguments arguments, size_t dropped = 0) const;
 
   // Checks that all tensors are strided and on one device, and returns that. PyTorch's pointwise
   // losses also take a 0-d CPU tensor beside another device's; `host_scalars` allows that too.

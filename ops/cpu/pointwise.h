@@ -83,7 +83,7 @@ class PointwiseSweep {
       const auto exists = V::first(shape.columns - vector * V::kLanes);
       const V term = value_at(formula, x);
       loss = select(exists, loss + term, loss);
-      if constexpr (Formula::kWeighedInput >= 0) {
+      if constexpr (Formula::kCountedInput >= 0) {
         weight = select(exists, weight + weight_at(formula, x), weight);
       }
       visit(formula, vector, x, term);

@@ -1,4 +1,5 @@
 // The kernels that depend on no loss's formula.
+#include "ops/cpu/pointwise.h"
 #include "ops/cpu/rows.h"
 
 namespace lossops {
@@ -23,6 +24,7 @@ void LabelKernels<kTarget>::weigh(const Job& job, const Work& work) {
 }
 
 template struct LabelKernels<kBackend>;
+template struct PointwiseKernels<kBackend, CountOnes, void>;
 template struct RowKernels<kBackend, RowSum>;
 
 }  // namespace lossops

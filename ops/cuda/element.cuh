@@ -21,29 +21,28 @@ LOSSOPS_INLINE void write(char* at, T value) {
   *reinterpret_cast<T*>(at) = value;
 }
 
+// The types that float arithmetic writes.
 template <class Visit>
-LOSSOPS_INLINE auto with_type(Type type, Visit visit) {
-  return visit_type<__half, __nv_bfloat16>(type, visit);
-}
-
-// Outputs are floating, and in a packed kernel never double.
-template <bool kPacked, class Visit>
-LOSSOPS_INLINE void with_output_type(Type type, Visit visit) {
+LOSSOPS_INLINE void with_narrow_type(Type type, Visit visit) {
   if (type == Type::f32) {
     visit.template operator()<float>();
   } else if (type == Type::bf16) {
     visit.template operator()<__nv_bfloat16>();
-  } else if (kPacked || type == Type::f16) {
-    visit.template operator()<__half>();
   } else {
-    visit.template operator()<double>();
+    visit.template operator()<__half>();
   }
 }
 
-// Not inlined, to keep kernels small and quick to build.
+// These two are not inlined, to keep kernels small and quick to build.
 template <class Real>
 __device__ __noinline__ Real load_rare(const char* at, Type type) {
-  return with_type(type, [&]<class T>() { return static_cast<Real>(read<T>(at)); });
+  return visit_type<__half, __nv_bfloat16>(
+      type, [&]<class T>() { return static_cast<Real>(read<T>(at)); });
+}
+
+template <class Real>
+__device__ __noinline__ void store_rare(char* at, Type type, Real value) {
+  with_narrow_type(type, [&]<class T>() { write(at, static_cast<T>(value)); });
 }
 
 template <class Real>
@@ -65,7 +64,7 @@ LOSSOPS_INLINE Real load(const Operand& operand, const char* at) {
 
 template <class Real>
 LOSSOPS_INLINE void store(char* at, Type type, Real value) {
-  with_output_type<false>(type, [&]<class T>() { write(at, static_cast<T>(value)); });
+  type == kTypeOf<Real> ? write(at, value) : store_rare(at, type, value);
 }
 
 }  // namespace lossops::cuda

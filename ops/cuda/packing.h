@@ -37,7 +37,7 @@ inline bool can_write_packs(std::span<const Operand* const> outputs, int width) 
     const auto in_step = [&](int64_t own, int64_t leading) {
       return (own / output->bytes - leading / lead->bytes) % width == 0;
     };
-    if (output->step != output->bytes || output->type == Type::f64 ||
+    if (output->step != output->bytes ||
         !in_step(reinterpret_cast<int64_t>(output->data), reinterpret_cast<int64_t>(lead->data))) {
       return false;
     }

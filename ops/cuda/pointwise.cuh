@@ -13,9 +13,11 @@ namespace cuda {
 
 inline constexpr int kPointwiseThreads = 256;
 
-// Enough loads in flight to fill the memory bus, from two blocks on each multiprocessor.
-template <class Formula, int kWidth>
-inline constexpr int kPointwisePacks = kWidth == 1 ? 8 : (Formula::kInputs > 3 ? 8 : 16) / kWidth;
+// Enough loads in flight to fill the memory bus, from three blocks on each multiprocessor.
+template <class Real, int kWidth, class Formula>
+inline constexpr int kPointwisePacks = sizeof(Real) == 8 ? 2
+                                       : kWidth == 1     ? 4
+                                                         : (Formula::kInputs > 2 ? 8 : 16) / kWidth;
 
 // Rows are cut into pieces, and each piece goes to a team.
 struct Cut {
@@ -52,28 +54,39 @@ struct PointwiseSweep {
 
   template <class Where>
   LOSSOPS_INLINE void visit(const Place& row, const Where& spots) {
-    if constexpr (kGrads > 0) {
-      if (job.gradients) {
-        return backward(row, spots);
+    Tiles<Real, Where, kGrads> grads;
+    if (!recall_slopes(row, spots, grads)) {
+      Tiles<Real, Where, kInputs> inputs;
+      inputs.load(work.inputs, row.inputs, spots);
+      if (kGrads == 0 || !job.gradients) {
+        return forward(row, spots, inputs);
+      }
+      if constexpr (kGrads > 0) {
+        // The terms share most of their arithmetic with the slopes, so backward sums them too.
+        every_element(spots, [&](int pack, int i) {
+          add_term(inputs.get(pack, i), spots.has(pack));
+          grads.set(pack, i, slopes_at(formula, inputs.get(pack, i)));
+        });
       }
     }
-    forward(row, spots);
+    if constexpr (kGrads > 0) {
+      scale_and_store(row, spots, grads);
+    }
   }
 
  private:
   LOSSOPS_INLINE Real add_term(const Values<Real, kInputs>& x, bool exists) {
     const Real term = value_at(formula, x);
     loss = exists ? loss + term : loss;
-    if constexpr (Formula::kWeighedInput >= 0) {
+    if constexpr (Formula::kCountedInput >= 0) {
       weight = exists ? weight + weight_at(formula, x) : weight;
     }
     return term;
   }
 
   template <class Where>
-  LOSSOPS_INLINE void forward(const Place& row, const Where& spots) {
-    Tiles<Real, Where, kInputs> inputs;
-    inputs.load(work.inputs, row.inputs, spots);
+  LOSSOPS_INLINE void forward(const Place& row, const Where& spots,
+                              const Tiles<Real, Where, kInputs>& inputs) {
     if constexpr (Formula::kUnitSlopes) {
       if (work.notes.data != nullptr) {
         SlopeNotes<Where> notes;
@@ -95,7 +108,7 @@ struct PointwiseSweep {
                                     Tiles<Real, Where, kGrads>& slopes) const {
     if constexpr (Formula::kUnitSlopes) {
       SlopeNotes<Where> notes;
-      if (work.notes.data != nullptr && notes.load(work.notes, row.notes, spots)) {
+      if (!job.loss && work.notes.data != nullptr && notes.load(work.notes, row.notes, spots)) {
         every_element(spots, [&](int pack, int i) {
           slopes.set(pack, i, slopes_of_note<kGrads>(static_cast<Real>(notes.get(pack, i))));
         });
@@ -105,18 +118,9 @@ struct PointwiseSweep {
     return false;
   }
 
-  // Sums the terms too: they share most of their arithmetic with the slopes.
   template <class Where>
-  LOSSOPS_INLINE void backward(const Place& row, const Where& spots) {
-    Tiles<Real, Where, kGrads> grads;
-    if (!recall_slopes(row, spots, grads)) {
-      Tiles<Real, Where, kInputs> inputs;
-      inputs.load(work.inputs, row.inputs, spots);
-      every_element(spots, [&](int pack, int i) {
-        add_term(inputs.get(pack, i), spots.has(pack));
-        grads.set(pack, i, slopes_at(formula, inputs.get(pack, i)));
-      });
-    }
+  LOSSOPS_INLINE void scale_and_store(const Place& row, const Where& spots,
+                                      Tiles<Real, Where, kGrads>& grads) const {
     const auto multiply = [&](auto factor) {
       every_element(spots, [&](int pack, int i) {
         LOSSOPS_UNROLL
@@ -158,7 +162,7 @@ LOSSOPS_INLINE void sweep_block(const Job& job, const Part<Formula>& part, const
                         .then(work.notes, row.notes)
                         .then(work.grads, row.grads);
   PointwiseSweep<Real, Formula> sweep{job, part.formula, work, scale};
-  team.walk<kWidth, kPointwisePacks<Formula, kWidth>>(
+  team.walk<kWidth, kPointwisePacks<Real, kWidth, Formula>>(
       lead, count, [&](const auto& spots) { sweep.visit(row, spots); });
   sums[0] += sweep.loss;
   sums[1] += sweep.weight;
@@ -179,7 +183,7 @@ inline int pointwise_pack_width(const Work& work) {
 }
 
 template <class Real, int kWidth, class Formula, class Side>
-__global__ void __launch_bounds__(kPointwiseThreads, 2)
+__global__ void __launch_bounds__(kPointwiseThreads, 3)
     pointwise_kernel(const __grid_constant__ Totals totals,
                      const __grid_constant__ Part<Formula> main,
                      const __grid_constant__ SideParts<Side> sides,
@@ -216,11 +220,11 @@ void PointwiseKernels<kTarget, Formula, Side>::run(const Job& job, const Part<Fo
   using namespace cuda;
   with_pack(job, pointwise_pack_width(main.work), [&]<class Real, int kWidth>() {
     Cuts<Side> cuts{};
-    cuts.main = cut_up(main.work, kWidth * kPointwisePacks<Formula, kWidth>);
+    cuts.main = cut_up(main.work, kWidth * kPointwisePacks<Real, kWidth, Formula>);
     cuts.blocks = cuts.main.blocks;
     if constexpr (SideParts<Side>::kCount > 0) {
       for (int i = 0; i < SideParts<Side>::kCount; ++i) {
-        cuts.sides[i] = cut_up(sides.parts[i].work, kPointwisePacks<Side, 1>);
+        cuts.sides[i] = cut_up(sides.parts[i].work, kPointwisePacks<Real, 1, Side>);
         cuts.blocks += cuts.sides[i].blocks;
       }
     }

@@ -1,4 +1,5 @@
 // The kernels that depend on no loss's formula.
+#include "ops/cuda/pointwise.cuh"
 #include "ops/cuda/rows.cuh"
 
 namespace lossops {
@@ -42,6 +43,7 @@ void LabelKernels<kTarget>::weigh(const Job& job, const Work& work) {
 }
 
 template struct LabelKernels<kBackend>;
+template struct PointwiseKernels<kBackend, CountOnes, void>;
 template struct RowKernels<kBackend, RowSum>;
 
 }  // namespace lossops

@@ -8,14 +8,16 @@
 
 namespace lossops::cuda {
 
-template <class Program, int kWidth>
+template <class Real, int kWidth, class Program>
 struct StreamedShape {
   // One input leaves room for more packs, and for the large teams that keep few rows in flight, so
   // that a second walk finds its row in L2.
-  static constexpr bool kLean = Program::kInputs == 1 && kWidth > 1;
-  static constexpr int kPacks = kLean ? 4 : (kWidth == 1 ? 8 : 16 / kWidth);
+  static constexpr bool kLean = Program::kInputs == 1 && sizeof(Real) == 4;
+  static constexpr int kPacks = sizeof(Real) == 8 ? 2
+                                : kWidth == 1     ? (kLean ? 8 : 4)
+                                                  : (kLean ? 4 : 16 / kWidth);
   static constexpr int kMaxThreads = kLean ? 1024 : 256;
-  static constexpr int kMinBlocks = kLean ? 1 : 2;
+  static constexpr int kMinBlocks = kLean ? 1 : kWidth == 1 ? 3 : 2;
 };
 
 // A row that is cut into pieces takes up to three launches, one for each of the last three.
@@ -114,7 +116,7 @@ class StreamedPiece {
   }
 
  private:
-  static constexpr int kPacks = StreamedShape<Program, kWidth>::kPacks;
+  static constexpr int kPacks = StreamedShape<Real, kWidth, Program>::kPacks;
   using Folded = State<Real, Program>;
 
   LOSSOPS_INLINE RowOf<Program> row() const { return {work_, row_}; }
@@ -166,8 +168,8 @@ class StreamedPiece {
 };
 
 template <class Real, int kWidth, class Program>
-__global__ void __launch_bounds__(StreamedShape<Program, kWidth>::kMaxThreads,
-                                  StreamedShape<Program, kWidth>::kMinBlocks)
+__global__ void __launch_bounds__(StreamedShape<Real, kWidth, Program>::kMaxThreads,
+                                  StreamedShape<Real, kWidth, Program>::kMinBlocks)
     streamed_rows_kernel(const __grid_constant__ Totals totals, const __grid_constant__ Work work,
                          const __grid_constant__ Program program,
                          const __grid_constant__ Streaming plan, int64_t items) {
@@ -240,7 +242,7 @@ class StreamedLaunch {
   }
 
  private:
-  using Shape = StreamedShape<Program, kWidth>;
+  using Shape = StreamedShape<Real, kWidth, Program>;
   static constexpr int kThreads = 256;
   static constexpr int kTile = kWidth * Shape::kPacks;
   // Bounds the rounding error of a thread's running sums, and keeps columns within 32 bits.

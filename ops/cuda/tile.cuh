@@ -87,21 +87,22 @@ LOSSOPS_INLINE void every_element(const Where& spots, Visit visit) {
 
 enum class Reuse : bool { later, never };
 
-// Reads kWords 32-bit words, as few instructions as possible.
-template <int kWords, Reuse kReuse>
-LOSSOPS_INLINE void read_words(const char* at, float* words) {
+// Reads kWords 32-bit words into the start of a pack, in as few instructions as possible.
+template <int kWidth, int kWords, Reuse kReuse>
+LOSSOPS_INLINE Values<float, kWidth> read_words(const char* at) {
   const auto fetch = [](const auto* address) {
     return kReuse == Reuse::never ? __ldcs(address) : __ldg(address);
   };
   if constexpr (kWords == 2) {
     const float2 pair = fetch(reinterpret_cast<const float2*>(at));
-    words[0] = pair.x, words[1] = pair.y;
+    return {pair.x, pair.y};
+  } else if constexpr (kWords == 4) {
+    const float4 quad = fetch(reinterpret_cast<const float4*>(at));
+    return {quad.x, quad.y, quad.z, quad.w};
   } else {
-    LOSSOPS_UNROLL
-    for (int i = 0; i < kWords; i += 4) {
-      const float4 quad = fetch(reinterpret_cast<const float4*>(at) + i / 4);
-      words[i] = quad.x, words[i + 1] = quad.y, words[i + 2] = quad.z, words[i + 3] = quad.w;
-    }
+    const float4 low = fetch(reinterpret_cast<const float4*>(at));
+    const float4 high = fetch(reinterpret_cast<const float4*>(at) + 1);
+    return {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
   }
 }
 
@@ -123,29 +124,31 @@ template <class Real, class Where>
 struct Tile {
   static constexpr int kWidth = Where::kWidth;
   static constexpr bool kFloat = std::is_same_v<Real, float>;
+  using Pack = Values<Real, kWidth>;
 
   // Between `fetch` and `decode`, those of a half-precision operand hold its bits, two to a word.
-  Values<Real, kWidth> packs[Where::kPacks];
+  Pack packs[Where::kPacks];
 
   // Starts the loads and does not use their results, so that those of all inputs are in flight
   // together.
   template <Reuse kReuse>
-  LOSSOPS_INLINE void fetch(const Operand& operand, const char* row, const Where& spots) {
+  static LOSSOPS_INLINE Tile fetch(const Operand& operand, const char* row, const Where& spots) {
     if (operand.data == nullptr) {
-      fill(operand.fill);
-    } else if (kFloat && operand.bytes == 2 && (Where::kPacked || is_half(operand.type))) {
-      if constexpr (kFloat) {
-        fetch_floats<uint16_t, kReuse>(operand, row, spots);
-      }
-    } else if (Where::kPacked || operand.type == kTypeOf<Real>) {
-      fetch_floats<Real, kReuse>(operand, row, spots);
-    } else if constexpr (!Where::kPacked) {
-      with_type(operand.type, [&]<class T>() {
-        every_pack(spots, [&](int pack) {
-          packs[pack][0] = static_cast<Real>(read<T>(spots.at(operand, row, pack)));
-        });
-      });
+      return filled(operand.fill);
     }
+    if constexpr (kFloat) {
+      if (Where::kPacked ? operand.bytes == 2 : is_half(operand.type)) {
+        return fetch_floats<uint16_t, kReuse>(operand, row, spots);
+      }
+    }
+    if constexpr (!Where::kPacked) {
+      if (operand.type != kTypeOf<Real>) {
+        return from_packs([&](int pack) {
+          return Pack{load_rare<Real>(spots.at(operand, row, pack), operand.type)};
+        });
+      }
+    }
+    return fetch_floats<Real, kReuse>(operand, row, spots);
   }
 
   LOSSOPS_INLINE void decode(const Operand& operand) {
@@ -164,8 +167,12 @@ struct Tile {
     if (operand.data == nullptr) {
       return;
     }
-    if constexpr (kWidth == 1) {
-      with_output_type<Where::kPacked>(operand.type, [&]<class T>() {
+    if constexpr (!kFloat) {
+      each_pack(spots, [&](int pack) {
+        cuda::store(spots.at(operand, row, pack), operand.type, packs[pack][0]);
+      });
+    } else if constexpr (kWidth == 1) {
+      with_narrow_type(operand.type, [&]<class T>() {
         each_pack(spots, [&](int pack) {
           write(spots.at(operand, row, pack), static_cast<T>(packs[pack][0]));
         });
@@ -182,14 +189,30 @@ struct Tile {
   }
 
  private:
-  LOSSOPS_INLINE void fill(Real value) {
+  template <class Make>
+  static LOSSOPS_INLINE Tile from_packs(Make make) {
+    Tile tile;
     LOSSOPS_UNROLL
-    for (auto& pack : packs) {
-      LOSSOPS_UNROLL
-      for (Real& element : pack.items) {
-        element = value;
-      }
+    for (int pack = 0; pack < Where::kPacks; ++pack) {
+      tile.packs[pack] = make(pack);
     }
+    return tile;
+  }
+
+  // Of kWords words; the rest of the pack is 0.
+  template <int kWords, class Make>
+  static LOSSOPS_INLINE Pack from_words(Make make) {
+    Pack pack;
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kWidth; ++i) {
+      pack[i] = i < kWords ? make(i) : 0;
+    }
+    return pack;
+  }
+
+  static LOSSOPS_INLINE Tile filled(Real value) {
+    return from_packs(
+        [&](int /*pack*/) { return from_words<kWidth>([&](int /*i*/) { return value; }); });
   }
 
   // The word that holds elements `low` and, in half precision, `high`.
@@ -205,25 +228,23 @@ struct Tile {
   }
 
   template <class T, Reuse kReuse>
-  LOSSOPS_INLINE void fetch_floats(const Operand& operand, const char* row, const Where& spots) {
-    constexpr int kWords = kWidth * sizeof(T) / 4;
-    fill(0);
+  static LOSSOPS_INLINE Tile fetch_floats(const Operand& operand, const char* row,
+                                          const Where& spots) {
     if constexpr (kWidth == 1) {
-      every_pack(spots,
-                 [&](int pack) { packs[pack][0] = word<T>(spots.at(operand, row, pack), row); });
-    } else if (spots.is_constant(operand)) {
-      fill(word<T>(row, row));
-    } else if (spots.is_aligned(operand, row, smaller(16, 4 * kWords))) {
-      every_pack(spots, [&](int pack) {
-        read_words<kWords, kReuse>(spots.at(operand, row, pack), packs[pack].items);
-      });
+      return from_packs([&](int pack) { return Pack{word<T>(spots.at(operand, row, pack), row)}; });
     } else {
-      every_pack(spots, [&](int pack) {
+      constexpr int kWords = kWidth * sizeof(T) / 4;
+      if (spots.is_constant(operand)) {
+        return filled(word<T>(row, row));
+      }
+      if (spots.is_aligned(operand, row, smaller(16, 4 * kWords))) {
+        return from_packs([&](int pack) {
+          return read_words<kWidth, kWords, kReuse>(spots.at(operand, row, pack));
+        });
+      }
+      return from_packs([&](int pack) {
         const char* at = spots.at(operand, row, pack);
-        LOSSOPS_UNROLL
-        for (int i = 0; i < kWords; ++i) {
-          packs[pack][i] = word<T>(at + 4 * i, at + 4 * i + 2);
-        }
+        return from_words<kWords>([&](int i) { return word<T>(at + 4 * i, at + 4 * i + 2); });
       });
     }
   }
@@ -266,7 +287,7 @@ struct Tiles {
                            const Where& spots) {
     LOSSOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      tiles[i].template fetch<kReuse>(operands[i], rows[i], spots);
+      tiles[i] = Tile<Real, Where>::template fetch<kReuse>(operands[i], rows[i], spots);
     }
     LOSSOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {

@@ -7,25 +7,39 @@
 #include <algorithm>
 
 namespace lossops::distance {
+namespace {
 
-void plan(const Call& call, Plan& plan, Arguments inputs, double p) {
-  call.check_same_dims(inputs);
-  const Shape shape = call.broadcast_shape(inputs);
-  if (shape.empty()) {
-    plan.fused = false;
-    return;
-  }
-  const c10::SymInt& width = shape.back();
-  plan.terms.shape.assign(shape.begin(), shape.end() - 1);
-  // Two inputs of width 1 are compared over that width, not over the third's.
-  const auto is_narrower = [&](int input) {
-    return !known_equal(call.tensor(input).sym_size(-1), width);
+Tensor norm_of(const Tensor& difference, double p) {
+  const auto norm = [&](const Tensor& x) {
+    return at::linalg_vector_norm(x, p, -1, /*keepdim=*/true);
   };
-  plan.fused = plan.fused && std::ranges::count_if(inputs, is_narrower) < 2;
-  plan.one_pass = std::ranges::all_of(
-      inputs, [&](int input) { return known_equal(call.tensor(input).sym_sizes(), shape); });
-  if (p == 1 || p == 2) {
-    plan_row_notes(plan, width, pairs_of(static_cast<int>(inputs.size())));
+  // At 0 and at infinity autograd would find NaNs, so there the norm is a constant.
+  const Tensor value = norm(difference.detach());
+  const Tensor constant = value.isinf().logical_or(value.eq(0));
+  return at::where(constant, value, norm(difference.masked_fill(constant, 1))).squeeze(-1);
+}
+
+}  // namespace
+
+c10::SymInt width_of(const Call& call, const Metric& metric, int pair) {
+  const Shape shape = call.broadcast_shape(
+      {metric.inputs[first_of_pair(pair)], metric.inputs[second_of_pair(pair)]});
+  return shape.empty() ? c10::SymInt(1) : shape.back();
+}
+
+void plan(const Call& call, Plan& plan, const Metric& metric) {
+  call.check_same_dims(metric.inputs);
+  plan.terms.shape = call.broadcast_shape(metric.inputs, /*dropped=*/1);
+  const c10::SymInt width = width_of(call, metric, 0);
+  plan.fused = plan.fused && call.tensor(metric.inputs[0]).dim() > 0;
+  for (int pair = 1; pair < metric.pairs; ++pair) {
+    plan.fused = known_equal(width_of(call, metric, pair), width) && plan.fused;
+  }
+  plan.one_pass = std::ranges::all_of(metric.inputs, [&](int input) {
+    return known_equal(call.tensor(input).sym_sizes(), call.tensor(metric.inputs[0]).sym_sizes());
+  });
+  if (metric.p == 1 || metric.p == 2) {
+    plan_row_notes(plan, width, pairs_of(static_cast<int>(metric.inputs.size())));
   }
 }
 
@@ -54,17 +68,19 @@ void sweep(const Pass& pass, Arguments inputs, const Tensor& target,
   }
 }
 
-Expr between(const Call& call, const Plan& plan, Arguments inputs, int pair, double p, double eps) {
-  const Tensor difference = promoted(call, plan, inputs[first_of_pair(pair)])
-                                .sub(promoted(call, plan, inputs[second_of_pair(pair)]))
-                                .add(eps);
-  const auto norm = [&](const Tensor& x) {
-    return at::linalg_vector_norm(x, p, -1, /*keepdim=*/true);
-  };
-  // At 0 and at infinity autograd would find NaNs, so there the distance is a constant.
-  const Tensor value = norm(difference.detach());
-  const Tensor constant = value.isinf().logical_or(value.eq(0));
-  return Expr(at::where(constant, value, norm(difference.masked_fill(constant, 1))).squeeze(-1));
+Values<Expr, pairs_of(kMaxGrads)> all_distances(const Call& call, const Plan& plan,
+                                                const Metric& metric) {
+  // Widened once, so that a half-precision gradient is also rounded once.
+  c10::SmallVector<Tensor, kMaxGrads> inputs;
+  for (const int input : metric.inputs) {
+    inputs.push_back(promoted(call, plan, input));
+  }
+  Values<Expr, pairs_of(kMaxGrads)> distances;
+  for (int pair = 0; pair < metric.pairs; ++pair) {
+    const Tensor difference = inputs[first_of_pair(pair)].sub(inputs[second_of_pair(pair)]);
+    distances[pair] = Expr(norm_of(difference.add(metric.eps), metric.p));
+  }
+  return distances;
 }
 
 }  // namespace lossops::distance

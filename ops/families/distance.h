@@ -7,8 +7,18 @@
 
 namespace lossops::distance {
 
-// `inputs` are the arguments whose rows are compared; `p` is the norm's.
-void plan(const Call& call, Plan& plan, Arguments inputs, double p);
+// What is compared, and how.
+struct Metric {
+  Arguments inputs;
+  int pairs;  // the first few, that the formula looks at
+  double p;
+  double eps;
+};
+
+// The width that a pair broadcasts to. Each pair has its own, as in PyTorch.
+c10::SymInt width_of(const Call& call, const Metric& metric, int pair);
+
+void plan(const Call& call, Plan& plan, const Metric& metric);
 
 // Lays the work out for `launch`, then sums the gradients of broadcast inputs.
 void sweep(const Pass& pass, Arguments inputs, const Tensor& target,
@@ -21,16 +31,16 @@ void run(const Pass& pass, const DistanceProgram<Norm, Formula>& program, Argume
         [&](const Work& work) { run_rows(pass, job_of(pass), work, program); });
 }
 
-// The distance between one pair of the inputs, from ATen operators.
-Expr between(const Call& call, const Plan& plan, Arguments inputs, int pair, double p, double eps);
+// From ATen operators.
+Values<Expr, pairs_of(kMaxGrads)> all_distances(const Call& call, const Plan& plan,
+                                                const Metric& metric);
 
 template <class Formula>
 std::vector<Tensor> composite(const Call& call, const Plan& plan, const Formula& formula,
-                              Arguments inputs, double p, double eps, const Expr& target = {}) {
+                              const Metric& metric, const Expr& target = {}) {
+  const auto all = all_distances(call, plan, metric);
   Values<Expr, pairs_of(Formula::kInputs)> distances;
-  for (int pair = 0; pair < pairs_of(Formula::kInputs); ++pair) {
-    distances[pair] = between(call, plan, inputs, pair, p, eps);
-  }
+  std::copy_n(all.items, pairs_of(Formula::kInputs), distances.items);
   const Expr terms =
       spread([&](const auto&... d) { return formula.value(target, d...); }, distances);
   return {reduce(call, plan, terms.tensor())};

@@ -24,10 +24,10 @@ template <class Formula, class Side>
 void launch(const Pass& pass, const Part<Formula>& main, const SideParts<Side>& sides) {
   Job job = job_of(pass);
   on_backend(pass.call, pass.plan.device, [&]<Backend kTarget>() {
-    if constexpr (Formula::kWeighedInput >= 0) {
+    if constexpr (Formula::kCountedInput >= 0) {
       find_divisor_first(job, [&](const Job& weighing) {
-        Part<WeightsOf<Formula>> weights{{}, only_input(main.work, Formula::kWeighedInput)};
-        PointwiseKernels<kTarget, WeightsOf<Formula>, void>::run(weighing, weights, {});
+        Part<CountOnes> weights{{}, only_input(main.work, Formula::kCountedInput)};
+        PointwiseKernels<kTarget, CountOnes, void>::run(weighing, weights, {});
       });
     }
     PointwiseKernels<kTarget, Formula, Side>::run(job, main, sides);

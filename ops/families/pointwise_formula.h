@@ -4,10 +4,7 @@
 //
 //   V value(V inputs...)
 //   Values<V, kGrads> slopes(V inputs...)   derivatives by the first kGrads inputs
-//   V weight(V input)                       if kWeighedInput is set: its share of the divisor
 #pragma once
-
-#include <type_traits>
 
 #include "ops/core/math.h"
 #include "ops/core/work.h"
@@ -16,7 +13,8 @@
 namespace lossops {
 
 struct PointwiseFormula {
-  static constexpr int kWeighedInput = -1;
+  // If set, a term's weight is 1 where this input is, and otherwise 0.
+  static constexpr int kCountedInput = -1;
 
   // The first slope is nearly always -1, 0 or 1, and a second is its negative. Forward then notes
   // it in a byte, and backward reads that in place of the inputs.
@@ -35,9 +33,9 @@ LOSSOPS_INLINE Values<V, Formula::kGrads> slopes_at(const Formula& formula,
 }
 
 template <class Formula, class V>
-LOSSOPS_INLINE V weight_at(const Formula& formula, const Values<V, Formula::kInputs>& inputs) {
-  if constexpr (Formula::kWeighedInput >= 0) {
-    return formula.weight(inputs[Formula::kWeighedInput]);
+LOSSOPS_INLINE V weight_at(const Formula& /*formula*/, const Values<V, Formula::kInputs>& inputs) {
+  if constexpr (Formula::kCountedInput >= 0) {
+    return select(inputs[Formula::kCountedInput] == V(1), V(1), V(0));
   } else {
     return V(0);
   }
@@ -85,20 +83,14 @@ struct PointwiseKernels {
 };
 
 // Sums a formula's weights alone: one pass needs the divisor before it writes a gradient.
-template <class Formula>
-struct WeightsOf : PointwiseFormula {
+struct CountOnes : PointwiseFormula {
   static constexpr int kInputs = 1;
   static constexpr int kGrads = 0;
-  static constexpr int kWeighedInput = 0;
+  static constexpr int kCountedInput = 0;
 
   template <class V>
   LOSSOPS_INLINE V value(V /*input*/) const {
     return V(0);
-  }
-
-  template <class V>
-  LOSSOPS_INLINE V weight(V input) const {
-    return Formula::weight(input);
   }
 };
 

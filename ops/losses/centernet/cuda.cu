@@ -5,7 +5,5 @@ namespace lossops {
 
 template struct PointwiseKernels<kBackend, GaussianFocal<FromLogit>, MaskedL1>;
 template struct PointwiseKernels<kBackend, GaussianFocal<FromProbability>, MaskedL1>;
-template struct PointwiseKernels<kBackend, WeightsOf<GaussianFocal<FromLogit>>, void>;
-template struct PointwiseKernels<kBackend, WeightsOf<GaussianFocal<FromProbability>>, void>;
 
 }  // namespace lossops

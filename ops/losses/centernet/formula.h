@@ -49,7 +49,7 @@ template <class Prediction>
 struct GaussianFocal : PointwiseFormula {
   static constexpr int kInputs = 2;
   static constexpr int kGrads = 1;
-  static constexpr int kWeighedInput = 1;
+  static constexpr int kCountedInput = 1;
 
   Prediction prediction;
 
@@ -64,11 +64,6 @@ struct GaussianFocal : PointwiseFormula {
     const auto verdict = prediction.judge(input, target == V(1));
     return {focus(verdict, target) *
             (V(2) * times(verdict.wrong_rate, verdict.surprise) + verdict.surprise_slope)};
-  }
-
-  template <class V>
-  static LOSSOPS_INLINE V weight(V target) {
-    return select(target == V(1), V(1), V(0));
   }
 
  private:

@@ -12,16 +12,14 @@ constexpr int kInputs[] = {kAnchor, kPositive, kNegative};
 
 TripletMargin formula_of(const Call& call) { return {call.number(kMargin), call.flag(kSwap)}; }
 
-void check_norm(const Call& call, const Plan& plan) {
-  const double p = call.number(kP);
-  if (p >= 1 && std::isfinite(p)) {
-    return;
-  }
-  const Shape shape = call.broadcast_shape(kInputs);
-  const c10::SymInt width = shape.empty() ? c10::SymInt(1) : shape.back();
+distance::Metric metric_of(const Call& call) {
+  return {kInputs, call.flag(kSwap) ? 3 : 2, call.number(kP), call.finite_number(kEps)};
+}
+
+void check_norm(const Call& call, const Plan& plan, double p, const c10::SymInt& width) {
   if (p < 0 || std::isinf(p)) {
     call.check_option(kP, !known_equal(width, 0), "finite and at least 0 for rows of no width");
-  } else if (p > 0) {
+  } else if (p > 0 && p < 1) {
     const double largest = plan.terms.type == at::kDouble ? std::numeric_limits<double>::max()
                                                           : std::numeric_limits<float>::max();
     const double widest = std::min(std::pow(largest, p), 0x1p62);
@@ -33,10 +31,13 @@ void check_norm(const Call& call, const Plan& plan) {
 
 void plan(const Call& call, Plan& plan) {
   call.check_option(kMargin, call.number(kMargin) > 0, "greater than 0");
-  static_cast<void>(call.finite_number(kEps));
+
   plan.reduction = call.reduction(kReduction);
-  distance::plan(call, plan, kInputs, call.number(kP));
-  check_norm(call, plan);
+  const distance::Metric metric = metric_of(call);
+  distance::plan(call, plan, metric);
+  for (int pair = 0; pair < metric.pairs && metric.p != 2; ++pair) {
+    check_norm(call, plan, metric.p, distance::width_of(call, metric, pair));
+  }
 }
 
 template <class Norm>
@@ -59,8 +60,7 @@ void run(const Pass& pass) {
 }
 
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {
-  return distance::composite(call, plan, formula_of(call), kInputs, call.number(kP),
-                             call.number(kEps));
+  return distance::composite(call, plan, formula_of(call), metric_of(call));
 }
 
 constexpr Loss kLoss{

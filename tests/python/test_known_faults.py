@@ -188,6 +188,12 @@ class TestMargins:
         result = run(ranking, device, scores, torch.full((2, 2), 2.0), [[1.0], [-1.0]], 1.0)
         assert_result(result, 2.0, [[-0.25, -0.25], [0.25, 0.25]])
 
+    @pytest.mark.cuda
+    def test_a_scalar_target_may_stay_on_the_cpu_as_in_pytorch(self):
+        call = {"input": torch.tensor([0.25, 3.0], device="cuda"), "target": torch.tensor(-1.0)}
+        (loss,), gradients = calls.usual_step(hinge, call)
+        assert_result((loss, gradients["input"]), 0.375, [-0.5, 0.0])
+
     def test_an_unsigned_target_is_not_negated(self, device):
         result = run(ranking, device, [1.0], [3.0], torch.ones(1, dtype=torch.uint8))
         assert_result(result, 2.0, -1.0, 1.0)

@@ -26,9 +26,10 @@ def peak_bytes(function, device):
 def assert_within_the_bound(op, call, device):
     gradients = sum(call[name].nbytes for name in op.predictions) if op.differentiable else 0
     peak = peak_bytes(lambda: calls.usual_step(op, call), device)
-    assert gradients <= peak <= gradients + op.spare_bytes(call) + SLACK, calls.describe(call)
+    spare = op.spare_bytes(call) + SLACK
+    assert gradients <= peak <= gradients + spare + op.backward_bytes(call), calls.describe(call)
     forward = peak_bytes(lambda: op(**call), device)
-    assert forward <= op.spare_bytes(call) + SLACK, calls.describe(call)
+    assert forward <= spare, calls.describe(call)
 
 
 @pytest.mark.parametrize("shape", [(4200, 1000), (400_000, 10), (12, 400_000)], ids=str)

@@ -68,7 +68,6 @@ def test_backward_refuses_the_wrong_number_of_tensors(op, device):
     for backward in backwards(op, device):
         changes = [{"grads": []}, {"grads": backward.grads * 2}]
         changes += [{"saved": backward.saved + backward.grads}]
-        changes += [{"saved": backward.saved[:-1]}] if backward.saved else []
         for change in changes:
             with pytest.raises(REFUSED, match="lossops::"):
                 backward(**change)
@@ -94,17 +93,26 @@ def test_backward_refuses_a_tensor_on_another_device(op):
                 backward(**changes)
 
 
+def assert_refused_or_unchanged(backward, changes):
+    try:
+        gradients = backward(**changes)
+    except REFUSED as error:
+        assert "lossops::" in str(error)
+    else:
+        torch.testing.assert_close(gradients, backward())
+
+
+def test_backward_refuses_or_recomputes_what_was_not_saved(op, device):
+    for backward in backwards(op, device):
+        for count in range(len(backward.saved)):
+            assert_refused_or_unchanged(backward, {"saved": backward.saved[:count]})
+
+
 @pytest.mark.parametrize("layout", [layouts.every_other, layouts.offset])
 def test_backward_refuses_or_honours_strides_and_offsets(op, device, layout):
     for backward in backwards(op, device):
-        expected = backward()
         for changes in backward.replacing(lambda x: layouts.place(x, layout)):
-            try:
-                gradients = backward(**changes)
-            except REFUSED as error:
-                assert "lossops::" in str(error)
-            else:
-                torch.testing.assert_close(gradients, expected)
+            assert_refused_or_unchanged(backward, changes)
 
 
 def test_backward_refuses_a_gradient_that_it_cannot_compute(op, device):

@@ -13,6 +13,8 @@ from harness import calls, layouts
 WIDTHS = sorted({2**k + d for k in range(18) for d in (-1, 0, 1)} - {0} | {10, 19, 48, 100, 1000})
 MANY_ROWS = [(40_001, 3), (4_096, 19), (601, 263)]
 FILL_A_GPU = [(300_000, 7), (2_048, 1_032), (300, 17_001)]
+# Past 2^24 elements blocks take longer pieces, and their sums need a second stage.
+LARGEST = (70_001, 257)
 
 
 def _shapes(device, choose):
@@ -46,3 +48,7 @@ def variants(op, form, device):
             wanted = choose([op.predictions, op.predictions, (choose(op.predictions),)])
             reduced = op.reduced(call, choose(calls.REDUCTIONS))
             yield calls.move(reduced, device), wanted if op.differentiable else ()
+    if device == "cuda" and form == next(iter(op.forms)):
+        call = op.forms[form](*LARGEST)
+        for dtype in (torch.float32, torch.bfloat16):
+            yield calls.move(calls.cast(call, dtype), device), op.predictions * op.differentiable

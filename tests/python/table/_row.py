@@ -41,6 +41,8 @@ class Operator:
     gradients_cancel: bool = False
     #: Call -> the bytes that a step may take beside its gradients and 2 MB.
     spare_bytes: Callable[[dict], int] = lambda call: 0
+    #: Call -> further bytes that backward alone may take.
+    backward_bytes: Callable[[dict], int] = lambda call: 0
     #: Argument of labels or indices -> a function from the call to the first value out of range.
     index_limits: dict[str, Callable[[dict], int]] = field(default_factory=dict)
 

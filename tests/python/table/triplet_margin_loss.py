@@ -46,6 +46,12 @@ def kinks(anchor, positive, negative, margin=1.0, p=2.0, eps=1e-6, swap=False, r
     return doubtful.unsqueeze(-1) if anchor.dim() else doubtful
 
 
+def backward_bytes(call):
+    """The gradient of a broadcast input is summed from one float32 tensor of the full shape."""
+    full = torch.broadcast_shapes(*(call[name].shape for name in NAMES))
+    return sum(4 * full.numel() for name in NAMES if call[name].shape != full)
+
+
 def _call(*shapes, **options):
     shapes = shapes * 3 if len(shapes) == 1 else shapes
     return {name: torch.randn(shape) for name, shape in zip(NAMES, shapes, strict=True)} | options
@@ -93,4 +99,5 @@ ROW = Operator(
     kinks=kinks,
     gradients_cancel=True,
     spare_bytes=lambda call: 16 * call["anchor"].shape[:-1].numel(),
+    backward_bytes=backward_bytes,
 )

@@ -8,6 +8,7 @@ import torch
 from torch.jit import ScriptModule
 
 from export_examples.demo.task import Task
+from lossops import torchscript
 
 STEPS_PER_REPORT = 100
 
@@ -64,7 +65,7 @@ def _train_in_cpp(
 
 def train(task: Task, trainer: Path, folder: Path, device: torch.device) -> Outcome:
     saved, data, trained = (folder / f"{task.name}{end}.pt" for end in ("", "_data", "_trained"))
-    model = torch.jit.script(task.model.to(device))
+    model = torchscript.script(task.model.to(device))
     quality = {"untrained": _measure(task, model, device)}
 
     losses = _train_in_python(task, model, device)
@@ -73,6 +74,6 @@ def train(task: Task, trainer: Path, folder: Path, device: torch.device) -> Outc
     torch.save(task.training, data)
 
     losses += _train_in_cpp(task, trainer, [saved, data, trained], device)
-    model = torch.jit.load(trained, map_location=device)
+    model = torchscript.load(trained, map_location=device)
     quality["after C++"] = _measure(task, model, device)
     return Outcome(task, model, losses, quality)

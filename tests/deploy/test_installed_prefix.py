@@ -18,6 +18,8 @@ from deployment import (
 from harness import calls
 from table import OPERATORS
 
+from lossops import torchscript
+
 pytestmark = pytest.mark.xdist_group("installed_prefix")
 
 LOADERS = f"""
@@ -69,7 +71,7 @@ def saved_models(tmp_path_factory):
     for op in (op for op in OPERATORS if op.differentiable):
         model = LearnedInputs(op)
         files.append(str(folder / f"{op}.pt"))
-        torch.jit.trace(model, ()).save(files[-1])
+        torchscript.trace(model, ()).save(files[-1])
         before = model()
         before.backward()
         torch.optim.SGD(model.parameters(), lr=0.001).step()

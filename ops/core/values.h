@@ -34,8 +34,8 @@ template <class V, int N>
 struct Values {
   V items[N > 0 ? N : 1];
 
-  LOSSOPS_INLINE V& operator[](int i) { return items[i]; }
-  LOSSOPS_INLINE const V& operator[](int i) const { return items[i]; }
+  LOSSOPS_ANYWHERE V& operator[](int i) { return items[i]; }
+  LOSSOPS_ANYWHERE const V& operator[](int i) const { return items[i]; }
 };
 
 template <class Function, class V, int N, int... kIndex>

@@ -14,6 +14,7 @@ from torch import Tensor
 
 import lossops
 from benchmarks.case import Case, Function
+from lossops import torchscript
 
 HINTS = {"one-pass": 1.0, "wrong-hint": 0.5}
 OURS = ["lossops", *HINTS]
@@ -60,7 +61,7 @@ def _compiled(case: Case, function: Function) -> Function:
 def _scripted(case: Case) -> Function:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # It is deprecated, but what a C++ user has today.
-        return _bind(case, torch.jit.script(_unseen(case.plain)))
+        return _bind(case, torchscript.script(_unseen(case.plain)))
 
 
 def _imported(module: str, name: str) -> Function:

@@ -14,9 +14,9 @@ from benchmarks.targets import floor_shares, verdicts
 SMALL = [case for case in all_cases() if case.group == "small"]
 
 
-def measured(case, device="cpu"):
-    machine = {"device": device, "read_gb_s": 1.0, "copy_gb_s": 1.0}
-    row = measure(case, peers_of(case, device, ["lossops", "eager"]), machine, repeats=1)
+def measured(case, peers):
+    machine = {"device": "cpu", "read_gb_s": 1.0, "copy_gb_s": 1.0}
+    row = measure(case, peers_of(case, "cpu", peers), machine, repeats=1)
     return row | {"group": case.group, "name": case.name}
 
 
@@ -26,7 +26,7 @@ def test_every_operator_has_a_row():
 
 @pytest.mark.parametrize("case", SMALL, ids=lambda case: case.name)
 def test_lossops_agrees_with_the_plain_formulation(case):
-    row = measured(case)
+    row = measured(case, ["lossops", "script"])
     assert report.errors([row]) == []
     assert {"forward_us", "step_us"} <= row["peers"]["lossops"].keys()
 
@@ -41,7 +41,7 @@ def test_a_disagreement_is_reported(spoil, what):
         loss = case.plain(*inputs)
         return loss + spoil(loss)
 
-    (error,) = report.errors([measured(replace(case, plain=wrong))])
+    (error,) = report.errors([measured(replace(case, plain=wrong), ["lossops"])])
     assert f"its {what} differs" in error
 
 

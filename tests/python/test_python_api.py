@@ -3,11 +3,11 @@
 import inspect
 
 import pytest
-import torch
 from harness import calls
 from harness.accuracy import assert_same_bits
 
 import lossops
+from lossops import torchscript
 
 
 def test_a_function_has_the_names_and_defaults_of_the_schema(op):
@@ -20,7 +20,7 @@ def test_a_function_has_the_names_and_defaults_of_the_schema(op):
 
 def test_a_function_passes_on_every_option_scripted_or_not(op):
     function = getattr(lossops, op.name)
-    for variant in (function, torch.jit.script(function)):
+    for variant in (function, torchscript.script(function)):
         for call in op.samples():
             assert_same_bits(variant(**call), op(**call))
 
@@ -35,5 +35,5 @@ def test_a_module_passes_on_every_option_scripted_or_not(op, device):
         module = kind(**{key: value for key, value in call.items() if key in options}).to(device)
         call = calls.move(call, device)
         inputs = {key: value for key, value in call.items() if key not in options}
-        for variant in (module, torch.jit.script(module)):
+        for variant in (module, torchscript.script(module)):
             assert_same_bits(variant(**inputs), op(**call))

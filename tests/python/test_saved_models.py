@@ -8,11 +8,13 @@ from make_fixtures import FIXTURES, SCHEMAS
 from table import OPERATORS
 
 import lossops
+from lossops import torchscript
 
 RUN_SAVED = """
 import pathlib, sys, torch
 torch.ops.load_library(sys.argv[1])
-loaders = {"script": torch.jit.load, "pt2": lambda path: torch.export.load(path).module()}
+from torch.jit._serialization import load as load_script
+loaders = {"script": load_script, "pt2": lambda path: torch.export.load(path).module()}
 for path in pathlib.Path(sys.argv[2]).glob("*.inputs"):
     for suffix, load in loaders.items():
         result = load(path.with_suffix("." + suffix))(*torch.load(path))
@@ -74,7 +76,7 @@ def test_the_schema_check_tells_safe_changes_from_breaking_ones(later, verdict):
 
 
 def test_a_model_saved_by_an_earlier_version_gives_the_same_values(op, device):
-    model = torch.jit.load(FIXTURES / f"{op}.pt", map_location=device)
+    model = torchscript.load(FIXTURES / f"{op}.pt", map_location=device)
     torch.testing.assert_close(model(), model.expected(), rtol=1e-5, atol=0, check_dtype=False)
 
 
@@ -88,7 +90,7 @@ def test_a_scripted_call_trains_before_and_after_it_is_optimised(op, device):
 
 def test_a_trace_records_the_operator_and_serves_other_sizes(op, device):
     call = calls.leaves(op.example(device), op.predictions)
-    traced = torch.jit.trace(*calls.positional(op, call))
+    traced = torchscript.trace(*calls.positional(op, call))
     kinds = [node.kind() for node in traced.graph.nodes() if not node.kind().startswith("prim::")]
     assert kinds == [f"lossops::{op}"]
     check(op, op.example(device, 14, 9), function=scripting.of_tensors(traced))
@@ -96,7 +98,7 @@ def test_a_trace_records_the_operator_and_serves_other_sizes(op, device):
 
 def test_a_frozen_module_trains(op, device):
     call = op.example(device)
-    frozen = torch.jit.freeze(scripting.scripted(op, call).eval())
+    frozen = torchscript.freeze(scripting.scripted(op, call).eval())
     check(op, call, function=scripting.of_tensors(frozen))
 
 

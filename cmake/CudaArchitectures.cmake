@@ -36,7 +36,7 @@ function(lossops_choose_arch_list out)
     execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
                     OUTPUT_VARIABLE arch_list RESULT_VARIABLE status ERROR_QUIET)
     if(NOT status EQUAL 0 OR NOT arch_list MATCHES "^[0-9.\n]+$")
-      set(arch_list "8.0;9.0+PTX")
+      set(arch_list "8.0+PTX;9.0")
     endif()
   endif()
   string(REGEX MATCHALL "[^ ;,\n]+" entries "${arch_list}")

@@ -65,7 +65,14 @@ if(LOSSOPS_WITH_CUDA)
   target_compile_options(lossops_cuda PRIVATE
     --expt-relaxed-constexpr --extended-lambda -UNDEBUG -Xfatbin=-compress-all
     -Xcompiler=-Wall,-Wextra)
-  set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES "${LOSSOPS_CUDA_ARCHITECTURES}")
+  if(LOSSOPS_CUDA_ARCHITECTURES STREQUAL "80;90-real")
+    # The default. Both can come from one PTX, which spares nvcc's slowest stage a second run.
+    set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES OFF)
+    target_compile_options(lossops_cuda PRIVATE
+      "--generate-code=arch=compute_80,code=[sm_80,sm_90,compute_80]")
+  else()
+    set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES "${LOSSOPS_CUDA_ARCHITECTURES}")
+  endif()
   target_sources(lossops PRIVATE $<TARGET_OBJECTS:lossops_cuda>)
 
   target_sources(lossops_host PRIVATE "${ops}/cuda/runtime.cpp")

@@ -11,7 +11,8 @@ endif()
 
 add_executable(lossops_tests operator_table.cpp operator_test.cpp api_test.cpp)
 # Parsing torch's headers is most of the compile time, so do it once, and do not optimise.
-set_target_properties(lossops_tests PROPERTIES UNITY_BUILD ON)
+set_target_properties(lossops_tests PROPERTIES
+  UNITY_BUILD ON UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
 target_compile_options(lossops_tests PRIVATE -O0)
 target_link_libraries(lossops_tests PRIVATE lossops::lossops GTest::gtest_main)
 
@@ -31,6 +32,15 @@ foreach(isa IN LISTS LOSSOPS_ISAS)
               -P "${CMAKE_CURRENT_SOURCE_DIR}/check_weak_symbols.cmake")
   endif()
 endforeach()
+
+if(LOSSOPS_WITH_CUDA)
+  # nvcc silently compiles a call from the host to a __device__ function into exit(1).
+  add_test(NAME host_code_calls_no_device_function
+    COMMAND "${CMAKE_NM}" --undefined-only --print-file-name "$<TARGET_OBJECTS:lossops_cuda>"
+    COMMAND_EXPAND_LISTS)
+  set_tests_properties(host_code_calls_no_device_function PROPERTIES
+    FAIL_REGULAR_EXPRESSION " U exit\n")
+endif()
 
 add_test(NAME cuda COMMAND lossops_tests --gtest_filter=*_cuda)
 set_tests_properties(cuda PROPERTIES SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")

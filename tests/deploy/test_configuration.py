@@ -25,7 +25,7 @@ def choose_architectures(folder, gpus, arch_list):
 @pytest.mark.parametrize(
     ("gpus", "arch_list", "expected"),
     [
-        ("No devices were found", "", "80-real;90"),
+        ("No devices were found", "", "80;90-real"),
         (r"8.6\n9.0\n8.6\n", "", "86-real;90-real"),
         (r"8.6\n", "7.5;12.0+PTX", "75-real;120"),
         ("", "9.0a 8.0", "90a-real;80-real"),

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string>
 
 #include "ops/core/operator.h"
 
@@ -87,15 +88,22 @@ struct Record {
   }
 };
 
+// Each under a key of its own: compiled autograd cannot trace a list of tensors in `saved_data`.
+void keep_early_grads(AutogradContext& context, Tensors grads) {
+  for (size_t i = 0; i < grads.size(); ++i) {
+    context.saved_data[std::to_string(i)] = std::move(grads[i]);
+  }
+}
+
 // The gradients of the one pass, if nothing else holds them. Taking them out of the context lets
 // autograd move them into `.grad`, and keeps a second backward from overwriting them.
 Tensors take_early_grads(AutogradContext& context) {
-  const auto found = context.saved_data.find("early");
-  if (found == context.saved_data.end()) {
-    return {};
+  auto& data = context.saved_data;
+  Tensors grads;
+  for (auto it = data.find("0"); it != data.end(); it = data.find(std::to_string(grads.size()))) {
+    grads.push_back(std::move(it->second).toTensor());
+    data.erase(it);
   }
-  Tensors grads = found->second.toTensorVector();
-  context.saved_data.erase(found);
   const bool ours = std::ranges::all_of(
       grads, [](const Tensor& grad) { return grad.use_count() == 1 && is_plain(grad); });
   return ours ? grads : Tensors();
@@ -146,7 +154,7 @@ struct LossFunction : torch::autograd::Function<LossFunction> {
     if (const auto expected = useful_hint(call, plan); expected && early != 0) {
       Tensors grads;
       results = op.run_one_pass(call, plan, early, *expected, grads);
-      context->saved_data["early"] = std::move(grads);
+      keep_early_grads(*context, std::move(grads));
     } else {
       Stack stack = call.values().vec();
       op.forward.callBoxed(stack);

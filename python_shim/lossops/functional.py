@@ -1,4 +1,9 @@
-"""The losses as typed, scriptable functions. docs/operators.md has the formulas."""
+"""The losses as typed, scriptable functions. docs/operators.md has the formulas.
+
+``expected_grad`` is the gradient that will reach the loss: 1.0 before ``loss.backward()``, or
+``1 / k`` when accumulating over ``k`` batches. Forward then writes the gradients too, and the
+inputs are read once. A wrong value only costs time.
+"""
 
 from torch import Tensor
 
@@ -21,30 +26,42 @@ def triplet_margin_loss(
     eps: float = 1e-6,
     swap: bool = False,
     reduction: str = "mean",
+    expected_grad: float | None = None,
 ) -> Tensor:
     """``max(d(anchor, positive) - d(anchor, negative) + margin, 0)``.
 
     ``d(x, y)`` is the ``p``-norm of ``x - y + eps`` over the last dimension. With ``swap``, the
     negative's distance is the smaller of those to the anchor and to the positive.
     """
-    return _triplet_margin_loss(anchor, positive, negative, margin, p, eps, swap, reduction)
+    return _triplet_margin_loss(
+        anchor, positive, negative, margin, p, eps, swap, reduction, expected_grad
+    )
 
 
 def margin_ranking_loss(
-    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: str = "mean"
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0.0,
+    reduction: str = "mean",
+    expected_grad: float | None = None,
 ) -> Tensor:
     """``max(-target * (input1 - input2) + margin, 0)``, with broadcasting.
 
     ``target`` is 1 where ``input1`` should rank higher, and -1 where ``input2`` should.
     """
-    return _margin_ranking_loss(input1, input2, target, margin, reduction)
+    return _margin_ranking_loss(input1, input2, target, margin, reduction, expected_grad)
 
 
 def hinge_embedding_loss(
-    input: Tensor, target: Tensor, margin: float = 1.0, reduction: str = "mean"
+    input: Tensor,
+    target: Tensor,
+    margin: float = 1.0,
+    reduction: str = "mean",
+    expected_grad: float | None = None,
 ) -> Tensor:
     """``input`` where ``target`` is 1, and ``max(margin - input, 0)`` where it is -1."""
-    return _hinge_embedding_loss(input, target, margin, reduction)
+    return _hinge_embedding_loss(input, target, margin, reduction, expected_grad)
 
 
 def poly_loss(
@@ -55,13 +72,16 @@ def poly_loss(
     ignore_index: int = -100,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
+    expected_grad: float | None = None,
 ) -> Tensor:
     """Poly-1 loss: cross-entropy plus ``epsilon * (1 - p_target)``.
 
     ``input`` holds logits, with the classes along dimension 1; ``target`` holds labels or
     probabilities. With ``epsilon=0`` this is ``torch.nn.functional.cross_entropy``.
     """
-    return _poly_loss(input, target, epsilon, weight, ignore_index, reduction, label_smoothing)
+    return _poly_loss(
+        input, target, epsilon, weight, ignore_index, reduction, label_smoothing, expected_grad
+    )
 
 
 def centernet_loss(
@@ -75,6 +95,7 @@ def centernet_loss(
     wh_weight: float = 0.1,
     reg_weight: float = 1.0,
     from_logits: bool = False,
+    expected_grad: float | None = None,
 ) -> Tensor:
     """CenterNet's focal heatmap loss plus L1 size and offset losses, divided by the object count.
 
@@ -82,5 +103,15 @@ def centernet_loss(
     ``from_logits``, ``pred_hm`` holds logits in place of probabilities.
     """
     return _centernet_loss(
-        pred_hm, gt_hm, pred_wh, gt_wh, pred_reg, gt_reg, mask, wh_weight, reg_weight, from_logits
+        pred_hm,
+        gt_hm,
+        pred_wh,
+        gt_wh,
+        pred_reg,
+        gt_reg,
+        mask,
+        wh_weight,
+        reg_weight,
+        from_logits,
+        expected_grad,
     )

@@ -36,6 +36,7 @@ struct TripletMarginLossOptions {
   TORCH_ARG(double, eps) = 1e-6;
   TORCH_ARG(bool, swap) = false;
   TORCH_ARG(std::string, reduction) = "mean";
+  TORCH_ARG(std::optional<double>, expected_grad);
 };
 
 struct TripletMarginLossImpl : detail::LossModule<TripletMarginLossImpl, TripletMarginLossOptions> {
@@ -44,7 +45,8 @@ struct TripletMarginLossImpl : detail::LossModule<TripletMarginLossImpl, Triplet
   at::Tensor forward(const at::Tensor& anchor, const at::Tensor& positive,
                      const at::Tensor& negative) {
     return lossops::triplet_margin_loss(anchor, positive, negative, options.margin(), options.p(),
-                                        options.eps(), options.swap(), options.reduction());
+                                        options.eps(), options.swap(), options.reduction(),
+                                        options.expected_grad());
   }
 };
 TORCH_MODULE(TripletMarginLoss);
@@ -52,6 +54,7 @@ TORCH_MODULE(TripletMarginLoss);
 struct MarginRankingLossOptions {
   TORCH_ARG(double, margin) = 0.0;
   TORCH_ARG(std::string, reduction) = "mean";
+  TORCH_ARG(std::optional<double>, expected_grad);
 };
 
 struct MarginRankingLossImpl : detail::LossModule<MarginRankingLossImpl, MarginRankingLossOptions> {
@@ -59,7 +62,7 @@ struct MarginRankingLossImpl : detail::LossModule<MarginRankingLossImpl, MarginR
 
   at::Tensor forward(const at::Tensor& input1, const at::Tensor& input2, const at::Tensor& target) {
     return lossops::margin_ranking_loss(input1, input2, target, options.margin(),
-                                        options.reduction());
+                                        options.reduction(), options.expected_grad());
   }
 };
 TORCH_MODULE(MarginRankingLoss);
@@ -67,6 +70,7 @@ TORCH_MODULE(MarginRankingLoss);
 struct HingeEmbeddingLossOptions {
   TORCH_ARG(double, margin) = 1.0;
   TORCH_ARG(std::string, reduction) = "mean";
+  TORCH_ARG(std::optional<double>, expected_grad);
 };
 
 struct HingeEmbeddingLossImpl
@@ -74,7 +78,8 @@ struct HingeEmbeddingLossImpl
   using LossModule::LossModule;
 
   at::Tensor forward(const at::Tensor& input, const at::Tensor& target) {
-    return lossops::hinge_embedding_loss(input, target, options.margin(), options.reduction());
+    return lossops::hinge_embedding_loss(input, target, options.margin(), options.reduction(),
+                                         options.expected_grad());
   }
 };
 TORCH_MODULE(HingeEmbeddingLoss);
@@ -85,6 +90,7 @@ struct PolyLossOptions {
   TORCH_ARG(int64_t, ignore_index) = -100;
   TORCH_ARG(std::string, reduction) = "mean";
   TORCH_ARG(double, label_smoothing) = 0.0;
+  TORCH_ARG(std::optional<double>, expected_grad);
 };
 
 struct PolyLossImpl : detail::LossModule<PolyLossImpl, PolyLossOptions> {
@@ -100,9 +106,10 @@ struct PolyLossImpl : detail::LossModule<PolyLossImpl, PolyLossOptions> {
   }
 
   at::Tensor forward(const at::Tensor& input, const at::Tensor& target) {
-    return lossops::poly_loss(
-        input, target, options.epsilon(), weight.defined() ? std::optional(weight) : std::nullopt,
-        options.ignore_index(), options.reduction(), options.label_smoothing());
+    return lossops::poly_loss(input, target, options.epsilon(),
+                              weight.defined() ? std::optional(weight) : std::nullopt,
+                              options.ignore_index(), options.reduction(),
+                              options.label_smoothing(), options.expected_grad());
   }
 
   /// A buffer, so it moves with the module. Undefined if the classes have no weights.
@@ -114,6 +121,7 @@ struct CenterNetLossOptions {
   TORCH_ARG(double, wh_weight) = 0.1;
   TORCH_ARG(double, reg_weight) = 1.0;
   TORCH_ARG(bool, from_logits) = false;
+  TORCH_ARG(std::optional<double>, expected_grad);
 };
 
 struct CenterNetLossImpl : detail::LossModule<CenterNetLossImpl, CenterNetLossOptions> {
@@ -123,8 +131,8 @@ struct CenterNetLossImpl : detail::LossModule<CenterNetLossImpl, CenterNetLossOp
                      const at::Tensor& gt_wh, const at::Tensor& pred_reg, const at::Tensor& gt_reg,
                      const at::Tensor& mask) {
     return lossops::centernet_loss(pred_hm, gt_hm, pred_wh, gt_wh, pred_reg, gt_reg, mask,
-                                   options.wh_weight(), options.reg_weight(),
-                                   options.from_logits());
+                                   options.wh_weight(), options.reg_weight(), options.from_logits(),
+                                   options.expected_grad());
   }
 };
 TORCH_MODULE(CenterNetLoss);

@@ -92,7 +92,7 @@ constexpr Loss kLoss{
     .arguments =
         "Tensor pred_hm, Tensor gt_hm, Tensor pred_wh, Tensor gt_wh, Tensor pred_reg, "
         "Tensor gt_reg, Tensor mask, float wh_weight=0.1, float reg_weight=1.0, "
-        "bool from_logits=False",
+        "bool from_logits=False, float? expected_grad=None",
     .predictions = set_of(kPredHm, kPredWh, kPredReg),
     .differentiable = set_of(kGtHm, kGtWh, kGtReg),
     .plan = plan,

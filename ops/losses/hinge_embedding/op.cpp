@@ -24,7 +24,9 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
 
 constexpr Loss kLoss{
     .name = "hinge_embedding_loss",
-    .arguments = "Tensor input, Tensor target, float margin=1.0, str reduction='mean'",
+    .arguments =
+        "Tensor input, Tensor target, float margin=1.0, str reduction='mean', "
+        "float? expected_grad=None",
     .predictions = set_of(kInput),
     .plan = plan,
     .run = run,

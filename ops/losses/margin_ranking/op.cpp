@@ -27,7 +27,7 @@ constexpr Loss kLoss{
     .name = "margin_ranking_loss",
     .arguments =
         "Tensor input1, Tensor input2, Tensor target, float margin=0.0, "
-        "str reduction='mean'",
+        "str reduction='mean', float? expected_grad=None",
     .predictions = set_of(kInput1, kInput2),
     .differentiable = set_of(kTarget),
     .plan = plan,

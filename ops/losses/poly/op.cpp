@@ -25,7 +25,8 @@ constexpr Loss kLoss{
     .name = Poly::kName,
     .arguments =
         "Tensor input, Tensor target, float epsilon=1.0, Tensor? weight=None, "
-        "int ignore_index=-100, str reduction='mean', float label_smoothing=0.0",
+        "int ignore_index=-100, str reduction='mean', float label_smoothing=0.0, "
+        "float? expected_grad=None",
     .predictions = set_of(kInput),
     .differentiable = set_of(kTarget, kWeight),
     .plan = plan,

@@ -67,7 +67,7 @@ constexpr Loss kLoss{
     .name = "triplet_margin_loss",
     .arguments =
         "Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, float p=2.0, "
-        "float eps=1e-6, bool swap=False, str reduction='mean'",
+        "float eps=1e-6, bool swap=False, str reduction='mean', float? expected_grad=None",
     .predictions = set_of(kAnchor, kPositive, kNegative),
     .plan = plan,
     .run = run,

@@ -1,5 +1,6 @@
-"""Runs every kernel variant once, for a sanitizer to watch: see scripts/sanitize.sh.
+"""Runs every kernel variant, for a sanitizer to watch: see scripts/sanitize.sh.
 
+A reduced loss runs with no `expected_grad`, a right one and a wrong one.
 Inputs are made on the CPU and copied, so that nearly every kernel launched is one of ours.
 """
 
@@ -19,8 +20,11 @@ def run(op, call, wanted):
     call = calls.leaves(call, wanted)
     results = calls.as_tuple(op(**call))
     if wanted:
-        inputs = [call[name] for name in wanted]
-        results += torch.autograd.grad(results, inputs, calls.random_upstream(results))
+        upstream = calls.random_upstream(results)
+        results += torch.autograd.grad(results, [call[name] for name in wanted], upstream)
+        for hinted in op.with_hints(call, upstream[0])[1:]:
+            outputs, gradients = calls.step(op, hinted, wanted, upstream)
+            results += (*outputs, *gradients.values())
     for result in results:
         result.detach().cpu()  # initcheck reports a copy of bytes that no kernel wrote
 

@@ -1,9 +1,12 @@
 """torch.compile, and what it needs of an operator."""
 
+from functools import partial
+
 import pytest
 import torch
 from harness import calls, layouts
 from harness.accuracy import check
+from harness.memory import gradient_bytes, usage
 from torch._dynamo.testing import CompileCounterWithBackend
 
 differentiable = pytest.mark.operators(that=lambda op: op.differentiable)
@@ -54,6 +57,16 @@ def test_a_gradient_for_a_target_can_be_compiled(op, device):
     check(op, call, op.with_gradients(call), compiled(op, backend="aot_eager"))
 
 
+@pytest.mark.operators(that=lambda op: op.takes_hint)
+def test_a_compiled_call_ignores_the_hint(op, device):
+    function = compiled(op, backend="aot_eager")
+    call = calls.leaves(op.example(device, 600, 200), op.predictions)
+    check(op, call, function=function, hints=True)
+    hinted = partial(function, **call, expected_grad=1.0)
+    hinted()
+    assert usage(hinted, device).peak < gradient_bytes(op, call)
+
+
 @pytest.mark.cuda
 def test_reduce_overhead_replays_with_new_inputs(op):
     function = compiled(op, mode="reduce-overhead")
@@ -65,7 +78,9 @@ def test_reduce_overhead_replays_with_new_inputs(op):
 
 
 @differentiable
-def test_compiled_autograd_gives_the_gradients_of_eager(op, device):
+@pytest.mark.parametrize("hint", [None, 1.0, 3.0])
+def test_compiled_autograd_gives_the_gradients_of_eager(op, device, hint):
+    options = {"expected_grad": hint} if op.takes_hint else {}
     counter = CompileCounterWithBackend("aot_eager")
     for _ in range(2):
         call = calls.leaves(op.example(device), op.predictions)
@@ -73,6 +88,6 @@ def test_compiled_autograd_gives_the_gradients_of_eager(op, device):
         with torch._dynamo.compiled_autograd._enable(
             torch.compile(backend=counter, fullgraph=True)
         ):
-            calls.total(op(**call)).backward()
+            calls.total(op(**call, **options)).backward()
         torch.testing.assert_close({name: call[name].grad for name in expected}, expected)
     assert counter.frame_count == 1

@@ -1,35 +1,25 @@
 """A step allocates its gradients and little else; in particular it copies no input."""
 
-import itertools
+from functools import partial
 
 import pytest
 import torch
 from harness import calls, layouts
+from harness.memory import gradient_bytes, usage
 from table import BY_NAME
 
 SLACK = 2 * 10**6
 
 
-def peak_bytes(function, device):
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
-        function()
-        return torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        function()
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns())
-    return max(itertools.accumulate((event.nbytes() for event in events), initial=0))
-
-
-def assert_within_the_bound(op, call, device):
-    gradients = sum(call[name].nbytes for name in op.predictions) if op.differentiable else 0
-    peak = peak_bytes(lambda: calls.usual_step(op, call), device)
-    spare = op.spare_bytes(call) + SLACK
-    assert gradients <= peak <= gradients + spare + op.backward_bytes(call), calls.describe(call)
-    forward = peak_bytes(lambda: op(**call), device)
-    assert forward <= spare, calls.describe(call)
+def assert_within_the_bound(op, plain, device):
+    gradients = gradient_bytes(op, plain)
+    spare = op.spare_bytes(plain) + SLACK
+    for call in op.with_hints(plain):
+        peak = usage(partial(calls.usual_step, op, call), device).peak
+        assert gradients <= peak <= gradients + spare + op.backward_bytes(call), calls.describe(
+            call
+        )
+        assert usage(partial(op, **call), device).peak <= spare, calls.describe(call)
 
 
 @pytest.mark.parametrize("shape", [(4200, 1000), (400_000, 10), (12, 400_000)], ids=str)

@@ -33,10 +33,10 @@ def test_a_thousand_repeats_give_one_result(op, device):
 @pytest.mark.parametrize("shape", [(50_000, 5), (700, 300), (2, 150_000)], ids=str)
 def test_the_number_of_cpu_threads_changes_no_bit(op, shape):
     for form in op.forms:
-        call, results = op.example("cpu", *shape, form), []
+        batch, results = op.with_hints(op.example("cpu", *shape, form)), []
         for threads in (1, 2, 7):
             torch.set_num_threads(threads)
-            results.append(calls.flat_step(op, call))
+            results.append(torch.cat([calls.flat_step(op, call) for call in batch]))
         assert all(torch.equal(result, results[0]) for result in results), form
 
 
@@ -55,11 +55,11 @@ def memory_in_use(device):
 
 def test_ten_thousand_steps_leak_nothing(op, device):
     wanted = op.predictions if op.differentiable else ()
-    call = calls.leaves(op.example(device, 6, 200), wanted)
+    batch = op.with_hints(calls.leaves(op.example(device, 6, 200), wanted))
 
     def train(steps):
         for index in range(steps):
-            output = calls.as_tuple(op(**call))[0]
+            output = calls.as_tuple(op(**batch[index % len(batch)]))[0]
             if wanted and index % 4:  # A graph that never runs must be freed too.
                 output.backward()
 

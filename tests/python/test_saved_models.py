@@ -110,6 +110,16 @@ def test_an_exported_program_keeps_the_operator_and_trains_once_loaded(op, devic
     check(op, call, function=scripting.of_tensors(program.module()))
 
 
+@pytest.mark.operators(that=lambda op: op.takes_hint)
+def test_a_program_exported_with_a_hint_trains(op, device):
+    call = calls.leaves(op.example(device), op.predictions)
+    program = exported(op, call | {"expected_grad": 1.0})
+    assert [node.target for node in program.graph.nodes if node.op == "call_function"] == [
+        op.overload
+    ]
+    check(op, call, function=scripting.of_tensors(program.module()))
+
+
 def test_saved_models_run_in_a_process_that_only_loads_the_library(device, tmp_path):
     examples = {op: op.example(device) for op in OPERATORS}
     for op, call in examples.items():

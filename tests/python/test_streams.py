@@ -1,12 +1,14 @@
 """CUDA streams and graphs: the operators follow the current stream and never wait for the host."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 from harness import calls
 from harness.accuracy import assert_same_bits, check
 from harness.calls import usual_step
+from harness.graphs import capture
 
 pytestmark = pytest.mark.cuda
 
@@ -17,7 +19,7 @@ SHAPES = [(6, 5), (400, 130), (2000, 1500), (3, 70_000)]
 def examples(op):
     forms = list(op.forms)
     for index, shape in enumerate(SHAPES * 2):
-        yield op.example("cuda", *shape, forms[index % len(forms)])
+        yield from op.with_hints(op.example("cuda", *shape, forms[index % len(forms)]))
 
 
 def test_a_step_never_waits_for_the_host(op):
@@ -56,14 +58,7 @@ def test_a_captured_training_step_matches_eager(op):
     for call in examples(op):
         captured = calls.transform(call, torch.clone)
         usual_step(op, call)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(torch.cuda.Stream()):
-            torch.cuda.synchronize()
-            graph.capture_begin()
-            try:
-                loss = train(captured)
-            finally:
-                graph.capture_end()
+        graph, loss = capture(partial(train, captured))
         for _ in range(3):
             graph.replay()
             assert_same_bits(loss, train(call))
@@ -76,7 +71,7 @@ def test_eight_threads_on_eight_streams_give_the_bits_of_one(op):
     torch.cuda.synchronize()
 
     def work(start):
-        order = [(start + turn) % len(batch) for turn in range(2 * len(batch))]
+        order = [(start + turn) % len(batch) for turn in range(len(batch))]
         with torch.cuda.stream(torch.cuda.Stream()):
             results = [usual_step(op, batch[index]) for index in order]
             assert_same_bits(results, [expected[index] for index in order])

@@ -23,7 +23,8 @@ def assert_within(actual, expected, allowed, what, exempt=None):
 
 
 def largest(tensor):
-    return tensor.nan_to_num(0, 0, 0).abs().max().item() if tensor.numel() else 0.0
+    """Left on the device: with many test processes on one GPU, every wait for it is long."""
+    return tensor.nan_to_num(0, 0, 0).abs().max() if tensor.numel() else tensor.new_zeros(())
 
 
 def gradient_allowance(expected, dtype, result_dtype, scale):
@@ -46,10 +47,11 @@ def assert_outputs(op, call, outputs, expected):
 
 def assert_gradients(op, call, gradients, expected):
     kinks = op.kinks(**calls.cast(call, torch.float64)) if op.kinks else None
+    peaks = {name: largest(slope) for name, slope in expected.items()}
     for name, gradient in gradients.items():
         assert gradient.dtype == call[name].dtype
         together = op.predictions if op.gradients_cancel and name in op.predictions else [name]
-        scale = max(largest(expected[other]) for other in together)
+        scale = torch.stack([peaks[other] for other in together]).max()
         allowed = gradient_allowance(expected[name], gradient.dtype, op.result_dtype(call), scale)
         # Autograd through a reference gives 0 * inf where a finite loss has an infinite input.
         exempt = expected[name].isnan() & gradient.isfinite()
@@ -58,8 +60,11 @@ def assert_gradients(op, call, gradients, expected):
         assert_within(gradient, expected[name], allowed, f"gradient of {name}", exempt)
 
 
-def check(op, call, wanted=None, function=None, reference=None):
-    """Runs `function` (the operator) forward and backward against `reference` in float64."""
+def check(op, call, wanted=None, function=None, reference=None, hints=False):
+    """Runs `function` (the operator) forward and backward against `reference` in float64.
+
+    With `hints`, does so again with a right and a wrong `expected_grad`.
+    """
     wanted = op.predictions if wanted is None and op.differentiable else wanted or ()
     reference = reference or op.reference
     exact = calls.cast(call, torch.float64)
@@ -67,18 +72,22 @@ def check(op, call, wanted=None, function=None, reference=None):
     exact = calls.leaves(exact, every)
     expected = calls.as_tuple(reference(**exact))
     upstream = calls.random_upstream(expected)
-    try:
-        narrow = [x.to(op.result_dtype(call)) for x in upstream]
-        outputs, gradients = calls.step(function or op, call, wanted, narrow)
-        assert_outputs(op, call, outputs, [x.detach() for x in expected])
-        if wanted and all(x.isfinite().all() for x in expected):
-            slopes = torch.autograd.grad(
-                expected, [exact[name] for name in every], upstream, materialize_grads=True
-            )
-            assert_gradients(op, call, gradients, dict(zip(every, slopes, strict=True)))
-    except Exception as error:
-        cause = None if isinstance(error, AssertionError) else error
-        raise AssertionError(f"{error}\n{op}({calls.describe(call)}), wanted {wanted}") from cause
+    narrow = [x.to(op.result_dtype(call)) for x in upstream]
+    slopes = None
+    if wanted and all(x.isfinite().all() for x in expected):
+        inputs = [exact[name] for name in every]
+        found = torch.autograd.grad(expected, inputs, upstream, materialize_grads=True)
+        slopes = dict(zip(every, found, strict=True))
+    for tried in op.with_hints(call, upstream[0]) if hints and wanted else [call]:
+        try:
+            outputs, gradients = calls.step(function or op, tried, wanted, narrow)
+            assert_outputs(op, call, outputs, [x.detach() for x in expected])
+            if slopes is not None:
+                assert_gradients(op, call, gradients, slopes)
+        except Exception as error:
+            cause = None if isinstance(error, AssertionError) else error
+            where = f"{op}({calls.describe(tried)}), wanted {wanted}"
+            raise AssertionError(f"{error}\n{where}") from cause
 
 
 def assert_same_bits(actual, expected):

@@ -17,13 +17,16 @@ FILL_A_GPU = [(300_000, 7), (2_048, 1_032), (300, 17_001)]
 LARGEST = (70_001, 257)
 
 
-def _shapes(device, choose):
+def _shapes(op, form, device):
+    choose = random.Random(f"{op}.{form}").choice
     for width in WIDTHS:
         rows = 3_000 // width
         yield choose([rows + 2, rows + 3, rows + 16 - rows % 16 if rows else 1]), width
     yield from MANY_ROWS
     if device == "cuda":
         yield from FILL_A_GPU
+        if form == next(iter(op.forms)):
+            yield LARGEST
 
 
 def _dressings(call, device, choose):
@@ -40,15 +43,22 @@ def _dressings(call, device, choose):
     return [calls.cast(call, choose([torch.float32, *calls.FLOATS])), choose([alike, mixed])]
 
 
-def variants(op, form, device):
-    """Yields (call, names of the gradients wanted), the same on every run."""
-    choose = random.Random(f"{op}.{form}").choice
-    for rows, width in _shapes(device, choose):
-        for call in _dressings(op.forms[form](rows, width), device, choose):
+def variants(op, form, device, part=slice(None), workshop="cpu"):
+    """Yields (call, names of the gradients wanted), the same on every run.
+
+    `part` selects among the shapes. Inputs are cast and laid out on the device `workshop`.
+    """
+    for shape in list(_shapes(op, form, device))[part]:
+        choose = random.Random(f"{op}.{form}.{shape}").choice
+        plain = op.example(workshop, *shape, form)
+        if shape == LARGEST:
+            for dtype in (torch.float32, torch.bfloat16):
+                yield (
+                    calls.move(calls.cast(plain, dtype), device),
+                    op.predictions * op.differentiable,
+                )
+            continue
+        for call in _dressings(plain, device, choose):
             wanted = choose([op.predictions, op.predictions, (choose(op.predictions),)])
             reduced = op.reduced(call, choose(calls.REDUCTIONS))
             yield calls.move(reduced, device), wanted if op.differentiable else ()
-    if device == "cuda" and form == next(iter(op.forms)):
-        call = op.forms[form](*LARGEST)
-        for dtype in (torch.float32, torch.bfloat16):
-            yield calls.move(calls.cast(call, dtype), device), op.predictions * op.differentiable

@@ -60,6 +60,16 @@ class Operator:
     def arguments(self):
         return {argument.name: argument for argument in self.overload._schema.arguments}
 
+    @property
+    def takes_hint(self):
+        return "expected_grad" in self.arguments
+
+    def with_hints(self, call, upstream=1.0):
+        """The call as it is, then with a right and a wrong `expected_grad` if one could apply."""
+        applies = self.takes_hint and call.get("reduction") != "none"
+        hints = (float(upstream), -3 * float(upstream)) if applies else ()
+        return [call, *(call | {"expected_grad": hint} for hint in hints)]
+
     def result_dtype(self, call):
         double = any(call[name].dtype == torch.float64 for name in self.predictions)
         return torch.float64 if double else torch.float32

@@ -23,7 +23,8 @@ SEQUENCE_LENGTH = 32
 
 def next_token_loss(logits: Tensor, tokens: Tensor, epsilon: float) -> Tensor:
     # The shifted, transposed view is read in place: no contiguous copy of the logits is made.
-    return lossops.poly_loss(logits[:, :-1].transpose(1, 2), tokens[:, 1:], epsilon)
+    shifted = logits[:, :-1].transpose(1, 2)
+    return lossops.poly_loss(shifted, tokens[:, 1:], epsilon, expected_grad=1.0)
 
 
 def poly_loss(model: nn.Module, tokens: Tensor, epsilon: float) -> Tensor:

@@ -13,7 +13,7 @@ class Classifier(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.logits = digit_encoder(CLASSES)
-        self.criterion = lossops.PolyLoss(epsilon=1.0, label_smoothing=0.05)
+        self.criterion = lossops.PolyLoss(epsilon=1.0, label_smoothing=0.05, expected_grad=1.0)
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
         return self.criterion(self.logits(images), labels)

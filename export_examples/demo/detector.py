@@ -46,7 +46,7 @@ class Detector(nn.Module):
         self.offset = nn.Conv2d(48, 2, 1)
         # Nearly every cell is background, so start from that guess.
         self.heatmap.bias = nn.Parameter(torch.full((CLASSES,), -4.0))
-        self.criterion = lossops.CenterNetLoss(wh_weight=0.5, from_logits=True)
+        self.criterion = lossops.CenterNetLoss(wh_weight=0.5, from_logits=True, expected_grad=1.0)
 
     def forward(
         self, images: Tensor, heatmap: Tensor, size: Tensor, offset: Tensor, mask: Tensor

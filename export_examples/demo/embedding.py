@@ -26,10 +26,15 @@ class Embedding(nn.Module):
         near = F.pairwise_distance(anchor, positive)
         far = F.pairwise_distance(anchor, negative)
         same = torch.ones_like(near)
-        triplet = lossops.triplet_margin_loss(anchor, positive, negative, margin=0.5, swap=True)
-        hinge = lossops.hinge_embedding_loss(torch.cat([near, far]), torch.cat([same, -same]))
+        distances, signs = torch.cat([near, far]), torch.cat([same, -same])
+        triplet = lossops.triplet_margin_loss(
+            anchor, positive, negative, margin=0.5, swap=True, expected_grad=1.0
+        )
+        hinge = lossops.hinge_embedding_loss(distances, signs, expected_grad=1.0)
         # Every negative pair of the batch should lie farther apart than every positive pair.
-        ranking = lossops.margin_ranking_loss(far[:, None], near[None], same[None], margin=0.5)
+        ranking = lossops.margin_ranking_loss(
+            far[:, None], near[None], same[None], margin=0.5, expected_grad=1.0
+        )
         return triplet + hinge + ranking
 
     @torch.jit.export

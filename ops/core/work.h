@@ -10,9 +10,6 @@ namespace lossops {
 
 enum class Backend : uint8_t { portable, avx2, avx512, cuda };
 
-// Note [Run-time types]
-// Kernels are compiled for the type of their arithmetic alone, and branch on each operand's type
-// once a tile. Every mix of input types then runs at full speed, from a handful of kernels.
 enum class Type : uint8_t { f32, f16, bf16, f64, i64, i32, i16, i8, u64, u32, u16, u8 };
 
 LOSSOPS_ANYWHERE constexpr bool is_half(Type type) {
@@ -131,16 +128,25 @@ struct Row {
   char* notes;
   char* target;
 
-  LOSSOPS_INLINE Row(const Work& work, int64_t row) {
+  // A 32-bit index, where the work has few enough rows, halves the arithmetic.
+  template <class Index>
+  LOSSOPS_INLINE Row(const Work& work, Index row) {
     each(work, [](char*& at, const Operand& operand) { at = operand.data; });
-    int dim = 0;
-    LOSSOPS_NO_UNROLL
-    for (; dim + 1 < work.dims; ++dim) {
-      const int64_t outer = row / work.sizes[dim];
-      move(work, dim, row - outer * work.sizes[dim]);
-      row = outer;
+    const auto split_off = [&](int dim) {
+      const auto size = static_cast<Index>(work.sizes[dim]);
+      move(work, dim, row % size);
+      row /= size;
+    };
+    if (work.dims <= 1) {
+      move(work, 0, row);
+      return;
     }
-    move(work, dim, row);
+    split_off(0);
+    LOSSOPS_NO_UNROLL
+    for (int dim = 1; dim + 1 < work.dims; ++dim) {
+      split_off(dim);
+    }
+    move(work, work.dims - 1, row);
   }
 
   template <class Index>

@@ -1,5 +1,5 @@
 // Moves tiles between operands of any type and stride, and vectors in the L1 cache. Formulas see
-// only those vectors. See Note [Run-time types].
+// only those vectors, so each is compiled once and serves every mix of types.
 #pragma once
 
 #include "ops/core/math.h"

@@ -1,4 +1,4 @@
-// Single elements of any type. See Note [Run-time types].
+// Single elements of any type.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -53,8 +53,7 @@ LOSSOPS_INLINE Real load(const char* at, Type type) {
   if (type == Type::f32) {
     return read<float>(at);
   }
-  return type == Type::bf16 ? static_cast<float>(read<__nv_bfloat16>(at))
-                            : load_rare<Real>(at, type);
+  return load_rare<Real>(at, type);
 }
 
 template <class Real>
@@ -64,7 +63,13 @@ LOSSOPS_INLINE Real load(const Operand& operand, const char* at) {
 
 template <class Real>
 LOSSOPS_INLINE void store(char* at, Type type, Real value) {
-  type == kTypeOf<Real> ? write(at, value) : store_rare(at, type, value);
+  if (type == kTypeOf<Real>) {
+    write(at, value);
+  } else if (sizeof(Real) == 4 && type == Type::bf16) {
+    write(at, static_cast<__nv_bfloat16>(value));
+  } else {
+    store_rare(at, type, value);
+  }
 }
 
 }  // namespace lossops::cuda

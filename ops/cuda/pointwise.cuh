@@ -1,9 +1,7 @@
-// The pointwise family on CUDA: one kernel for forward, backward and both in one pass.
+// The pointwise family on CUDA: a kernel for the loss, and one for its gradients, which can give
+// the loss in the same pass.
 #pragma once
 
-#include <algorithm>
-
-#include "ops/cuda/packing.h"
 #include "ops/cuda/slope_notes.cuh"
 #include "ops/cuda/totals.cuh"
 #include "ops/families/pointwise_formula.h"
@@ -13,12 +11,6 @@ namespace cuda {
 
 inline constexpr int kPointwiseThreads = 256;
 
-// Enough loads in flight to fill the memory bus, from three blocks on each multiprocessor.
-template <class Real, int kWidth, class Formula>
-inline constexpr int kPointwisePacks = sizeof(Real) == 8 ? 2
-                                       : kWidth == 1     ? 4
-                                                         : (Formula::kInputs > 2 ? 8 : 16) / kWidth;
-
 // Rows are cut into pieces, and each piece goes to a team.
 struct Cut {
   int team;
@@ -27,143 +19,182 @@ struct Cut {
   int64_t blocks;
 };
 
-inline Cut cut_up(const Work& work, int tile) {
+// `tile` is the elements in a thread's tile.
+inline Cut cut_up(const Work& work, int tile, int blocks_per_multiprocessor) {
   // Longer pieces spread the cost of finding them, once there are enough to fill the GPU.
-  constexpr int64_t kLongPiecesFrom = 1 << 24;
-  const int tiles = work.rows * work.width >= kLongPiecesFrom ? 4 : 1;
+  constexpr int64_t kMaxTiles = 32;
+  const int64_t wanted = int64_t{multiprocessors()} * blocks_per_multiprocessor;
+  const auto columns =
+      tile * std::clamp<int64_t>(work.rows * work.width / (wanted * kPointwiseThreads * tile), 1,
+                                 kMaxTiles);
   Cut cut{};
-  cut.team = power_of_two_above(ceil_div<int64_t>(work.width, tile * tiles), kPointwiseThreads);
-  cut.piece = cut.team * tile * tiles;
+  cut.team = power_of_two_below(
+      std::max(work.width / columns, std::min<int64_t>(work.width / tile, 8)), kPointwiseThreads);
+  cut.piece = static_cast<int>(cut.team * columns);
   cut.pieces_per_row = ceil_div<int64_t>(work.width, cut.piece);
   cut.blocks = ceil_div<int64_t>(work.rows * cut.pieces_per_row, kPointwiseThreads / cut.team);
   return cut;
 }
 
-template <class Real, class Formula>
+template <class Access, bool kGradients, class Formula>
 struct PointwiseSweep {
-  static constexpr int kInputs = Formula::kInputs;
-  static constexpr int kGrads = Formula::kGrads;
-  using Place = Row<kInputs, kGrads>;
+  using Real = typename Access::Real;
+  using Place = Row<Formula::kInputs, Formula::kGrads>;
+  using Slopes = Values<Real, Formula::kGrads>;
 
   const Job& job;
   const Formula& formula;
   const Work& work;
+  Place row;
   Real scale;
   Real loss = 0;
   Real weight = 0;
 
   template <class Where>
-  LOSSOPS_INLINE void visit(const Place& row, const Where& spots) {
-    Tiles<Real, Where, kGrads> grads;
-    if (!recall_slopes(row, spots, grads)) {
-      Tiles<Real, Where, kInputs> inputs;
-      inputs.load(work.inputs, row.inputs, spots);
-      if (kGrads == 0 || !job.gradients) {
-        return forward(row, spots, inputs);
-      }
-      if constexpr (kGrads > 0) {
-        // The terms share most of their arithmetic with the slopes, so backward sums them too.
-        every_element(spots, [&](int pack, int i) {
-          add_term(inputs.get(pack, i), spots.has(pack));
-          grads.set(pack, i, slopes_at(formula, inputs.get(pack, i)));
-        });
+  LOSSOPS_INLINE void visit(const Where& spots) {
+    if constexpr (kGradients) {
+      if (Access::kPacked || job.gradients) {
+        return backward(spots);
       }
     }
-    if constexpr (kGrads > 0) {
-      scale_and_store(row, spots, grads);
+    if constexpr (!kGradients || !Access::kPacked) {
+      forward(spots);
     }
   }
 
  private:
-  LOSSOPS_INLINE Real add_term(const Values<Real, kInputs>& x, bool exists) {
-    const Real term = value_at(formula, x);
-    loss = exists ? loss + term : loss;
-    if constexpr (Formula::kCountedInput >= 0) {
-      weight = exists ? weight + weight_at(formula, x) : weight;
-    }
-    return term;
-  }
-
+  // Whether the tile has nothing but zeros for terms and slopes, so that its inputs need no
+  // reading.
   template <class Where>
-  LOSSOPS_INLINE void forward(const Place& row, const Where& spots,
-                              const Tiles<Real, Where, kInputs>& inputs) {
-    if constexpr (Formula::kUnitSlopes) {
-      if (work.notes.data != nullptr) {
-        SlopeNotes<Where> notes;
-        every_element(spots, [&](int pack, int i) {
-          notes.set(pack, i, note_of_slope(slopes_at(formula, inputs.get(pack, i))[0]));
-        });
-        notes.store(work.notes, row.notes, spots);
-      }
-    }
-    Tile<Real, Where> terms;
-    every_element(spots, [&](int pack, int i) {
-      terms.packs[pack][i] = add_term(inputs.get(pack, i), spots.has(pack));
-    });
-    terms.store(work.terms, row.terms, spots);
-  }
-
-  template <class Where>
-  LOSSOPS_INLINE bool recall_slopes(const Place& row, const Where& spots,
-                                    Tiles<Real, Where, kGrads>& slopes) const {
-    if constexpr (Formula::kUnitSlopes) {
-      SlopeNotes<Where> notes;
-      if (!job.loss && work.notes.data != nullptr && notes.load(work.notes, row.notes, spots)) {
-        every_element(spots, [&](int pack, int i) {
-          slopes.set(pack, i, slopes_of_note<kGrads>(static_cast<Real>(notes.get(pack, i))));
-        });
-        return true;
-      }
+  LOSSOPS_INLINE bool is_masked(const Where& spots) const {
+    if constexpr (Formula::kMaskInput >= 0) {
+      Tile<Access, typename Access::Other, Where> mask;
+      mask.template load<Reuse::later>(work.inputs[Formula::kMaskInput],
+                                       row.inputs[Formula::kMaskInput], spots);
+      bool masked = work.terms.data == nullptr;
+      every_pack(spots, [&](int pack) {
+        each_in_pack(spots, [&](int i) { masked &= mask.get(pack, i) != 1; });
+      });
+      return masked;
     }
     return false;
   }
 
+  // Adds a pack's terms to the sums, and hands each to `visit`.
+  template <class Where, class Visit>
+  LOSSOPS_INLINE void sum_pack(Inputs<Access, Formula, Where>& inputs, const Where& spots, int pack,
+                               Visit visit) {
+    Real sum = 0;
+    each_in_pack(spots, [&](int i) {
+      const auto x = inputs.get(pack, i);
+      const Real term = value_at(formula, x);
+      sum = i == 0 ? term : sum + term;
+      // In one pass the divisor is known by now.
+      if constexpr (Formula::kCountedInput >= 0 && !(kGradients && Access::kPacked)) {
+        weight += weight_at(formula, x);
+      }
+      visit(i, x, term);
+    });
+    loss += sum;
+  }
+
   template <class Where>
-  LOSSOPS_INLINE void scale_and_store(const Place& row, const Where& spots,
-                                      Tiles<Real, Where, kGrads>& grads) const {
-    const auto multiply = [&](auto factor) {
-      every_element(spots, [&](int pack, int i) {
-        LOSSOPS_UNROLL
-        for (auto& grad : grads.tiles.items) {
-          grad.packs[pack][i] = times(grad.packs[pack][i], factor(pack, i));
+  LOSSOPS_INLINE void forward(const Where& spots) {
+    if (is_masked(spots)) {
+      return;
+    }
+    Inputs<Access, Formula, Where> inputs;
+    inputs.load(work, row.inputs, spots);
+    each_pack(spots, [&](int pack) {
+      Values<Real, Where::kWidth> terms;
+      sum_pack(inputs, spots, pack, [&](int i, const auto& /*x*/, Real term) { terms[i] = term; });
+      store_pack<Access, float>(work.terms, row.terms, spots, pack,
+                                [&](int i) { return terms[i]; });
+      if constexpr (Formula::kUnitSlopes) {
+        if (work.notes.data != nullptr) {
+          SlopeNotes<Access, Where>::store(work.notes, row.notes, spots, pack, [&](int i) {
+            return note_of_slope(slopes_at(formula, inputs.get(pack, i))[0]);
+          });
         }
+      }
+    });
+  }
+
+  template <class Where>
+  LOSSOPS_INLINE void backward(const Where& spots) {
+    if constexpr (Formula::kUnitSlopes) {
+      SlopeNotes<Access, Where> notes;
+      if (work.notes.data != nullptr && notes.load(work.notes, row.notes, spots)) {
+        return each_pack(spots, [&](int pack) {
+          scale_and_store(spots, pack, [&](int i) {
+            return slopes_of_note<Formula::kGrads>(static_cast<Real>(notes.get(pack, i)));
+          });
+        });
+      }
+    }
+    if (is_masked(spots)) {
+      return each_pack(spots, [&](int pack) {
+        store_gradients<Access>(work, row.grads, spots, pack, [](int /*i*/) { return Slopes{}; });
+      });
+    }
+    Inputs<Access, Formula, Where> inputs;
+    inputs.template load<Reuse::never>(work, row.inputs, spots);
+    each_pack(spots, [&](int pack) {
+      // The terms share most of their arithmetic with the slopes, so backward sums them too.
+      Values<Slopes, Where::kWidth> slopes;
+      sum_pack(inputs, spots, pack,
+               [&](int i, const auto& x, Real /*term*/) { slopes[i] = slopes_at(formula, x); });
+      scale_and_store(spots, pack, [&](int i) { return slopes[i]; });
+    });
+  }
+
+  template <class Where, class SlopesOf>
+  LOSSOPS_INLINE void scale_and_store(const Where& spots, int pack, SlopesOf slopes_of) const {
+    const auto store_times = [&](auto factor) {
+      store_gradients<Access>(work, row.grads, spots, pack, [&](int i) {
+        Slopes slopes = slopes_of(i);
+        LOSSOPS_UNROLL
+        for (int grad = 0; grad < Formula::kGrads; ++grad) {
+          slopes[grad] = times(slopes[grad], factor(i));
+        }
+        return slopes;
       });
     };
     if (work.upstream.data == nullptr) {
-      multiply([&](int /*pack*/, int /*i*/) { return scale; });
+      store_times([&](int /*i*/) { return scale; });
     } else {
-      Tiles<Real, Where, 1> upstream;
-      upstream.load(&work.upstream, {row.upstream}, spots);
-      multiply([&](int pack, int i) { return upstream.get(pack, i)[0]; });
+      using One = Spots<Where::kWidth, 1>;
+      Tile<Access, float, One> upstream;
+      upstream.template load<Reuse::never>(work.upstream, row.upstream,
+                                           One{static_cast<int>(spots.column(pack)), 0, 0});
+      store_times([&](int i) { return upstream.get(0, i); });
     }
-    grads.store(work.grads, row.grads, spots);
   }
 };
 
-template <class Real, int kWidth, class Formula>
+template <class Access, bool kGradients, class Formula>
 LOSSOPS_INLINE void sweep_block(const Job& job, const Part<Formula>& part, const Cut& cut,
-                                int64_t block, Real scale, Sums& sums) {
+                                int64_t block, typename Access::Real scale, Sums& sums) {
   const Work& work = part.work;
   const Team team(cut.team);
   const int64_t item = block * team.per_block() + team.index();
-  const int64_t row_index = cut.pieces_per_row == 1 ? item : item / cut.pieces_per_row;
-  if (row_index >= work.rows) {
+  const int64_t row_index = work.rows == 1 ? 0 : item / cut.pieces_per_row;
+  const int64_t first = (item - row_index * cut.pieces_per_row) * cut.piece;
+  if (row_index >= work.rows || first >= work.width) {
     return;
   }
-  const int64_t first = (item - row_index * cut.pieces_per_row) * cut.piece;
-  const int count = static_cast<int>(smaller<int64_t>(cut.piece, work.width - first));
-  Row<Formula::kInputs, Formula::kGrads> row(work, row_index);
+  PointwiseSweep<Access, kGradients, Formula> sweep{
+      job, part.formula, work, {work, row_index}, scale};
+  auto& row = sweep.row;
   row.skip_columns(work, first);
-
-  // An input may be misaligned, but no output.
-  const Lead lead = Lead()
-                        .then(work.inputs[0], row.inputs[0])
-                        .then(work.terms, row.terms)
-                        .then(work.notes, row.notes)
-                        .then(work.grads, row.grads);
-  PointwiseSweep<Real, Formula> sweep{job, part.formula, work, scale};
-  team.walk<kWidth, kPointwisePacks<Real, kWidth, Formula>>(
-      lead, count, [&](const auto& spots) { sweep.visit(row, spots); });
+  const Lead lead = kGradients ? Lead().then(work.grads, row.grads)
+                               : Lead()
+                                     .then(work.inputs[0], row.inputs[0])
+                                     .then(work.terms, row.terms)
+                                     .then(work.notes, row.notes);
+  team.walk<Access::kWidth, packs_per_tile<Access, Formula>()>(
+      lead, static_cast<int>(smaller<int64_t>(cut.piece, work.width - first)),
+      [&](const auto& spots) { sweep.visit(spots); });
   sums[0] += sweep.loss;
   sums[1] += sweep.weight;
 }
@@ -175,41 +206,51 @@ struct Cuts {
   int64_t blocks;
 };
 
-inline int pointwise_pack_width(const Work& work) {
-  const Operand* outputs[] = {work.grads, work.grads + 1, work.grads + 2, &work.terms, &work.notes};
-  const bool packed = std::ranges::all_of(work.inputs, can_read_packs) &&
-                      can_read_packs(work.upstream) && can_write_packs(outputs, pack_width(work));
-  return packed ? pack_width(work) : 1;
-}
-
-template <class Real, int kWidth, class Formula, class Side>
-__global__ void __launch_bounds__(kPointwiseThreads, 3)
+template <class Access, bool kGradients, class Formula, class Side>
+__global__ void __launch_bounds__(kPointwiseThreads, kGradients ? 3 : 4)
     pointwise_kernel(const __grid_constant__ Totals totals,
                      const __grid_constant__ Part<Formula> main,
                      const __grid_constant__ SideParts<Side> sides,
                      const __grid_constant__ Cuts<Side> cuts) {
+  using Real = typename Access::Real;
   const Job& job = totals.job;
-  if (is_done<Cells>(job)) {
+  if (kGradients && is_done<Cells>(job)) {
     return;
   }
-  const Real scale = job.gradients ? gradient_scale<Cells, Real>(job) : 0;
+  const Real scale = kGradients && job.gradients ? gradient_scale<Cells, Real>(job) : 0;
   Sums sums{};
   for (int64_t turn = blockIdx.x; turn < cuts.blocks; turn += gridDim.x) {
-    // Backward starts at the end, which forward may have left in L2.
-    int64_t block = job.loss ? turn : cuts.blocks - 1 - turn;
+    // Gradients start at the end, which the pass before may have left in L2.
+    int64_t block = kGradients ? cuts.blocks - 1 - turn : turn;
     if (block < cuts.main.blocks) {
-      sweep_block<Real, kWidth>(job, main, cuts.main, block, scale, sums);
+      sweep_block<Access, kGradients>(job, main, cuts.main, block, scale, sums);
     } else if constexpr (SideParts<Side>::kCount > 0) {
       block -= cuts.main.blocks;
-      int side = 0;
-      while (block >= cuts.sides[side].blocks) {
-        block -= cuts.sides[side++].blocks;
-      }
-      // Side parts are small, and often have masks, so they take the general path.
-      sweep_block<Real, 1>(job, sides.parts[side], cuts.sides[side], block, scale, sums);
+      const int side = block < cuts.sides[0].blocks ? 0 : 1;
+      // Side parts are small, and have masks of any type.
+      sweep_block<General<Real>, kGradients>(job, sides.parts[side], cuts.sides[side],
+                                             block - side * cuts.sides[0].blocks, scale, sums);
     }
   }
   contribute(totals, sums);
+}
+
+template <class Access, bool kGradients, class Formula, class Side>
+void launch_pointwise(const Job& job, const Part<Formula>& main, const SideParts<Side>& sides) {
+  constexpr int kMainBlocks = 32;
+  constexpr int kSideBlocks = 2;
+  Cuts<Side> cuts{};
+  cuts.main = cut_up(main.work, Access::kWidth * packs_per_tile<Access, Formula>(), kMainBlocks);
+  cuts.blocks = cuts.main.blocks;
+  if constexpr (SideParts<Side>::kCount > 0) {
+    for (int i = 0; i < SideParts<Side>::kCount; ++i) {
+      cuts.sides[i] = cut_up(sides.parts[i].work,
+                             packs_per_tile<General<typename Access::Real>, Side>(), kSideBlocks);
+      cuts.blocks += cuts.sides[i].blocks;
+    }
+  }
+  launch(pointwise_kernel<Access, kGradients, Formula, Side>, job, {cuts.blocks, kPointwiseThreads},
+         main, sides, cuts);
 }
 
 }  // namespace cuda
@@ -218,19 +259,25 @@ template <Backend kTarget, class Formula, class Side>
 void PointwiseKernels<kTarget, Formula, Side>::run(const Job& job, const Part<Formula>& main,
                                                    const SideParts<Side>& sides) {
   using namespace cuda;
-  with_pack(job, pointwise_pack_width(main.work), [&]<class Real, int kWidth>() {
-    Cuts<Side> cuts{};
-    cuts.main = cut_up(main.work, kWidth * kPointwisePacks<Real, kWidth, Formula>);
-    cuts.blocks = cuts.main.blocks;
-    if constexpr (SideParts<Side>::kCount > 0) {
-      for (int i = 0; i < SideParts<Side>::kCount; ++i) {
-        cuts.sides[i] = cut_up(sides.parts[i].work, kPointwisePacks<Real, 1, Side>);
-        cuts.blocks += cuts.sides[i].blocks;
-      }
+  constexpr bool kHasGradients = Formula::kGrads > 0;
+  const Work& work = main.work;
+  const bool launched = with_packed<Formula>(job, work, [&]<class Access>(Access /*access*/) {
+    const Operand* outputs[] = {work.grads, work.grads + 1, work.grads + 2, &work.terms,
+                                &work.notes};
+    const bool writes_gradients = std::ranges::any_of(work.grads, &Operand::data);
+    if (!std::ranges::all_of(work.inputs, is_contiguous_or_constant) ||
+        !is_contiguous_or_constant(work.upstream) || !can_write_packs(outputs, Access::kWidth) ||
+        job.gradients != writes_gradients) {
+      return false;
     }
-    launch(pointwise_kernel<Real, kWidth, Formula, Side>, job, {cuts.blocks, kPointwiseThreads},
-           main, sides, cuts);
+    job.gradients ? launch_pointwise<Access, kHasGradients>(job, main, sides)
+                  : launch_pointwise<Access, false>(job, main, sides);
+    return true;
   });
+  if (!launched) {
+    job.in_double ? launch_pointwise<General<double>, kHasGradients>(job, main, sides)
+                  : launch_pointwise<General<float>, kHasGradients>(job, main, sides);
+  }
 }
 
 }  // namespace lossops

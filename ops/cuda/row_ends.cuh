@@ -17,42 +17,63 @@ inline constexpr int64_t kIgnored = -1;
 inline constexpr int64_t kNoLabel = -2;
 
 // Stops the kernel, as PyTorch does. `assert` would vanish under NDEBUG.
-static __device__ __noinline__ void reject_label(const char* name, int64_t label, int64_t classes) {
+[[noreturn]] static __device__ __noinline__ void reject_label(const char* name, int64_t label,
+                                                              int64_t classes) {
   printf("lossops::%s: expected target to be in [0, %lld) or ignore_index, but got %lld\n", name,
          static_cast<long long>(classes), static_cast<long long>(label));
   __assert_fail("lossops: target out of range", __FILE_NAME__, __LINE__, name);
+  __trap();
+  __builtin_unreachable();
 }
 
 // The load alone, so that a kernel can start it early.
-template <class Program>
-LOSSOPS_INLINE int64_t fetch_label(const Work& work, const char* at) {
-  return Program::kLabelled && work.target.data != nullptr ? label_at(work.target, at) : kNoLabel;
+template <class Program, int kRows>
+LOSSOPS_INLINE Values<int64_t, kRows> fetch_labels(const Work& work, const char* at) {
+  Values<int64_t, kRows> labels;
+  const auto fetch_each = [&](auto fetch) {
+    LOSSOPS_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      labels[row] = fetch(at + row * work.target.strides[0]);
+    }
+  };
+  if (Program::kLabelled && work.target.type == Type::i64) {
+    fetch_each([](const char* label) { return read<int64_t>(label); });
+  } else if (Program::kLabelled && work.target.data != nullptr) {
+    fetch_each([&](const char* label) { return label_at(work.target, label); });
+  } else {
+    fetch_each([](const char* /*label*/) { return kNoLabel; });
+  }
+  return labels;
 }
 
 template <class Program>
 LOSSOPS_INLINE int64_t check_label(const Work& work, int64_t label) {
   if constexpr (Program::kLabelled) {
+    if (static_cast<uint64_t>(label) < static_cast<uint64_t>(work.width) &&
+        label != work.ignore_index) {
+      return label;
+    }
     if (work.target.data != nullptr) {
-      if (label == work.ignore_index) {
-        return kIgnored;
-      }
-      if (static_cast<uint64_t>(label) >= static_cast<uint64_t>(work.width)) {
+      if (label != work.ignore_index) {
         reject_label(Program::kName, label, work.width);
-        return kIgnored;
       }
+      return kIgnored;
     }
   }
-  return label;
+  return kNoLabel;
 }
 
 template <class Real>
 LOSSOPS_INLINE Real class_weight(const Work& work, int64_t label) {
-  return load<Real>(work.class_weight, work.class_weight.data + label * work.class_weight.step);
+  const Operand& weights = work.class_weight;
+  return weights.data == nullptr
+             ? 1
+             : load_rare<Real>(weights.data + label * weights.step, weights.type);
 }
 
 // `pick` reads the first input in a column.
-template <class Real, class Program, class Pick>
-LOSSOPS_INLINE RowTarget<Real> row_target(const Work& work, const char* at, int64_t label,
+template <class Real, class Program, class Label, class Pick>
+LOSSOPS_INLINE RowTarget<Real> row_target(const Work& work, const char* at, Label label,
                                           Pick pick) {
   if constexpr (Program::kLabelled) {
     if (label < 0) {
@@ -68,6 +89,25 @@ template <class Real, class Program>
 LOSSOPS_INLINE void record_term(const Work& work, char* at, Real term, Real scale) {
   if (work.terms.data != nullptr) {
     store(at, work.terms.type, Program::kScalesTerms ? times(term, scale) : term);
+  }
+}
+
+// For the packed kernels whose threads have rows of their own. `row` counts from `start`.
+template <class Place, class Result>
+LOSSOPS_INLINE void record_row(const Work& work, const Place& start, int row, int label,
+                               const Result& result, const RowTarget<float>& target,
+                               Values<float, 2>& sums) {
+  const float term = label == kIgnored ? 0 : result.term;
+  sums[0] += term;
+  sums[1] += target.value;
+  if (work.terms.data == nullptr && work.notes.data == nullptr) {
+    return;
+  }
+  if (work.terms.data != nullptr) {
+    write(start.terms + row * work.terms.strides[0], term);
+  }
+  if (work.notes.data != nullptr) {
+    write(start.notes + row * work.notes.strides[0], result.notes);
   }
 }
 

@@ -1,27 +1,34 @@
 // Row programs on CUDA: the choice of kernel.
 #pragma once
 
-#include "ops/cuda/staged_rows.cuh"
-#include "ops/cuda/streamed_rows.cuh"
+#include "ops/cuda/narrow_rows.cuh"
+#include "ops/cuda/planar_rows.cuh"
+#include "ops/cuda/streamed_launch.cuh"
 
 namespace lossops {
 
 template <Backend kTarget, class Program>
 void RowKernels<kTarget, Program>::run(const Job& job, const Work& work, const Program& program) {
   using namespace cuda;
-  if constexpr (Program::kAlwaysDouble) {
-    StreamedLaunch<double, 1, Program>(job, work, program).run();
-  } else {
-    if constexpr (Program::kCommon) {
-      if (!job.in_double && suits_staging(work)) {
-        return launch_staged(job, work, program);
+  if constexpr (!Program::kAlwaysDouble) {
+    const bool launched = with_packed<Program>(job, work, [&]<class Access>(Access /*access*/) {
+      if constexpr (Program::kLabelled) {
+        if (launch_planar<Access>(job, work, program)) {
+          return true;
+        }
       }
-    }
-    with_pack(job, streamed_pack_width(work), [&]<class Real, int kWidth>() {
-      constexpr int kBuiltWidth = Program::kCommon ? kWidth : smaller(kWidth, 4);
-      StreamedLaunch<Real, kBuiltWidth, Program>(job, work, program).run();
+      if constexpr (Program::kCommon) {
+        if (launch_narrow<Access>(job, work, program)) {
+          return true;
+        }
+      }
+      return launch_streamed<Access>(job, work, program);
     });
+    if (launched || (!job.in_double && launch_streamed<General<float>>(job, work, program))) {
+      return;
+    }
   }
+  launch_streamed<General<double>>(job, work, program);
 }
 
 }  // namespace lossops

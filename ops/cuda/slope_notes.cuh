@@ -6,35 +6,42 @@
 
 namespace lossops::cuda {
 
-template <class Where>
+template <class Access, class Where>
 class SlopeNotes {
  public:
   LOSSOPS_INLINE int get(int pack, int i) const {
     return static_cast<int8_t>(words_[pack] >> (i * 8));
   }
 
-  template <class Number>
-  LOSSOPS_INLINE void set(int pack, int i, Number note) {
-    words_[pack] |= static_cast<Word>(static_cast<int>(note) & 0xff) << (i * 8);
-  }
-
   // False if a slope did not fit its byte.
   LOSSOPS_INLINE bool load(const Operand& operand, const char* row, const Where& spots) {
-    every_pack(spots, [&](int pack) { words_[pack] = read<Word>(spots.at(operand, row, pack)); });
     bool known = true;
-    every_element(spots, [&](int pack, int i) { known &= get(pack, i) != kOtherSlope; });
+    every_pack(spots, [&](int pack) {
+      words_[pack] = read<Word>(row + offset(operand, spots, pack));
+      each_in_pack(spots, [&](int i) { known &= get(pack, i) != kOtherSlope; });
+    });
     return known;
   }
 
-  LOSSOPS_INLINE void store(const Operand& operand, char* row, const Where& spots) const {
-    each_pack(spots, [&](int pack) { write(spots.at(operand, row, pack), words_[pack]); });
+  template <class Note>
+  static LOSSOPS_INLINE void store(const Operand& operand, char* row, const Where& spots, int pack,
+                                   Note note) {
+    Word word = 0;
+    each_in_pack(spots, [&](int i) {
+      word |= static_cast<Word>(static_cast<int>(note(i)) & 0xff) << (i * 8);
+    });
+    write(row + offset(operand, spots, pack), word);
   }
 
  private:
   using Word = std::conditional_t<Where::kWidth == 8, uint64_t,
                                   std::conditional_t<Where::kWidth == 4, uint32_t, uint8_t>>;
 
-  Word words_[Where::kPacks] = {};
+  static LOSSOPS_INLINE int64_t offset(const Operand& operand, const Where& spots, int pack) {
+    return spots.column(pack) * (Access::kPacked ? 1 : operand.step);
+  }
+
+  Word words_[Where::kPacks];
 };
 
 }  // namespace lossops::cuda

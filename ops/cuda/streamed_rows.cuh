@@ -1,24 +1,22 @@
 // Rows of any width and stride, streamed through the registers of a team each.
 #pragma once
 
-#include <algorithm>
-
-#include "ops/cuda/packing.h"
 #include "ops/cuda/row_ends.cuh"
 
 namespace lossops::cuda {
 
-template <class Real, int kWidth, class Program>
-struct StreamedShape {
-  // One input leaves room for more packs, and for the large teams that keep few rows in flight, so
-  // that a second walk finds its row in L2.
-  static constexpr bool kLean = Program::kInputs == 1 && sizeof(Real) == 4;
-  static constexpr int kPacks = sizeof(Real) == 8 ? 2
-                                : kWidth == 1     ? (kLean ? 8 : 4)
-                                                  : (kLean ? 4 : 16 / kWidth);
-  static constexpr int kMaxThreads = kLean ? 1024 : 256;
-  static constexpr int kMinBlocks = kLean ? 1 : kWidth == 1 ? 3 : 2;
-};
+// With one input, gradients fit in few enough registers for the largest block.
+template <class Access, bool kGradients, class Program>
+inline constexpr int kMaxStreamedThreads =
+    Access::kPacked&& kGradients&& Program::kInputs == 1 ? 1024 : 256;
+
+template <class Access, bool kGradients, class Program>
+inline constexpr int kMinStreamedBlocks = kMaxStreamedThreads<Access, kGradients, Program> == 1024
+                                              ? 1
+                                          : kGradients ||
+                                                  (Program::kLabelled && Program::kInputs > 1)
+                                              ? 3
+                                              : 4;
 
 // A row that is cut into pieces takes up to three launches, one for each of the last three.
 enum class Phase : uint8_t { whole, fold_pieces, merge_pieces, write_pieces };
@@ -34,9 +32,10 @@ struct Streaming {
 
 // A team's piece of a row. Each step finds the row's operands for itself, which is cheaper than
 // keeping their addresses in registers.
-template <class Real, int kWidth, class Program>
+template <class Access, class Program>
 class StreamedPiece {
  public:
+  using Real = typename Access::Real;
   using Notes = Values<Real, Program::kNotes>;
 
   LOSSOPS_INLINE StreamedPiece(const Work& work, const Program& program, const Streaming& plan,
@@ -49,26 +48,31 @@ class StreamedPiece {
       row_ = work.across ? item - outer * inner : outer;
       piece_ = static_cast<int>(work.across ? outer : item - outer * inner);
     }
-    label_ = fetch_label<Program>(work, row().target);
+    label_ = fetch_labels<Program, 1>(work, row().target)[0];
   }
 
-  LOSSOPS_INLINE Notes recall() const { return read<Notes>(notes_at(row())); }
+  LOSSOPS_INLINE Notes recall() {
+    const auto notes = read<Notes>(notes_at(row()));
+    label_ = check_label<Program>(work_, label_);
+    return notes;
+  }
 
-  LOSSOPS_INLINE void check() { label_ = check_label<Program>(work_, label_); }
-
-  LOSSOPS_INLINE Notes fold(Real scale, Sums& sums) const {
+  LOSSOPS_INLINE Notes fold(Real scale, Sums& sums) {
     const Team team(plan_.team);
     auto state = Folded::template empty<Real>();
-    if (label_ != kIgnored) {
-      plan_.phase == Phase::merge_pieces ? fold_states(state) : fold_columns(state);
-      merge_lanes(program_, state, team);
+    if (plan_.phase == Phase::merge_pieces) {
+      fold_states(state);
+    } else if (!is_worth_skipping()) {
+      fold_columns(state);
     }
+    merge_lanes(program_, state, team);
     if (plan_.phase == Phase::fold_pieces) {
       if (team.lane() == 0) {
         states()[piece_] = state;
       }
       return {};
     }
+    label_ = check_label<Program>(work_, label_);
     const auto place = row();
     const auto target = target_of(place);
     const auto result = program_.finish(state, target);
@@ -93,17 +97,18 @@ class StreamedPiece {
     const Team team(plan_.team);
     const Lead lead = Lead().then(work_.grads, place.grads);
     team.walk<kWidth, kPacks, true>(lead, count(), [&]<class Where>(Where spots) {
-      Tiles<Real, Where, Program::kGrads> grads;
-      if (active) {
-        Tiles<Real, Where, Program::kInputs> x;
-        x.template load<Reuse::never>(work_.inputs, place.inputs, spots);
-        every_element(spots, [&](int pack, int i) {
-          grads.set(pack, i, program_.gradient(slopes, x.get(pack, i)));
+      if (!active) {
+        return each_pack(spots, [&](int pack) {
+          store_gradients<Access>(work_, place.grads, spots, pack,
+                                  [](int /*i*/) { return Values<Real, Program::kGrads>{}; });
         });
-      } else {
-        every_element(spots, [&](int pack, int i) { grads.set(pack, i, {}); });
       }
-      grads.store(work_.grads, place.grads, spots);
+      Inputs<Access, Program, Where> x;
+      x.template load<Reuse::never>(work_, place.inputs, spots);
+      each_pack(spots, [&](int pack) {
+        store_gradients<Access>(work_, place.grads, spots, pack,
+                                [&](int i) { return program_.gradient(slopes, x.get(pack, i)); });
+      });
     });
     if constexpr (Program::kLabelled) {
       // The lane that has written the label's column writes it again.
@@ -116,22 +121,37 @@ class StreamedPiece {
   }
 
  private:
-  static constexpr int kPacks = StreamedShape<Real, kWidth, Program>::kPacks;
+  static constexpr int kWidth = Access::kWidth;
+  static constexpr int kPacks = packs_per_tile<Access, Program>();
   using Folded = State<Real, Program>;
 
   LOSSOPS_INLINE RowOf<Program> row() const { return {work_, row_}; }
   LOSSOPS_INLINE int64_t first() const { return int64_t{piece_} * plan_.piece; }
   LOSSOPS_INLINE int count() const { return smaller<int64_t>(plan_.piece, work_.width - first()); }
   LOSSOPS_INLINE Folded* states() const {
-    return static_cast<Folded*>(plan_.states) + row_ * plan_.pieces;
+    return static_cast<Folded*>(plan_.states) + int64_t{row_} * plan_.pieces;
   }
   LOSSOPS_INLINE char* notes_at(const RowOf<Program>& place) const {
     return plan_.notes != nullptr ? plan_.notes + row_ * sizeof(Notes) : place.notes;
   }
 
+  // A short row is read whatever its label, to save waiting for that first.
+  LOSSOPS_INLINE bool is_worth_skipping() const {
+    constexpr int64_t kLongRow = 4096;
+    if (Program::kLabelled && work_.width >= kLongRow && work_.target.data != nullptr) {
+      return label_ == work_.ignore_index;
+    }
+    return false;
+  }
+
   LOSSOPS_INLINE RowTarget<Real> target_of(const RowOf<Program>& place) const {
     return row_target<Real, Program>(work_, place.target, label_, [&](int64_t column) {
-      return load<Real>(place.inputs[0] + column * work_.inputs[0].step, work_.inputs[0].type);
+      const char* at = place.inputs[0] + column * work_.inputs[0].step;
+      if constexpr (Access::kPacked) {
+        return Pack<typename Access::Prediction, 1>::gather(at, 0)[0];
+      } else {
+        return load<Real>(at, work_.inputs[0].type);
+      }
     });
   }
 
@@ -140,14 +160,18 @@ class StreamedPiece {
     place.skip_columns(work_, first());
     const Lead lead = Lead().then(work_.inputs[0], place.inputs[0]);
     Team(plan_.team).walk<kWidth, kPacks>(lead, count(), [&]<class Where>(Where spots) {
-      Tiles<Real, Where, Program::kInputs> x;
-      x.load(work_.inputs, place.inputs, spots);
+      Inputs<Access, Program, Where> x;
+      x.load(work_, place.inputs, spots);
       if constexpr (Program::kPeaks > 0) {
         auto peaks = state.peaks;
-        every_element(spots, [&](int pack, int i) { program_.raise(peaks, x.get(pack, i)); });
+        every_pack(spots, [&](int pack) {
+          each_in_pack(spots, [&](int i) { program_.raise(peaks, x.get(pack, i)); });
+        });
         program_.rebase(state, peaks);
       }
-      each_element(spots, [&](int pack, int i) { program_.add(state, x.get(pack, i)); });
+      each_pack(spots, [&](int pack) {
+        each_in_pack(spots, [&](int i) { program_.add(state, x.get(pack, i)); });
+      });
     });
   }
 
@@ -162,36 +186,32 @@ class StreamedPiece {
   const Work& work_;
   const Program& program_;
   const Streaming& plan_;
-  int64_t row_;
+  typename Access::Index row_;
   int piece_ = 0;
   int64_t label_;
 };
 
-template <class Real, int kWidth, class Program>
-__global__ void __launch_bounds__(StreamedShape<Real, kWidth, Program>::kMaxThreads,
-                                  StreamedShape<Real, kWidth, Program>::kMinBlocks)
+template <class Access, bool kGradients, class Program>
+__global__ void __launch_bounds__((kMaxStreamedThreads<Access, kGradients, Program>),
+                                  (kMinStreamedBlocks<Access, kGradients, Program>))
     streamed_rows_kernel(const __grid_constant__ Totals totals, const __grid_constant__ Work work,
                          const __grid_constant__ Program program,
                          const __grid_constant__ Streaming plan, int64_t items) {
+  using Real = typename Access::Real;
   const Job& job = totals.job;
   if (is_done<Cells>(job)) {
     return;
   }
-  const Real scale = job.gradients || Program::kScalesTerms ? gradient_scale<Cells, Real>(job) : 0;
+  const Real scale =
+      (kGradients && job.gradients) || Program::kScalesTerms ? gradient_scale<Cells, Real>(job) : 0;
   const Team team(plan.team);
   Sums sums{};
   for (int64_t item = int64_t{blockIdx.x} * team.per_block() + team.index(); item < items;
        item += gridDim.x * team.per_block()) {
-    StreamedPiece<Real, kWidth, Program> piece(work, program, plan, item);
-    Values<Real, Program::kNotes> notes{};
-    if (plan.phase == Phase::write_pieces) {
-      notes = piece.recall();
-    }
-    piece.check();
-    if (plan.phase != Phase::write_pieces) {
-      notes = piece.fold(scale, sums);
-    }
-    if constexpr (Program::kGrads > 0) {
+    StreamedPiece<Access, Program> piece(work, program, plan, item);
+    const auto notes =
+        kGradients && plan.phase == Phase::write_pieces ? piece.recall() : piece.fold(scale, sums);
+    if constexpr (kGradients) {
       if (job.gradients) {
         piece.write_gradients(notes, scale);
       }
@@ -199,102 +219,5 @@ __global__ void __launch_bounds__(StreamedShape<Real, kWidth, Program>::kMaxThre
   }
   contribute(totals, sums);
 }
-
-inline int streamed_pack_width(const Work& work) {
-  const Operand* outputs[] = {work.grads, work.grads + 1, work.grads + 2};
-  const bool packed = std::ranges::all_of(work.inputs, can_read_packs) &&
-                      can_write_packs(outputs, pack_width(work));
-  return packed ? pack_width(work) : 1;
-}
-
-template <class Real, int kWidth, class Program>
-class StreamedLaunch {
- public:
-  StreamedLaunch(const Job& job, const Work& work, const Program& program)
-      : job_(job), work_(work), program_(program) {}
-
-  void run() const {
-    const bool has_notes = !job_.loss && work_.notes.data != nullptr;
-    if (has_notes) {
-      return write_pieces(nullptr);
-    }
-    const int team = folding_team();
-    const int piece = folding_piece(team);
-    if (piece >= work_.width) {
-      return start(job_, {Phase::whole, team, piece, 1, nullptr, nullptr}, work_.rows);
-    }
-
-    const int64_t pieces = ceil_div<int64_t>(work_.width, piece);
-    const Scratch states(work_.rows * pieces * sizeof(State<Real, Program>));
-    const Scratch notes(job_.gradients ? work_.rows * Program::kNotes * sizeof(Real) : 0);
-    Job job = job_;
-    job.gradients = job.reduces = false;
-    start(job, {Phase::fold_pieces, team, piece, pieces, states.as<void>(), nullptr},
-          work_.rows * pieces);
-    job.reduces = job_.reduces;
-    start(job,
-          {Phase::merge_pieces, power_of_two_above(pieces, kThreads), piece, pieces,
-           states.as<void>(), notes.as<char>()},
-          work_.rows);
-    if (job_.gradients) {
-      write_pieces(notes.as<char>());
-    }
-  }
-
- private:
-  using Shape = StreamedShape<Real, kWidth, Program>;
-  static constexpr int kThreads = 256;
-  static constexpr int kTile = kWidth * Shape::kPacks;
-  // Bounds the rounding error of a thread's running sums, and keeps columns within 32 bits.
-  static constexpr int kMaxColumnsPerThread = 1024;
-
-  int team_for(int columns_per_thread, int limit) const {
-    return work_.across
-               ? 1
-               : power_of_two_above(ceil_div<int64_t>(work_.width, columns_per_thread), limit);
-  }
-
-  // Merging a team costs about as much as a tile, so each thread gets several.
-  int folding_team() const {
-    if (job_.gradients) {
-      return team_for(32, Shape::kMaxThreads);
-    }
-    return std::max(team_for(32, kWarp), team_for(128, kThreads));
-  }
-
-  // The whole row, unless rows are too few to fill the GPU, or very wide.
-  int folding_piece(int team) const {
-    constexpr int64_t kWorthTwoLaunches = 1 << 20;
-    int64_t columns = kMaxColumnsPerThread;
-    const int64_t busy_threads = int64_t{multiprocessors()} * 1024;
-    if (work_.rows * team < 4 * busy_threads && work_.rows * work_.width >= kWorthTwoLaunches) {
-      columns = std::clamp<int64_t>(work_.rows * work_.width / (8 * busy_threads), 128, columns);
-    }
-    return static_cast<int>(ceil_div<int64_t>(columns, kTile) * kTile * team);
-  }
-
-  // With the notes at hand the pieces of a row are independent, so they can be short.
-  void write_pieces(char* notes) const {
-    const int team = team_for(32, kThreads);
-    const int64_t pieces = std::max<int64_t>(1, work_.width / (team * 64));
-    const int piece = static_cast<int>(
-        ceil_div<int64_t>(ceil_div(work_.width, pieces), team * kWidth) * team * kWidth);
-    const Streaming plan{
-        Phase::write_pieces, team, piece, ceil_div<int64_t>(work_.width, piece), nullptr, notes};
-    Job job = job_;
-    job.reduces = false;
-    start(job, plan, work_.rows * plan.pieces);
-  }
-
-  void start(const Job& job, const Streaming& plan, int64_t items) const {
-    const int threads = plan.team > kWarp ? plan.team : kThreads / 2;
-    launch(streamed_rows_kernel<Real, kWidth, Program>, job,
-           {ceil_div<int64_t>(items, threads / plan.team), threads}, work_, program_, plan, items);
-  }
-
-  const Job& job_;
-  const Work& work_;
-  const Program& program_;
-};
 
 }  // namespace lossops::cuda

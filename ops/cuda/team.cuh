@@ -64,7 +64,7 @@ class Team {
   // the few columns before the first and after the last go one by one.
   template <int kWidth, int kPacks, bool kBackwards = false, class Visit>
   LOSSOPS_INLINE void walk(Lead lead, int count, Visit visit) const {
-    using Body = Spots<kWidth, kPacks, (kWidth > 1)>;
+    using Body = Spots<kWidth, kPacks>;
     const int head = lead.head<kWidth>(count);
     const int body = (count - head) & -kWidth;
     const int gap = size_ * kWidth;
@@ -84,7 +84,7 @@ class Team {
     if constexpr (kWidth > 1) {
       LOSSOPS_NO_UNROLL
       for (int edge = lane(); edge < count - body; edge += size_) {
-        visit(Spots<1, 1, true>{edge < head ? edge : edge + body, 0, count});
+        visit(Spots<1, 1>{edge < head ? edge : edge + body, 0, count});
       }
     }
   }

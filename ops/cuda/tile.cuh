@@ -1,25 +1,15 @@
-// A thread's share of a row: kPacks packs of kWidth neighbouring elements, moved with 128-bit
-// accesses where the address allows, and one by one where it does not.
+// A thread's share of a row: a few packs of each operand, all loaded before any is used.
 #pragma once
 
-#include <type_traits>
-
-#include "ops/cuda/element.cuh"
+#include "ops/cuda/access.cuh"
 
 namespace lossops::cuda {
 
-// Note [Packed kernels]
-// Each kernel is built in two ways. The packed one takes float32 and half-precision operands that
-// are contiguous or constant along a row, with outputs that all reach a 16-byte boundary at the
-// same column. The general one, whose packs are single elements, takes every type and stride.
-// Keeping the general paths out of the packed kernel is what lets it fit its registers.
-
 // Where a tile lies. Its packs are `gap` columns apart, and those from `end` on do not exist.
-template <int kPackWidth, int kPackCount, bool kInPackedKernel>
+template <int kPackWidth, int kPackCount>
 struct Spots {
   static constexpr int kWidth = kPackWidth;
   static constexpr int kPacks = kPackCount;
-  static constexpr bool kPacked = kInPackedKernel;
 
   int first, gap, end;
 
@@ -27,46 +17,22 @@ struct Spots {
 
   // A pack that does not exist repeats the first, so that loads need no condition. A register that
   // is only set under one stays reserved for the whole kernel.
-  LOSSOPS_INLINE int column(int pack) const { return has(pack) ? first + pack * gap : first; }
+  LOSSOPS_INLINE uint32_t column(int pack) const { return has(pack) ? first + pack * gap : first; }
+
+  // Whether neighbours in a pack are the same element.
   LOSSOPS_INLINE bool is_constant(const Operand& operand) const { return operand.step == 0; }
 
-  template <class Byte>
-  LOSSOPS_INLINE Byte* at(const Operand& operand, Byte* row, int pack) const {
-    if constexpr (kPacked) {
-      return row + static_cast<uint64_t>(static_cast<uint32_t>(column(pack))) *
-                       static_cast<uint32_t>(operand.step);
-    } else {
-      return row + column(pack) * operand.step;
-    }
+  LOSSOPS_INLINE size_t offset_of_constant(const Operand& /*operand*/, int /*pack*/) const {
+    return 0;
   }
 
-  // Whether every pack starts on a multiple of `bytes`.
-  LOSSOPS_INLINE bool is_aligned(const Operand& operand, const char* row, int bytes) const {
-    return reinterpret_cast<uintptr_t>(at(operand, row, 0)) % bytes == 0;
+  template <class T, class Byte>
+  LOSSOPS_INLINE Byte* at(const Operand& /*operand*/, Byte* row, int pack) const {
+    return row + sizeof(T) * static_cast<size_t>(column(pack));
   }
 };
 
-template <class Where, class Visit>
-LOSSOPS_INLINE void each_pack(const Where& spots, Visit visit) {
-  LOSSOPS_UNROLL
-  for (int pack = 0; pack < Where::kPacks; ++pack) {
-    if (spots.has(pack)) {
-      visit(pack);
-    }
-  }
-}
-
-template <class Where, class Visit>
-LOSSOPS_INLINE void each_element(const Where& spots, Visit visit) {
-  each_pack(spots, [&](int pack) {
-    LOSSOPS_UNROLL
-    for (int i = 0; i < Where::kWidth; ++i) {
-      visit(pack, i);
-    }
-  });
-}
-
-// The same two, but also for the packs that do not exist: for filling registers.
+// Visits the packs that do not exist too, as is right for filling registers.
 template <class Where, class Visit>
 LOSSOPS_INLINE void every_pack(const Where& /*spots*/, Visit visit) {
   LOSSOPS_UNROLL
@@ -76,248 +42,179 @@ LOSSOPS_INLINE void every_pack(const Where& /*spots*/, Visit visit) {
 }
 
 template <class Where, class Visit>
-LOSSOPS_INLINE void every_element(const Where& spots, Visit visit) {
+LOSSOPS_INLINE void each_pack(const Where& spots, Visit visit) {
   every_pack(spots, [&](int pack) {
-    LOSSOPS_UNROLL
-    for (int i = 0; i < Where::kWidth; ++i) {
-      visit(pack, i);
+    if (spots.has(pack)) {
+      visit(pack);
     }
   });
 }
 
-enum class Reuse : bool { later, never };
-
-// Reads kWords 32-bit words into the start of a pack, in as few instructions as possible.
-template <int kWidth, int kWords, Reuse kReuse>
-LOSSOPS_INLINE Values<float, kWidth> read_words(const char* at) {
-  const auto fetch = [](const auto* address) {
-    return kReuse == Reuse::never ? __ldcs(address) : __ldg(address);
-  };
-  if constexpr (kWords == 2) {
-    const float2 pair = fetch(reinterpret_cast<const float2*>(at));
-    return {pair.x, pair.y};
-  } else if constexpr (kWords == 4) {
-    const float4 quad = fetch(reinterpret_cast<const float4*>(at));
-    return {quad.x, quad.y, quad.z, quad.w};
-  } else {
-    const float4 low = fetch(reinterpret_cast<const float4*>(at));
-    const float4 high = fetch(reinterpret_cast<const float4*>(at) + 1);
-    return {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+template <class Where, class Visit>
+LOSSOPS_INLINE void each_in_pack(const Where& /*spots*/, Visit visit) {
+  LOSSOPS_UNROLL
+  for (int i = 0; i < Where::kWidth; ++i) {
+    visit(i);
   }
 }
 
-// Streamed: an output that is not read again should not push inputs out of L2.
-template <int kWords>
-LOSSOPS_INLINE void write_words(char* at, const float* words) {
-  if constexpr (kWords == 2) {
-    __stcs(reinterpret_cast<float2*>(at), make_float2(words[0], words[1]));
-  } else {
-    LOSSOPS_UNROLL
-    for (int i = 0; i < kWords; i += 4) {
-      __stcs(reinterpret_cast<float4*>(at) + i / 4,
-             make_float4(words[i], words[i + 1], words[i + 2], words[i + 3]));
-    }
-  }
-}
+template <class T, class Where>
+class PackedTile {
+ public:
+  LOSSOPS_INLINE float get(int pack, int i) const { return packs_[pack][i]; }
 
-template <class Real, class Where>
-struct Tile {
-  static constexpr int kWidth = Where::kWidth;
-  static constexpr bool kFloat = std::is_same_v<Real, float>;
-  using Pack = Values<Real, kWidth>;
-
-  // Between `fetch` and `decode`, those of a half-precision operand hold its bits, two to a word.
-  Pack packs[Where::kPacks];
-
-  // Starts the loads and does not use their results, so that those of all inputs are in flight
-  // together.
-  template <Reuse kReuse>
-  static LOSSOPS_INLINE Tile fetch(const Operand& operand, const char* row, const Where& spots) {
-    if (operand.data == nullptr) {
-      return filled(operand.fill);
-    }
-    if constexpr (kFloat) {
-      if (Where::kPacked ? operand.bytes == 2 : is_half(operand.type)) {
-        return fetch_floats<uint16_t, kReuse>(operand, row, spots);
-      }
-    }
-    if constexpr (!Where::kPacked) {
-      if (operand.type != kTypeOf<Real>) {
-        return from_packs([&](int pack) {
-          return Pack{load_rare<Real>(spots.at(operand, row, pack), operand.type)};
-        });
-      }
-    }
-    return fetch_floats<Real, kReuse>(operand, row, spots);
+  static LOSSOPS_INLINE bool is_plain(const Operand& operand, const char* row, const Where& spots) {
+    const auto address = reinterpret_cast<uintptr_t>(spots.template at<T>(operand, row, 0));
+    return operand.data == nullptr ||
+           (!spots.is_constant(operand) && address % Unit::kAlignment == 0);
   }
 
-  LOSSOPS_INLINE void decode(const Operand& operand) {
-    if constexpr (kFloat) {
-      if (operand.type == Type::bf16) {
-        widen([](uint32_t bits) { return __uint_as_float(bits << 16); },
-              [](uint32_t bits) { return __uint_as_float(bits & 0xffff0000U); });
-      } else if (operand.type == Type::f16) {
-        widen([](uint32_t bits) { return __half2float(__ushort_as_half(bits)); },
-              [](uint32_t bits) { return __half2float(__ushort_as_half(bits >> 16)); });
-      }
-    }
-  }
-
-  LOSSOPS_INLINE void store(const Operand& operand, char* row, const Where& spots) const {
-    if (operand.data == nullptr) {
-      return;
-    }
-    if constexpr (!kFloat) {
-      each_pack(spots, [&](int pack) {
-        cuda::store(spots.at(operand, row, pack), operand.type, packs[pack][0]);
+  template <Reuse kReuse, bool kOptional>
+  LOSSOPS_INLINE void load_plain(const Operand& operand, const char* row, const Where& spots) {
+    if (kOptional && operand.data == nullptr) {
+      every_pack(spots, [&](int pack) {
+        packs_[pack] = Unit::of([&](int /*i*/) { return operand.fill; });
       });
-    } else if constexpr (kWidth == 1) {
-      with_narrow_type(operand.type, [&]<class T>() {
-        each_pack(spots, [&](int pack) {
-          write(spots.at(operand, row, pack), static_cast<T>(packs[pack][0]));
-        });
-      });
-    } else if (operand.type == Type::f32) {
-      each_pack(spots, [&](int pack) {
-        write_words<kWidth>(spots.at(operand, row, pack), packs[pack].items);
-      });
-    } else if (operand.type == Type::bf16) {
-      narrow(operand, row, spots, [](float a, float b) { return __floats2bfloat162_rn(a, b); });
     } else {
-      narrow(operand, row, spots, [](float a, float b) { return __floats2half2_rn(a, b); });
+      every_pack(spots, [&](int pack) {
+        packs_[pack] = Unit::template load<kReuse>(spots.template at<T>(operand, row, pack));
+      });
+    }
+  }
+
+  template <Reuse kReuse>
+  LOSSOPS_INLINE void load(const Operand& operand, const char* row, const Where& spots) {
+    if (is_plain(operand, row, spots)) {
+      load_plain<kReuse, true>(operand, row, spots);
+    } else if (spots.is_constant(operand)) {
+      every_pack(spots, [&](int pack) {
+        packs_[pack] = Unit::gather(row + spots.offset_of_constant(operand, pack), 0);
+      });
+    } else {
+      every_pack(spots, [&](int pack) {
+        packs_[pack] = Unit::gather(spots.template at<T>(operand, row, pack), sizeof(T));
+      });
     }
   }
 
  private:
-  template <class Make>
-  static LOSSOPS_INLINE Tile from_packs(Make make) {
-    Tile tile;
-    LOSSOPS_UNROLL
-    for (int pack = 0; pack < Where::kPacks; ++pack) {
-      tile.packs[pack] = make(pack);
-    }
-    return tile;
-  }
+  using Unit = Pack<T, Where::kWidth>;
 
-  // Of kWords words; the rest of the pack is 0.
-  template <int kWords, class Make>
-  static LOSSOPS_INLINE Pack from_words(Make make) {
-    Pack pack;
-    LOSSOPS_UNROLL
-    for (int i = 0; i < kWidth; ++i) {
-      pack[i] = i < kWords ? make(i) : 0;
-    }
-    return pack;
-  }
-
-  static LOSSOPS_INLINE Tile filled(Real value) {
-    return from_packs(
-        [&](int /*pack*/) { return from_words<kWidth>([&](int /*i*/) { return value; }); });
-  }
-
-  // The word that holds elements `low` and, in half precision, `high`.
-  template <class T>
-  static LOSSOPS_INLINE Real word(const char* low, const char* high) {
-    if constexpr (sizeof(T) != 2) {
-      return read<T>(low);
-    } else if constexpr (kWidth == 1) {
-      return __uint_as_float(read<T>(low));
-    } else {
-      return __uint_as_float(__byte_perm(read<T>(low), read<T>(high), 0x5410));
-    }
-  }
-
-  template <class T, Reuse kReuse>
-  static LOSSOPS_INLINE Tile fetch_floats(const Operand& operand, const char* row,
-                                          const Where& spots) {
-    if constexpr (kWidth == 1) {
-      return from_packs([&](int pack) { return Pack{word<T>(spots.at(operand, row, pack), row)}; });
-    } else {
-      constexpr int kWords = kWidth * sizeof(T) / 4;
-      if (spots.is_constant(operand)) {
-        return filled(word<T>(row, row));
-      }
-      if (spots.is_aligned(operand, row, smaller(16, 4 * kWords))) {
-        return from_packs([&](int pack) {
-          return read_words<kWidth, kWords, kReuse>(spots.at(operand, row, pack));
-        });
-      }
-      return from_packs([&](int pack) {
-        const char* at = spots.at(operand, row, pack);
-        return from_words<kWords>([&](int i) { return word<T>(at + 4 * i, at + 4 * i + 2); });
-      });
-    }
-  }
-
-  template <class Low, class High>
-  LOSSOPS_INLINE void widen(Low low, High high) {
-    LOSSOPS_UNROLL
-    for (auto& pack : packs) {
-      // Backwards, because word i / 2 is overwritten by element i / 2.
-      LOSSOPS_UNROLL
-      for (int i = kWidth - 1; i >= 0; --i) {
-        const uint32_t bits = __float_as_uint(pack[i / 2]);
-        pack[i] = i % 2 == 0 ? low(bits) : high(bits);
-      }
-    }
-  }
-
-  template <class Round>
-  LOSSOPS_INLINE void narrow(const Operand& operand, char* row, const Where& spots,
-                             Round round) const {
-    each_pack(spots, [&](int pack) {
-      float words[kWidth / 2];
-      LOSSOPS_UNROLL
-      for (int i = 0; i < kWidth / 2; ++i) {
-        const auto pair = round(packs[pack][2 * i], packs[pack][2 * i + 1]);
-        memcpy(&words[i], &pair, sizeof(float));
-      }
-      write_words<kWidth / 2>(spots.at(operand, row, pack), words);
-    });
-  }
+  Unit packs_[Where::kPacks];
 };
 
-// The same tile of several operands.
-template <class Real, class Where, int kCount>
-struct Tiles {
-  Values<Tile<Real, Where>, kCount> tiles;
+template <class Real, class Where>
+class GeneralTile {
+ public:
+  LOSSOPS_INLINE Real get(int pack, int /*i*/) const { return values_[pack]; }
 
-  template <Reuse kReuse = Reuse::later>
-  LOSSOPS_INLINE void load(const Operand* operands, const Values<char*, kCount>& rows,
+  template <Reuse kReuse>
+  LOSSOPS_INLINE void load(const Operand& operand, const char* row, const Where& spots) {
+    const auto load_each = [&](auto element) {
+      every_pack(spots, [&](int pack) {
+        values_[pack] = element(row + spots.column(pack) * operand.step);
+      });
+    };
+    if (operand.data == nullptr) {
+      load_each([&](const char* /*at*/) { return operand.fill; });
+    } else if (operand.type == kTypeOf<Real>) {
+      load_each([](const char* at) { return read<Real>(at); });
+    } else if (sizeof(Real) == 4 && is_half(operand.type)) {
+      load_each([&](const char* at) {
+        const auto bits = read<uint16_t>(at);
+        return operand.type == Type::f16 ? __half2float(__ushort_as_half(bits))
+                                         : __uint_as_float(bits << 16U);
+      });
+    } else {
+      load_each([&](const char* at) { return load_rare<Real>(at, operand.type); });
+    }
+  }
+
+ private:
+  Real values_[Where::kPacks];
+};
+
+template <class Access, class T, class Where>
+using Tile = std::conditional_t<Access::kPacked, PackedTile<T, Where>,
+                                GeneralTile<typename Access::Real, Where>>;
+
+// The same tile of all inputs of a formula or row program.
+template <class Access, class Kernel, class Where>
+class Inputs {
+ public:
+  // The caller may vouch that the first `kKnownPlain` inputs are aligned and not constant.
+  template <Reuse kReuse = Reuse::later, int kKnownPlain = 0>
+  LOSSOPS_INLINE void load(const Work& work, const Values<char*, Kernel::kInputs>& rows,
                            const Where& spots) {
-    LOSSOPS_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      tiles[i] = Tile<Real, Where>::template fetch<kReuse>(operands[i], rows[i], spots);
+    if constexpr (Access::kPacked) {
+      bool plain = true;
+      each([&](auto& tile, int i) {
+        plain &= i < kKnownPlain || tile.is_plain(work.inputs[i], rows[i], spots);
+      });
+      if (plain) {
+        // The usual case has a branch of its own, so that nothing comes between its loads.
+        return each([&](auto& tile, int i) {
+          i < Kernel::kGrads
+              ? tile.template load_plain<kReuse, false>(work.inputs[i], rows[i], spots)
+              : tile.template load_plain<kReuse, true>(work.inputs[i], rows[i], spots);
+        });
+      }
     }
-    LOSSOPS_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      tiles[i].decode(operands[i]);
-    }
+    each([&](auto& tile, int i) { tile.template load<kReuse>(work.inputs[i], rows[i], spots); });
   }
 
-  LOSSOPS_INLINE void store(const Operand* operands, const Values<char*, kCount>& rows,
-                            const Where& spots) const {
-    LOSSOPS_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      tiles[i].store(operands[i], rows[i], spots);
-    }
-  }
-
-  LOSSOPS_INLINE Values<Real, kCount> get(int pack, int element) const {
-    Values<Real, kCount> values;
-    LOSSOPS_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      values[i] = tiles[i].packs[pack][element];
-    }
+  LOSSOPS_INLINE Values<typename Access::Real, Kernel::kInputs> get(int pack, int element) {
+    Values<typename Access::Real, Kernel::kInputs> values;
+    each([&](const auto& tile, int i) { values[i] = tile.get(pack, element); });
     return values;
   }
 
-  LOSSOPS_INLINE void set(int pack, int element, const Values<Real, kCount>& values) {
+ private:
+  static constexpr int kOthers = Kernel::kInputs - kPredictions<Kernel>;
+
+  template <class Visit>
+  LOSSOPS_INLINE void each(Visit visit) {
     LOSSOPS_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      tiles[i].packs[pack][element] = values[i];
+    for (int i = 0; i < kPredictions<Kernel>; ++i) {
+      visit(predictions_[i], i);
+    }
+    if constexpr (kOthers > 0) {
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kOthers; ++i) {
+        visit(others_[i], kPredictions<Kernel> + i);
+      }
     }
   }
+
+  Values<Tile<Access, typename Access::Prediction, Where>, kPredictions<Kernel>> predictions_;
+  Values<Tile<Access, typename Access::Other, Where>, kOthers> others_;
 };
+
+// Writes one pack, whose element i is `value(i)`, if the operand is wanted.
+template <class Access, class T, class Where, class Value>
+LOSSOPS_INLINE void store_pack(const Operand& operand, char* row, const Where& spots, int pack,
+                               Value value) {
+  if (operand.data == nullptr) {
+    return;
+  }
+  if constexpr (Access::kPacked) {
+    Pack<T, Where::kWidth>::of(value).store(spots.template at<T>(operand, row, pack));
+  } else {
+    store(row + spots.column(pack) * operand.step, operand.type, value(0));
+  }
+}
+
+// The same for all gradients: `gradients(i)` gives each one's element i.
+template <class Access, int kGrads, class Where, class Gradients>
+LOSSOPS_INLINE void store_gradients(const Work& work, const Values<char*, kGrads>& rows,
+                                    const Where& spots, int pack, Gradients gradients) {
+  Values<typename Access::Real, kGrads> values[Where::kWidth];
+  each_in_pack(spots, [&](int i) { values[i] = gradients(i); });
+  LOSSOPS_UNROLL
+  for (int grad = 0; grad < kGrads; ++grad) {
+    store_pack<Access, typename Access::Prediction>(work.grads[grad], rows[grad], spots, pack,
+                                                    [&](int i) { return values[i][grad]; });
+  }
+}
 
 }  // namespace lossops::cuda

@@ -48,11 +48,9 @@ LOSSOPS_INLINE Sums sum_blocks(const Sums* of_block, int blocks) {
   return Team(blockDim.x).total(sums);
 }
 
-// Every thread of the grid calls this last, with the sums of its own terms.
-LOSSOPS_INLINE void contribute(const Totals& totals, Sums sums) {
-  if (!totals.job.reduces) {
-    return;
-  }
+// Not inlined, so that it does not weigh on how a kernel's registers are allocated.
+static __device__ __noinline__ void sum_grid(const Totals& totals, double terms, double weights) {
+  Sums sums{terms, weights};
   sums = Team(blockDim.x).total(sums);
   if (gridDim.x > 1) {
     if (threadIdx.x == 0) {
@@ -69,6 +67,13 @@ LOSSOPS_INLINE void contribute(const Totals& totals, Sums sums) {
   }
   if (threadIdx.x == 0) {
     write_total<Cells>(totals.job, sums[0], sums[1]);
+  }
+}
+
+// Every thread of the grid calls this last, with the sums of its own terms.
+LOSSOPS_INLINE void contribute(const Totals& totals, const Sums& sums) {
+  if (totals.job.reduces) {
+    sum_grid(totals, sums[0], sums[1]);
   }
 }
 

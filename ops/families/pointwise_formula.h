@@ -19,6 +19,11 @@ struct PointwiseFormula {
   // The first slope is nearly always -1, 0 or 1, and a second is its negative. Forward then notes
   // it in a byte, and backward reads that in place of the inputs.
   static constexpr bool kUnitSlopes = false;
+
+  // If set, the value and the slopes are 0 wherever this input is not 1.
+  static constexpr int kMaskInput = -1;
+
+  static constexpr bool kCommon = true;  // worth the build time of every kernel variant
 };
 
 template <class Formula, class V>

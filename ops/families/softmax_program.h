@@ -87,7 +87,7 @@ struct SoftmaxProgram : RowProgram {
     Values<V, kAllSums> sums;
     LOSSOPS_UNROLL
     for (int i = 0; i < kAllSums; ++i) {
-      sums[i] = i < kSums ? state.sums[i < kSums ? i : 0] : V(0);
+      sums[i] = i < kSums ? state.sums[i < kSums ? i : 0] : V(-0.0);  // unlike + 0, this folds away
     }
     const V peak = state.peaks[0];
     add_mass(sums, target.picked - peak, V(kept) * target.value);

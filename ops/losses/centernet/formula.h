@@ -77,6 +77,7 @@ struct GaussianFocal : PointwiseFormula {
 struct MaskedL1 : PointwiseFormula {
   static constexpr int kInputs = 3;
   static constexpr int kGrads = 1;
+  static constexpr int kMaskInput = 2;
 
   Constant scale;
 

@@ -17,7 +17,8 @@ struct HingeEmbedding : PointwiseFormula {
   LOSSOPS_INLINE V value(V input, V target) const {
     const V loss = select(target == V(1), V(0), relu(V(margin) - input)) +
                    select(target == V(-1), V(0), input);
-    return select(target == target, loss, target);  // comparisons would hide a NaN target
+    // NOLINTNEXTLINE(misc-redundant-expression): the comparisons above would hide a NaN target.
+    return select(target == target, loss, target);
   }
 
   template <class V>

@@ -1,0 +1,105 @@
+// A warp's copy of some rows in shared memory, where they lie back to back.
+#pragma once
+
+#include <cuda_pipeline_primitives.h>
+
+#include "ops/cuda/team.cuh"
+
+namespace lossops::cuda {
+
+// Turns a Stage's divisions into multiplications. It is exact for every index that a stage has.
+inline uint32_t stage_reciprocal(uint32_t divisor) {
+  return divisor == 0 ? 0 : ceil_div(1U << 31, divisor);
+}
+
+template <class T>
+struct Stage {
+  char* shared;
+  int rows;
+  int width;
+  uint32_t by_width;
+  uint32_t by_units;  // in a row
+
+  // Call `wait_for_stages` before reading.
+  LOSSOPS_INLINE void load(const Operand& operand, const char* from) const {
+    if (operand.data == nullptr) {
+      LOSSOPS_NO_UNROLL
+      for (int i = lane(); i < width; i += kWarp) {
+        elements()[i] = Element::of([&](int /*i*/) { return operand.fill; });
+      }
+      return;
+    }
+    const int done = each_unit(operand, from, [&](int unit, const char* at) {
+      __pipeline_memcpy_async(shared + kUnit * unit, at, kUnit);
+    });
+    constexpr int kInFlight = 8;
+    LOSSOPS_NO_UNROLL
+    for (int first = done + lane(); first < rows * width; first += kInFlight * kWarp) {
+      const Spots<1, kInFlight> spots{first, kWarp, rows * width};
+      Element values[kInFlight];
+      every_pack(spots, [&](int i) {
+        values[i] = Element::gather(from + offset(operand, spots.column(i)), 0);
+      });
+      each_pack(spots, [&](int i) { elements()[spots.column(i)] = values[i]; });
+    }
+  }
+
+  LOSSOPS_INLINE void store(const Operand& operand, char* to) const {
+    if (operand.data == nullptr) {
+      return;
+    }
+    const int done = each_unit(operand, to, [&](int unit, char* at) {
+      __stcs(reinterpret_cast<uint4*>(at), reinterpret_cast<const uint4*>(shared)[unit]);
+    });
+    LOSSOPS_NO_UNROLL
+    for (int i = done + lane(); i < rows * width; i += kWarp) {
+      elements()[i].store(to + offset(operand, i));
+    }
+  }
+
+ private:
+  using Element = Pack<T, 1>;
+  static constexpr int kUnit = 16;
+
+  static LOSSOPS_INLINE int lane() { return threadIdx.x % kWarp; }
+  LOSSOPS_INLINE Element* elements() const { return reinterpret_cast<Element*>(shared); }
+
+  LOSSOPS_INLINE int64_t offset(const Operand& operand, uint32_t index) const {
+    const uint32_t row = __umulhi(2 * index, by_width);
+    return row * operand.strides[0] + (index - row * width) * operand.step;
+  }
+
+  // Visits what can move in aligned units, and returns how many elements that was.
+  template <class Byte, class Visit>
+  LOSSOPS_INLINE int each_unit(const Operand& operand, Byte* global, Visit visit) const {
+    const int row_bytes = width * sizeof(T);
+    const int64_t gap = rows == 1 ? 0 : operand.strides[0] - row_bytes;
+    if (operand.step != sizeof(T) || reinterpret_cast<uintptr_t>(global) % kUnit != 0 ||
+        (gap != 0 && (gap | row_bytes) % kUnit != 0)) {
+      return 0;
+    }
+    const int units = static_cast<uint32_t>(rows * row_bytes) / kUnit;
+    if (gap == 0) {
+      Byte* at = global + kUnit * lane();
+      LOSSOPS_NO_UNROLL
+      for (int unit = lane(); unit < units; unit += 4 * kWarp, at += 4 * kUnit * kWarp) {
+        each_pack(Spots<1, 4>{unit, kWarp, units},
+                  [&](int i) { visit(unit + i * kWarp, at + i * kUnit * kWarp); });
+      }
+    } else {
+      LOSSOPS_NO_UNROLL
+      for (int unit = lane(); unit < units; unit += kWarp) {
+        visit(unit, global + kUnit * unit + __umulhi(2 * unit, by_units) * gap);
+      }
+    }
+    return units * (kUnit / sizeof(T));
+  }
+};
+
+LOSSOPS_INLINE void wait_for_stages() {
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+  __syncwarp();
+}
+
+}  // namespace lossops::cuda

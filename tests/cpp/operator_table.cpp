@@ -12,6 +12,11 @@ constexpr int64_t kSum = at::Reduction::Sum;
 
 at::Tensor signs(int64_t rows, int64_t width) { return at::randint(2, {rows, width}) * 2.0 - 1; }
 
+template <class Options>
+Options with_hint(Options options, Hint hint) {
+  return options.expected_grad(hint);
+}
+
 Operator triplet_row() {
   const auto options =
       TripletMarginLossOptions().margin(0.7).p(1).eps(0.01).swap(true).reduction("sum");
@@ -26,10 +31,13 @@ Operator triplet_row() {
           [](const Tensors& x) { return lossops::triplet_margin_loss(x[0], x[1], x[2]); },
       .default_module = [](const Tensors& x) { return TripletMarginLoss()(x[0], x[1], x[2]); },
       .function =
-          [](const Tensors& x) {
-            return lossops::triplet_margin_loss(x[0], x[1], x[2], 0.7, 1, 0.01, true, "sum");
+          [](const Tensors& x, Hint hint) {
+            return lossops::triplet_margin_loss(x[0], x[1], x[2], 0.7, 1, 0.01, true, "sum", hint);
           },
-      .module = [=](const Tensors& x) { return TripletMarginLoss(options)(x[0], x[1], x[2]); },
+      .module =
+          [=](const Tensors& x, Hint hint) {
+            return TripletMarginLoss(with_hint(options, hint))(x[0], x[1], x[2]);
+          },
       .reference =
           [](const Tensors& x) {
             return at::triplet_margin_loss(x[0], x[1], x[2], 0.7, 1, 0.01, true, kSum);
@@ -50,10 +58,13 @@ Operator ranking_row() {
           [](const Tensors& x) { return lossops::margin_ranking_loss(x[0], x[1], x[2]); },
       .default_module = [](const Tensors& x) { return MarginRankingLoss()(x[0], x[1], x[2]); },
       .function =
-          [](const Tensors& x) {
-            return lossops::margin_ranking_loss(x[0], x[1], x[2], 0.3, "sum");
+          [](const Tensors& x, Hint hint) {
+            return lossops::margin_ranking_loss(x[0], x[1], x[2], 0.3, "sum", hint);
           },
-      .module = [=](const Tensors& x) { return MarginRankingLoss(options)(x[0], x[1], x[2]); },
+      .module =
+          [=](const Tensors& x, Hint hint) {
+            return MarginRankingLoss(with_hint(options, hint))(x[0], x[1], x[2]);
+          },
       .reference =
           [](const Tensors& x) { return at::margin_ranking_loss(x[0], x[1], x[2], 0.3, kSum); },
   };
@@ -72,8 +83,11 @@ Operator hinge_row() {
           [](const Tensors& x) { return lossops::hinge_embedding_loss(x[0], x[1]); },
       .default_module = [](const Tensors& x) { return HingeEmbeddingLoss()(x[0], x[1]); },
       .function =
-          [](const Tensors& x) { return lossops::hinge_embedding_loss(x[0], x[1], 0.6, "none"); },
-      .module = [=](const Tensors& x) { return HingeEmbeddingLoss(options)(x[0], x[1]); },
+          [](const Tensors& x, Hint hint) {
+            return lossops::hinge_embedding_loss(x[0], x[1], 0.6, "none", hint);
+          },
+      .module = [=](const Tensors& x,
+                    Hint hint) { return HingeEmbeddingLoss(with_hint(options, hint))(x[0], x[1]); },
       .reference =
           [](const Tensors& x) {
             return at::hinge_embedding_loss(x[0], x[1], 0.6, at::Reduction::None);
@@ -107,12 +121,12 @@ Operator poly_row() {
       .default_function = [](const Tensors& x) { return lossops::poly_loss(x[0], x[1]); },
       .default_module = [](const Tensors& x) { return PolyLoss()(x[0], x[1]); },
       .function =
-          [](const Tensors& x) {
-            return lossops::poly_loss(x[0], x[1], 2, class_weights(x[0]), 1, "sum", 0.25);
+          [](const Tensors& x, Hint hint) {
+            return lossops::poly_loss(x[0], x[1], 2, class_weights(x[0]), 1, "sum", 0.25, hint);
           },
       .module =
-          [=](const Tensors& x) {
-            return PolyLoss(PolyLossOptions(options).weight(class_weights(x[0])))(x[0], x[1]);
+          [=](const Tensors& x, Hint hint) {
+            return PolyLoss(with_hint(options, hint).weight(class_weights(x[0])))(x[0], x[1]);
           },
       .reference = poly_reference,
   };
@@ -151,8 +165,12 @@ Operator centernet_row() {
       .predictions = {0, 2, 4},
       .default_function = [=](const Tensors& x) { return call_with_maps(function, x); },
       .default_module = [](const Tensors& x) { return call_with_maps(CenterNetLoss(), x); },
-      .function = [=](const Tensors& x) { return call_with_maps(function, x, 0.5, 2.0, true); },
-      .module = [=](const Tensors& x) { return call_with_maps(CenterNetLoss(options), x); },
+      .function = [=](const Tensors& x,
+                      Hint hint) { return call_with_maps(function, x, 0.5, 2.0, true, hint); },
+      .module =
+          [=](const Tensors& x, Hint hint) {
+            return call_with_maps(CenterNetLoss(with_hint(options, hint)), x);
+          },
       .reference = centernet_reference,
   };
 }

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,8 @@ namespace lossops::testing {
 
 using Tensors = std::vector<at::Tensor>;
 using Loss = std::function<at::Tensor(const Tensors&)>;
+using Hint = std::optional<double>;
+using HintedLoss = std::function<at::Tensor(const Tensors&, Hint expected_grad)>;
 
 struct Operator {
   std::string name;
@@ -23,8 +26,8 @@ struct Operator {
   Loss default_function;
   Loss default_module;
   // The same with every option changed, and what they should give, from ATen's own operators.
-  Loss function;
-  Loss module;
+  HintedLoss function;
+  HintedLoss module;
   Loss reference;
 };
 

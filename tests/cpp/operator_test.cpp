@@ -1,6 +1,7 @@
 // What holds for every row of the operator table, on every device.
 #include <ATen/ATen.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/record_function.h>
 #include <gtest/gtest.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/jit/api/module.h>
@@ -20,6 +21,30 @@ namespace lossops::testing {
 namespace {
 
 using Transform = std::function<at::Tensor(const at::Tensor&)>;
+
+// Keeps the largest float16 gradient of every case normal, where a rounding error is relative.
+constexpr double kUpstream = 4;
+
+Loss hinted(const HintedLoss& loss, Hint hint = {}) {
+  return [=](const Tensors& inputs) { return loss(inputs, hint); };
+}
+
+// The last argument that reaches one of our operators when `loss` is called.
+c10::IValue last_argument(const Loss& loss, const Tensors& inputs) {
+  static c10::IValue seen;  // a callback cannot capture
+  seen = {};
+  const auto observe = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    if (std::string_view(call.name()).starts_with("lossops::")) {
+      seen = call.inputs().back();
+    }
+    return nullptr;
+  };
+  const auto handle =
+      at::addThreadLocalCallback(at::RecordFunctionCallback(observe).needsInputs(true));
+  loss(inputs);
+  at::removeCallback(handle);
+  return seen;
+}
 
 Tensors map_floating(Tensors tensors, const Transform& transform) {
   for (at::Tensor& tensor : tensors) {
@@ -87,8 +112,7 @@ class OperatorTest : public ::testing::TestWithParam<std::tuple<size_t, at::Devi
     return inputs;
   }
 
-  // The loss, followed by the gradients of four times its sum. That factor keeps the largest
-  // float16 gradient of every case normal, where a rounding error is relative.
+  // The loss, followed by the gradients of kUpstream times its sum.
   static Tensors differentiate(const Loss& loss, Tensors inputs) {
     Tensors predictions;
     for (const size_t position : op().predictions) {
@@ -96,22 +120,25 @@ class OperatorTest : public ::testing::TestWithParam<std::tuple<size_t, at::Devi
       predictions.push_back(inputs[position]);
     }
     const at::Tensor value = loss(inputs);
-    Tensors results = torch::autograd::grad({4 * value.sum()}, predictions);
+    Tensors results = torch::autograd::grad({kUpstream * value.sum()}, predictions);
     results.insert(results.begin(), value.detach());
     return results;
   }
 
   static void expect_matches_reference(const Tensors& inputs) {
     const at::ScalarType type = inputs[0].scalar_type();
-    const Tensors actual = differentiate(op().function, inputs);
     const Tensors expected =
         differentiate(op().reference,
                       map_floating(inputs, [](const at::Tensor& x) { return x.to(at::kDouble); }));
-    EXPECT_EQ(actual[0].scalar_type(), type == at::kDouble ? at::kDouble : at::kFloat);
-    expect_close(actual[0], expected[0], 1e-5);
-    for (size_t index = 1; index < actual.size(); ++index) {
-      EXPECT_EQ(actual[index].scalar_type(), type);
-      expect_close(actual[index], expected[index], gradient_tolerance(type));
+    for (const Hint hint : {Hint(), Hint(kUpstream), Hint(1.0)}) {
+      SCOPED_TRACE("expected_grad " + ::testing::PrintToString(hint));
+      const Tensors actual = differentiate(hinted(op().function, hint), inputs);
+      EXPECT_EQ(actual[0].scalar_type(), type == at::kDouble ? at::kDouble : at::kFloat);
+      expect_close(actual[0], expected[0], 1e-5);
+      for (size_t index = 1; index < actual.size(); ++index) {
+        EXPECT_EQ(actual[index].scalar_type(), type);
+        expect_close(actual[index], expected[index], gradient_tolerance(type));
+      }
     }
   }
 
@@ -148,12 +175,20 @@ TEST_P(OperatorTest, ReadsTransposedInputs) {
 }
 
 TEST_P(OperatorTest, SumsAnEmptyBatchToZero) {
-  for (const at::Tensor& result : differentiate(op().function, make_inputs(0))) {
+  for (const at::Tensor& result : differentiate(hinted(op().function), make_inputs(0))) {
     EXPECT_EQ(result.abs().sum().item<double>(), 0);
   }
 }
 
-TEST_P(OperatorTest, ModulePassesItsOptionsOn) { expect_same_bits(op().module, op().function); }
+TEST_P(OperatorTest, ModulePassesItsOptionsOn) {
+  expect_same_bits(hinted(op().module), hinted(op().function));
+}
+
+TEST_P(OperatorTest, FunctionAndModulePassTheHintOn) {
+  for (const HintedLoss& loss : {op().function, op().module}) {
+    EXPECT_EQ(last_argument(hinted(loss, 0.25), make_inputs()).toOptional<double>(), 0.25);
+  }
+}
 
 TEST_P(OperatorTest, ModuleHasTheFunctionsDefaults) {
   expect_same_bits(op().default_module, op().default_function);

@@ -39,6 +39,13 @@ def check_repeated(op, call, elements):
             assert_gradients(op, call, {name: gradient}, slopes)
 
 
+def spread(tensor, dim):
+    """Puts the ends of `dim` over 2^31 elements apart. The pages in between are never touched."""
+    strides = list(tensor.stride())
+    strides[dim] = 2**31 // (tensor.shape[dim] - 1) + tensor.numel()
+    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype).copy_(tensor)
+
+
 def half_example(op, device, width, form=None):
     return calls.cast(op.example(device, ROWS, width, form), torch.bfloat16)
 
@@ -74,6 +81,15 @@ def test_more_than_65535_rows_or_columns_in_every_form(op):
 @pytest.mark.huge
 def test_a_float32_mean_of_two_to_the_28_terms_keeps_its_accuracy(op):
     check_repeated(op, op.example("cuda", ROWS, 2), 2**29)
+
+
+@differentiable
+@pytest.mark.parametrize("dim", [0, -1])
+@pytest.mark.parametrize("width", [5, 2100])
+def test_offsets_past_32_bits_on_the_cpu(op, width, dim):
+    call = half_example(op, "cpu", width)
+    for name in op.predictions:
+        check(op, call | {name: spread(call[name], dim)}, hints=True)
 
 
 @differentiable

@@ -5,6 +5,8 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include "ops/cpu/runtime.h"
+
 namespace lossops {
 namespace {
 
@@ -72,6 +74,9 @@ void run(const Loss& loss, Pass pass, ArgumentSet wanted = 0, const Tensors& gra
   auto grad = grads.begin();
   for (int i = 0; i < pass.call.size(); ++i) {
     if (contains(wanted, i)) {
+      if (grad->is_cpu()) {
+        cpu::prefer_huge_pages(grad->mutable_data_ptr(), grad->nbytes());
+      }
       pass.grads.at(i) = *grad++;
     }
   }

@@ -71,22 +71,29 @@ class PointwiseSweep {
   template <class Visit>
   __attribute__((flatten)) void sum_terms(const Place& place, TileShape shape, Sums& sums,
                                           Visit visit) const {
-    Tiles<Real, kInputs> inputs;
-    inputs.load(work_.inputs, place.inputs, shape);
+    Tiles<Real, kInputs> buffers;
+    const auto inputs = buffers.load(work_.inputs, place.inputs, shape);
     Prefetcher<Real, kInputs> prefetcher(work_.inputs, place.inputs, shape);
     const Formula formula = formula_;  // a copy that no store can alias
     V loss(0);
     V weight(0);
-    for (int vector = 0; vector < shape.vectors<Real>(); ++vector) {
-      prefetcher.advance();
+    const auto add = [&](int vector, auto only_existing) {
       const auto x = inputs.get(vector);
-      const auto exists = V::first(shape.columns - vector * V::kLanes);
       const V term = value_at(formula, x);
-      loss = select(exists, loss + term, loss);
+      loss = loss + only_existing(term);
       if constexpr (Formula::kCountedInput >= 0) {
-        weight = select(exists, weight + weight_at(formula, x), weight);
+        weight = weight + only_existing(weight_at(formula, x));
       }
       visit(formula, vector, x, term);
+    };
+    const int full = shape.columns / V::kLanes;
+    for (int vector = 0; vector < full; ++vector) {
+      prefetcher.advance();
+      add(vector, [](V values) { return values; });
+    }
+    if (full < shape.vectors<Real>()) {
+      add(full,
+          [&](V values) { return select(V::first(shape.columns % V::kLanes), values, V(0)); });
     }
     sums.terms += loss.total().lanes[0];
     sums.weights += weight.total().lanes[0];
@@ -95,8 +102,8 @@ class PointwiseSweep {
   bool recall_slopes(const Place& place, TileShape shape, Tiles<Real, kGrads>& slopes) const {
     if constexpr (Formula::kUnitSlopes) {
       if (work_.notes.data != nullptr) {
-        Tiles<Real, 1> notes;
-        notes.load(&work_.notes, {place.notes}, shape);
+        Tiles<Real, 1> buffer;
+        const auto notes = buffer.load(&work_.notes, {place.notes}, shape);
         V others(0);
         for (int vector = 0; vector < shape.vectors<Real>(); ++vector) {
           const V note = notes.get(vector)[0];
@@ -117,15 +124,15 @@ class PointwiseSweep {
                   grads.set(vector, slopes_at(formula, x));
                 });
     }
-    Tiles<Real, 1> upstream;
-    const bool each_its_own = work_.upstream.data != nullptr;
-    if (each_its_own) {
-      upstream.load(&work_.upstream, {place.upstream}, shape);
-    }
     const V scale(scale_);
+    Tiles<Real, 1> buffer;
+    const TileView<Real> upstream =
+        work_.upstream.data == nullptr
+            ? TileView<Real>{reinterpret_cast<const char*>(&scale), 0}
+            : load_tile(work_.upstream, place.upstream, shape, buffer.vectors[0]);
     for (auto& grad : grads.vectors) {
       for (int vector = 0; vector < shape.vectors<Real>(); ++vector) {
-        grad[vector] = times(grad[vector], each_its_own ? upstream.get(vector)[0] : scale);
+        grad[vector] = times(grad[vector], upstream[vector]);
       }
     }
     grads.store(work_.grads, place.grads, shape);

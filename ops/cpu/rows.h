@@ -2,7 +2,7 @@
 // rows, and rows whose neighbours in memory are other rows, go a vector of rows at a time.
 #pragma once
 
-#include "ops/cpu/tile.h"
+#include "ops/cpu/labels.h"
 #include "ops/families/row_program.h"
 
 namespace lossops {
@@ -27,12 +27,6 @@ struct AllLanes {
   }
 };
 
-LOSSOPS_INLINE double class_weight(const Work& work, int64_t label) {
-  const Operand& weights = work.class_weight;
-  return weights.data == nullptr ? weights.fill
-                                 : load(weights.data + label * weights.step, weights.type);
-}
-
 // The rows that are worked on together: one in every lane, or one in each.
 template <class Real, class Program>
 class RowGroup {
@@ -44,17 +38,19 @@ class RowGroup {
 
   // Adds the terms and their weights to `sums`, lane by lane.
   __attribute__((flatten)) void run(const Job& job, Real scale, Values<V, 2>& sums) {
-    const RowTarget<V> target = read_targets();
-    RowResult<V, Program::kNotes> result{};
-    const bool skipped = !across_ && counts_.lanes[0] == 0;
-    if (job.loss || work_.notes.data == nullptr) {
-      if (!skipped) {
-        Folded state = fold(0, work_.width);
-        if (!across_) {
-          merge_lanes(program_, state, AllLanes());
-        }
-        result = program_.finish(state, target);
+    read_labels();
+    const bool folds = job.loss || work_.notes.data == nullptr;
+    auto state = Folded::template empty<Real>();
+    if (folds && (across_ || counts_.lanes[0] != 0)) {
+      state = fold(0, work_.width);
+      if (!across_) {
+        merge_lanes(program_, state, AllLanes());
       }
+    }
+    const RowTarget<V> target = read_targets();  // only now, when the rows are in the cache
+    RowResult<V, Program::kNotes> result{};
+    if (folds) {
+      result = program_.finish(state, target);
       const V term = select(counts_ == V(0), V(0), result.term);
       sums[0] = select(V::first(rows_), sums[0] + term, sums[0]);
       sums[1] = select(V::first(rows_), sums[1] + target.value, sums[1]);
@@ -89,7 +85,7 @@ class RowGroup {
   V read(const Operand& operand, const char* at) const {
     V values(operand.fill);
     if (operand.data != nullptr) {
-      load_tile(operand, at, {1, rows_, true}, &values);
+      values = load_tile(operand, at, {1, rows_, true}, &values)[0];
     }
     return across_ ? values : V(values.lanes[0]);
   }
@@ -100,30 +96,27 @@ class RowGroup {
     }
   }
 
-  RowTarget<V> read_targets() {
+  void read_labels() {
     if constexpr (Program::kLabelled) {
-      RowTarget<V> target{V(0), V(-Format<Real>::kInfinity)};
-      for (int row = 0; row < rows_ && work_.target.data != nullptr; ++row) {
-        const int64_t label = label_at(work_.target, place_.target + row * work_.target.strides[0]);
-        labels_[row] = label;
-        if (label == work_.ignore_index) {
-          counts_.lanes[row] = 0;
-        } else if (label < 0 || label >= work_.width) {
-          reject_label(Program::kName, label, work_.width);
-        } else {
-          const Operand& input = work_.inputs[0];
-          const char* picked = place_.inputs[0] + row * input.strides[0] + label * input.step;
-          target.value.lanes[row] = static_cast<Real>(class_weight(work_, label));
-          target.picked.lanes[row] =
-              static_cast<Real>(input.type == Type::f32 ? *reinterpret_cast<const float*>(picked)
-                                                        : load(picked, input.type));
-        }
+      if (work_.target.data != nullptr) {
+        labels_ = Labels<Real>(work_, place_.target, rows_, Program::kName);
+        counts_ = labels_.counts();
       }
-      if (!across_) {
-        counts_ = V(counts_.lanes[0]);
-        return {V(target.value.lanes[0]), V(target.picked.lanes[0])};
+    }
+  }
+
+  [[nodiscard]] RowTarget<V> read_targets() const {
+    if constexpr (Program::kLabelled) {
+      if (work_.target.data == nullptr) {
+        return {V(0), V(-Format<Real>::kInfinity)};
       }
-      return target;
+      if (work_.width == 0) {
+        return {V(0), V(0)};
+      }
+      const Operand& weights = work_.class_weight;
+      const V weight = weights.data == nullptr ? V(1) : labels_.pick(weights, weights.data);
+      return {select(counts_ == V(0), V(0), weight),
+              labels_.pick(work_.inputs[0], place_.inputs[0])};
     } else {
       return {read(work_.target, place_.target), V(0)};
     }
@@ -134,7 +127,7 @@ class RowGroup {
     Place place = place_;
     place.skip_columns(work_, first);
     if (loaded_ != first) {
-      inputs_.load(work_.inputs, place.inputs, shape);
+      inputs_ = buffers_.load(work_.inputs, place.inputs, shape);
       loaded_ = first;
     }
     return place;
@@ -161,28 +154,33 @@ class RowGroup {
     Prefetcher<Real, Program::kInputs> prefetcher(work_.inputs, load_inputs(first, shape).inputs,
                                                   shape);
     const Program program = program_;  // a copy that no store can alias
+    const auto inputs = inputs_;
     const int full = across_ ? shape.columns : shape.columns / V::kLanes;
     const bool ragged = full < shape.vectors<Real>();
     const auto exists = V::first(shape.columns % V::kLanes);
     if constexpr (Program::kPeaks > 0) {
       auto peaks = state.peaks;
-      for (int vector = 0; vector < full; ++vector) {
-        program.raise(peaks, inputs_.get(vector));
+      // Two chains, as a maximum takes several cycles.
+      auto other_peaks = peaks;
+      for (int vector = 0; vector < full; vector += 2) {
+        program.raise(peaks, inputs.get(vector));
+        program.raise(other_peaks, inputs.get(smaller(vector + 1, full - 1)));
       }
+      peaks = larger_of(peaks, other_peaks);
       if (ragged) {
         auto raised = peaks;
-        program.raise(raised, inputs_.get(full));
+        program.raise(raised, inputs.get(full));
         keep(exists, raised, peaks);
       }
       program.rebase(state, peaks);
     }
     for (int vector = 0; vector < full; ++vector) {
       prefetcher.advance();
-      program.add(state, inputs_.get(vector));
+      program.add(state, inputs.get(vector));
     }
     if (ragged) {
       Folded added = state;
-      program.add(added, inputs_.get(full));
+      program.add(added, inputs.get(full));
       keep(exists, added.sums, state.sums);
     }
   }
@@ -206,32 +204,29 @@ class RowGroup {
       Tiles<Real, Program::kGrads> grads;
       Place place = place_;
       place.skip_columns(work_, first);
+      const int vectors = shape.vectors<Real>();
       if (needs_inputs) {
-        load_inputs(first, shape);
-      }
-      Prefetcher<Real, Program::kInputs> prefetcher(work_.inputs, place.inputs, shape);
-      for (int vector = 0; vector < shape.vectors<Real>(); ++vector) {
-        Values<V, Program::kGrads> kept{};
-        if (needs_inputs) {
+        Prefetcher<Real, Program::kInputs> prefetcher(work_.inputs,
+                                                      load_inputs(first, shape).inputs, shape);
+        const auto inputs = inputs_;
+        for (int vector = 0; vector < vectors; ++vector) {
           prefetcher.advance();
-          keep(active, program.gradient(slopes, inputs_.get(vector)), kept);
+          Values<V, Program::kGrads> kept{};
+          keep(active, program.gradient(slopes, inputs.get(vector)), kept);
+          grads.set(vector, kept);
         }
-        grads.set(vector, kept);
+      } else {
+        for (int vector = 0; vector < vectors; ++vector) {
+          grads.set(vector, {});
+        }
       }
       if constexpr (Program::kLabelled) {
-        patch_labels(program.label_gradient(slopes, target), first, shape, grads.vectors[0]);
+        if (work_.target.data != nullptr) {
+          labels_.patch(grads.vectors[0], first, shape,
+                        select(active, program.label_gradient(slopes, target), V(0)));
+        }
       }
       grads.store(work_.grads, place.grads, shape);
-    }
-  }
-
-  void patch_labels(V gradients, int64_t first, TileShape shape, V* tile) const {
-    for (int row = 0; row < rows_ && work_.target.data != nullptr; ++row) {
-      const int64_t column = labels_[row] - first;
-      if (counts_.lanes[row] != 0 && column >= 0 && column < shape.columns) {
-        tile[across_ ? column : column / V::kLanes].lanes[across_ ? row : column % V::kLanes] =
-            gradients.lanes[row];
-      }
     }
   }
 
@@ -241,9 +236,10 @@ class RowGroup {
   int rows_;
   bool across_;
   V counts_ = V(1);  // 0 for a row whose label is ignored
-  int64_t labels_[V::kLanes];
+  Labels<Real> labels_;
   int64_t loaded_ = -1;  // the first column of `inputs_`
-  Tiles<Real, Program::kInputs> inputs_;
+  InputViews<Real, Program::kInputs> inputs_;
+  Tiles<Real, Program::kInputs> buffers_;
 };
 
 template <class Real, class Program>

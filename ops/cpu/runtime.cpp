@@ -3,7 +3,9 @@
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
 #include <c10/util/Exception.h>
+#include <sys/mman.h>
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -51,6 +53,15 @@ Sums sum_tasks(int64_t tasks, Sums (*run)(const void* context, int64_t task), co
     total.weights += result.weights;
   }
   return total;
+}
+
+void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (std::align(kHugePage, kHugePage, data, bytes) != nullptr) {
+    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // only advice: it may be refused
+  }
+#endif
 }
 
 void reject_label(const char* name, int64_t label, int64_t classes) {

@@ -1,6 +1,7 @@
 // What CPU kernels need from PyTorch, without its headers.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "ops/core/work.h"
@@ -31,6 +32,10 @@ LOSSOPS_INLINE Sums sum_tasks(int64_t tasks, const Task& task) {
       },
       &task);
 }
+
+// For memory that is about to be written for the first time. The system's page faults would
+// otherwise take longer than the kernel that fills it.
+void prefer_huge_pages(void* data, size_t bytes);
 
 [[noreturn]] void reject_label(const char* name, int64_t label, int64_t classes);
 

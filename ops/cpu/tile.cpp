@@ -76,11 +76,18 @@ struct Spacing {
         lanes(shape.across ? shape.rows : shape.columns % width) {}
 };
 
-template <class T, class Real, int... kLane>
-LOSSOPS_INLINE Stored<T, Real> gather(const char* at, int64_t step,
-                                      std::integer_sequence<int, kLane...> /*lanes*/) {
+template <class T, class Real, class Address>
+LOSSOPS_INLINE Stored<T, Real> gather(Address address) {
   using Element = std::conditional_t<kIsHalf<T>, uint16_t, T>;
-  return Stored<T, Real>{*reinterpret_cast<const Element*>(at + kLane * step)...};
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...> /*lanes*/) {
+    return Stored<T, Real>{*reinterpret_cast<const Element*>(address(kLane))...};
+  }
+  (std::make_integer_sequence<int, Vec<Real>::kLanes>());
+}
+
+template <class T, class Real>
+LOSSOPS_INLINE Stored<T, Real> gather(const char* at, int64_t step) {
+  return gather<T, Real>([&](int lane) { return at + lane * step; });
 }
 
 // Reads no byte beyond the first `lanes`.
@@ -106,8 +113,7 @@ LOSSOPS_INLINE Stored<T, Real> gather_some(const char* at, int64_t step, int lan
 }
 
 template <class T, class Real>
-void load_as(const char* at, const Spacing spacing, Vec<Real>* tile) {
-  constexpr auto kLanes = std::make_integer_sequence<int, Vec<Real>::kLanes>();
+__attribute__((flatten)) void load_as(const char* at, const Spacing spacing, Vec<Real>* tile) {
   int vector = 0;
   if (spacing.lane_step == sizeof(T)) {
     for (; vector < spacing.full; ++vector) {
@@ -117,13 +123,13 @@ void load_as(const char* at, const Spacing spacing, Vec<Real>* tile) {
     }
   } else if (spacing.lane_step == 0) {
     for (; vector < spacing.full; ++vector) {
-      tile[vector] = widen<T, Real>(gather<T, Real>(at + vector * spacing.vector_step, 0, kLanes));
+      tile[vector] = widen<T, Real>(gather<T, Real>(at + vector * spacing.vector_step, 0));
     }
   }
   for (; vector < spacing.vectors; ++vector) {
     const char* first = at + vector * spacing.vector_step;
     tile[vector] = widen<T, Real>(
-        vector < spacing.full ? gather<T, Real>(first, spacing.lane_step, kLanes)
+        vector < spacing.full ? gather<T, Real>(first, spacing.lane_step)
                               : gather_some<T, Real>(first, spacing.lane_step, spacing.lanes));
   }
 }
@@ -137,10 +143,18 @@ void store_as(char* at, const Spacing spacing, const Vec<Real>* tile) {
       __builtin_memcpy(at + vector * spacing.vector_step, &stored, sizeof(stored));
     }
   }
+  for (; vector < spacing.full; ++vector) {
+    const auto stored = narrow<T>(tile[vector]);
+    LOSSOPS_UNROLL
+    for (int lane = 0; lane < Vec<Real>::kLanes; ++lane) {
+      const auto element = stored[lane];
+      __builtin_memcpy(at + vector * spacing.vector_step + lane * spacing.lane_step, &element,
+                       sizeof(T));
+    }
+  }
   for (; vector < spacing.vectors; ++vector) {
     const auto stored = narrow<T>(tile[vector]);
-    const int lanes = vector < spacing.full ? Vec<Real>::kLanes : spacing.lanes;
-    for (int lane = 0; lane < lanes; ++lane) {
+    for (int lane = 0; lane < spacing.lanes; ++lane) {
       __builtin_memcpy(at + vector * spacing.vector_step + lane * spacing.lane_step,
                        reinterpret_cast<const char*>(&stored) + lane * sizeof(T), sizeof(T));
     }
@@ -150,23 +164,32 @@ void store_as(char* at, const Spacing spacing, const Vec<Real>* tile) {
 }  // namespace
 
 template <class Real>
-void load_tile(const Operand& operand, const char* at, TileShape shape, Vec<Real>* tile) {
+TileView<Real> load_tile(const Operand& operand, const char* at, TileShape shape,
+                         Vec<Real>* buffer) {
   const Spacing spacing(operand, shape, Vec<Real>::kLanes);
-  if (operand.data == nullptr) {
-    const Vec<Real> fill(operand.fill);
-    for (int vector = 0; vector < spacing.vectors; ++vector) {
-      tile[vector] = fill;
-    }
-    return;
+  const auto* buffered = reinterpret_cast<const char*>(buffer);
+  if (spacing.lane_step == 0 && spacing.vector_step == 0) {
+    *buffer = Vec<Real>(operand.data == nullptr ? operand.fill : load(at, operand.type));
+    return {buffered, 0};
   }
-  visit_type<Float16, BFloat16>(operand.type, [&]<class T>() { load_as<T>(at, spacing, tile); });
+  if (operand.type == (sizeof(Real) == 4 ? Type::f32 : Type::f64) &&
+      spacing.lane_step == sizeof(Real) && spacing.full == spacing.vectors) {
+    return {at, spacing.vector_step};
+  }
+  visit_type<Float16, BFloat16>(operand.type, [&]<class T>() { load_as<T>(at, spacing, buffer); });
+  return {buffered, sizeof(*buffer)};
+}
+
+template <class Real>
+__attribute__((flatten)) Vec<Real> load_lanes(Type type, const char* at,
+                                              const Values<int64_t, Vec<Real>::kLanes>& offsets) {
+  return visit_type<Float16, BFloat16>(type, [&]<class T>() {
+    return widen<T, Real>(gather<T, Real>([&](int lane) { return at + offsets[lane]; }));
+  });
 }
 
 template <class Real>
 void store_tile(const Operand& operand, char* at, TileShape shape, const Vec<Real>* tile) {
-  if (operand.data == nullptr) {
-    return;
-  }
   const Spacing spacing(operand, shape, Vec<Real>::kLanes);
   visit_type<Float16, BFloat16>(operand.type, [&]<class T>() {
     if constexpr (!std::is_integral_v<T> ||
@@ -197,8 +220,12 @@ void store(char* at, Type type, double value) {
   });
 }
 
-template void load_tile(const Operand&, const char*, TileShape, Vec<float>*);
-template void load_tile(const Operand&, const char*, TileShape, Vec<double>*);
+template TileView<float> load_tile(const Operand&, const char*, TileShape, Vec<float>*);
+template Vec<float> load_lanes<float>(Type, const char*,
+                                      const Values<int64_t, Vec<float>::kLanes>&);
+template TileView<double> load_tile(const Operand&, const char*, TileShape, Vec<double>*);
+template Vec<double> load_lanes<double>(Type, const char*,
+                                        const Values<int64_t, Vec<double>::kLanes>&);
 template void store_tile(const Operand&, char*, TileShape, const Vec<float>*);
 template void store_tile(const Operand&, char*, TileShape, const Vec<double>*);
 

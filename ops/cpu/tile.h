@@ -25,11 +25,28 @@ struct TileShape {
   }
 };
 
-// Lanes that the shape does not fill are 0. Both are in tile.cpp, for float and double.
+// Vectors in memory, `step` bytes apart.
 template <class Real>
-void load_tile(const Operand& operand, const char* at, TileShape shape, Vec<Real>* tile);
+struct TileView {
+  const char* data;
+  int64_t step;
+
+  LOSSOPS_INLINE Vec<Real> operator[](int vector) const {
+    Vec<Real> vec;
+    __builtin_memcpy(&vec.lanes, data + vector * step, sizeof(vec));
+    return vec;
+  }
+};
+
+// These are in tile.cpp, for float and double. `load_tile` uses the buffer only if the operand's
+// own memory will not do. Lanes that the shape does not fill hold anything.
+template <class Real>
+TileView<Real> load_tile(const Operand& operand, const char* at, TileShape shape,
+                         Vec<Real>* buffer);
 template <class Real>
 void store_tile(const Operand& operand, char* at, TileShape shape, const Vec<Real>* tile);
+template <class Real>
+Vec<Real> load_lanes(Type type, const char* at, const Values<int64_t, Vec<Real>::kLanes>& offsets);
 
 double load(const char* at, Type type);
 void store(char* at, Type type, double value);
@@ -45,32 +62,43 @@ struct Cells {
   }
 };
 
-// The same tile of several operands.
+// The same tile of several operands, to be read.
 template <class Real, int kCount>
-struct Tiles {
-  Vec<Real> vectors[kCount > 0 ? kCount : 1][kTileVectors];
-
-  LOSSOPS_INLINE void load(const Operand* operands, const Values<char*, kCount>& at,
-                           TileShape shape) {
-    for (int i = 0; i < kCount; ++i) {
-      load_tile(operands[i], at[i], shape, vectors[i]);
-    }
-  }
-
-  LOSSOPS_INLINE void store(const Operand* operands, const Values<char*, kCount>& at,
-                            TileShape shape) const {
-    for (int i = 0; i < kCount; ++i) {
-      store_tile(operands[i], at[i], shape, vectors[i]);
-    }
-  }
+struct InputViews {
+  Values<TileView<Real>, kCount> views;
 
   [[nodiscard]] LOSSOPS_INLINE Values<Vec<Real>, kCount> get(int vector) const {
     Values<Vec<Real>, kCount> values;
     LOSSOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      values[i] = vectors[i][vector];
+      values[i] = views[i][vector];
     }
     return values;
+  }
+};
+
+// Room for the same tile of several operands.
+template <class Real, int kCount>
+struct Tiles {
+  Vec<Real> vectors[kCount > 0 ? kCount : 1][kTileVectors];
+
+  LOSSOPS_INLINE InputViews<Real, kCount> load(const Operand* operands,
+                                               const Values<char*, kCount>& at, TileShape shape) {
+    InputViews<Real, kCount> inputs;
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      inputs.views[i] = load_tile(operands[i], at[i], shape, vectors[i]);
+    }
+    return inputs;
+  }
+
+  LOSSOPS_INLINE void store(const Operand* operands, const Values<char*, kCount>& at,
+                            TileShape shape) const {
+    for (int i = 0; i < kCount; ++i) {
+      if (operands[i].data != nullptr) {
+        store_tile(operands[i], at[i], shape, vectors[i]);
+      }
+    }
   }
 
   LOSSOPS_INLINE void set(int vector, const Values<Vec<Real>, kCount>& values) {

@@ -17,6 +17,7 @@ struct Format {
   static constexpr double kInfinity = std::numeric_limits<double>::infinity();
   // Adding this rounds a small number to an integer, and leaves that in the low bits.
   static constexpr double kRounder = 1.5 * static_cast<double>(int64_t{1} << kFractionBits);
+  static constexpr double kLog2E = 1.4426950408889634;
   // log(2) in two parts, the first short enough to be multiplied by an exponent exactly.
   static constexpr double kLn2High = 0.693145751953125;
   static constexpr double kLn2Low = 1.42860682030941723212e-6;
@@ -48,12 +49,21 @@ LOSSOPS_INLINE Vec<Real> exp(Vec<Real> x) {
   using V = Vec<Real>;
   using F = Format<Real>;
   const V lowest(F::kFloat ? -87 : -708);
+  const auto exp_of_rest = [](V whole, V exponent) {
+    return exp_series<0, (F::kFloat ? 6 : 13), 1>(whole - exponent * V(F::kLn2High) -
+                                                  exponent * V(F::kLn2Low));
+  };
+#ifdef __AVX512F__
+  if constexpr (F::kFloat) {
+    const V exponent = x * V(F::kLog2E) + V(F::kRounder) - V(F::kRounder);
+    const __mmask16 normal = _mm512_cmp_ps_mask(x.lanes, lowest.lanes, _CMP_NLT_UQ);
+    return V::of(_mm512_maskz_scalef_ps(normal, exp_of_rest(x, exponent).lanes, exponent.lanes));
+  }
+#endif
   const V bounded = select(x < lowest, lowest, x);
-  const V rounded = bounded * V(1.4426950408889634) + V(F::kRounder);
-  const V exponent = rounded - V(F::kRounder);
-  const V rest = bounded - exponent * V(F::kLn2High) - exponent * V(F::kLn2Low);
+  const V rounded = bounded * V(F::kLog2E) + V(F::kRounder);
   const V power = V::of_bits((rounded.bits() + F::kBias) << F::kFractionBits);
-  return select(x < lowest, V(0), power * exp_series<0, (F::kFloat ? 6 : 13), 1>(rest));
+  return select(x < lowest, V(0), power * exp_of_rest(bounded, rounded - V(F::kRounder)));
 }
 
 // For a y that is 0, normal or not finite.

@@ -9,9 +9,13 @@ namespace lossops::cuda {
 cudaStream_t current_stream() { return c10::cuda::getCurrentCUDAStream().stream(); }
 
 int multiprocessors() {
-  int count = 0;
-  check(
-      cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, c10::cuda::current_device()));
+  // Each thread remembers the last device it asked about, as a call asks several times.
+  thread_local c10::DeviceIndex device = -1;
+  thread_local int count = 0;
+  if (const c10::DeviceIndex current = c10::cuda::current_device(); current != device) {
+    check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, current));
+    device = current;
+  }
   return count;
 }
 

@@ -81,15 +81,20 @@ struct RowResult {
   Values<V, kNotes> notes;
 };
 
+template <class V, int kCount>
+LOSSOPS_INLINE Values<V, kCount> larger_of(Values<V, kCount> a, const Values<V, kCount>& b) {
+  LOSSOPS_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    a[i] = larger(a[i], b[i]);
+  }
+  return a;
+}
+
 template <class V, class Program>
 LOSSOPS_INLINE void merge(const Program& program, State<V, Program>& state,
                           State<V, Program> other) {
   if constexpr (Program::kPeaks > 0) {
-    auto peaks = state.peaks;
-    LOSSOPS_UNROLL
-    for (int i = 0; i < Program::kPeaks; ++i) {
-      peaks[i] = larger(peaks[i], other.peaks[i]);
-    }
+    const auto peaks = larger_of(state.peaks, other.peaks);
     program.rebase(state, peaks);
     program.rebase(other, peaks);
   }

@@ -91,7 +91,7 @@ Sweep prepare(const Pass& pass, const Positions& at) {
   if (sweep.dense) {
     layout.bind_by_column(work.inputs[2], weight);
   }
-  work.inputs[2].fill = work.class_weight.fill = 1;
+  work.inputs[2].fill = 1;
   work.ignore_index = call.integer(at.ignore_index);
   sweep.notes = finish_rows(layout, work, pass);
 

@@ -10,6 +10,10 @@
 
 #include "ops/core/operator.h"
 
+#ifdef LOSSOPS_WITH_CUDA
+#include "ops/cuda/runtime.h"
+#endif
+
 namespace lossops {
 namespace {
 
@@ -88,8 +92,21 @@ struct Record {
   }
 };
 
+// A backward that is replayed from a CUDA graph without its forward would find, in place of the
+// early gradients, what its last replay left. So they only serve within one capture, or outside
+// any.
+int64_t capture_of([[maybe_unused]] const Tensor& tensor) {
+#ifdef LOSSOPS_WITH_CUDA
+  if (tensor.is_cuda()) {
+    return cuda::capture_id(tensor.get_device());
+  }
+#endif
+  return 0;
+}
+
 // Each under a key of its own: compiled autograd cannot trace a list of tensors in `saved_data`.
 void keep_early_grads(AutogradContext& context, Tensors grads) {
+  context.saved_data["capture"] = capture_of(grads.front());
   for (size_t i = 0; i < grads.size(); ++i) {
     context.saved_data[std::to_string(i)] = std::move(grads[i]);
   }
@@ -106,7 +123,9 @@ Tensors take_early_grads(AutogradContext& context) {
   }
   const bool ours = std::ranges::all_of(
       grads, [](const Tensor& grad) { return grad.use_count() == 1 && is_plain(grad); });
-  return ours ? grads : Tensors();
+  const bool usable =
+      ours && !grads.empty() && data.at("capture").toInt() == capture_of(grads.front());
+  return usable ? grads : Tensors();
 }
 
 Tensors fused_grads(const Operator& op, const Call& call, const Tensors& upstream,

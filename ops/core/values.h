@@ -56,6 +56,11 @@ LOSSOPS_ANYWHERE constexpr T ceil_div(T count, T size) {
 }
 
 template <class T>
+LOSSOPS_ANYWHERE constexpr T round_up(T count, T size) {
+  return ceil_div(count, size) * size;
+}
+
+template <class T>
 LOSSOPS_ANYWHERE constexpr T smaller(T a, T b) {
   return a < b ? a : b;
 }

@@ -252,7 +252,7 @@ bool launch_narrow(const Job& job, const Work& work, const Program& program) {
                           1, std::min<int64_t>(turns_to_fill_gpu, kChunkBytes / (kWarp * pitch))));
   for (int i = 0; i < Program::kInputs; ++i) {
     plan.starts[i] = plan.bytes;
-    plan.bytes += ceil_div(std::max(plan.pitches[i] * plan.rows, row_bytes(i)), 16) * 16;
+    plan.bytes += round_up(std::max(plan.pitches[i] * plan.rows, row_bytes(i)), 16);
     plan.by_units[i] = stage_reciprocal(row_bytes(i) / 16);
   }
   plan.by_width = stage_reciprocal(width);

@@ -30,7 +30,9 @@ inline Cut cut_up(const Work& work, int tile, int blocks_per_multiprocessor) {
   Cut cut{};
   cut.team = power_of_two_below(
       std::max(work.width / columns, std::min<int64_t>(work.width / tile, 8)), kPointwiseThreads);
-  cut.piece = static_cast<int>(cut.team * columns);
+  const int64_t pieces = std::max<int64_t>(1, work.width / (cut.team * columns));
+  cut.piece = static_cast<int>(
+      round_up<int64_t>(std::max<int64_t>(1, ceil_div(work.width, pieces)), cut.team * tile));
   cut.pieces_per_row = ceil_div<int64_t>(work.width, cut.piece);
   cut.blocks = ceil_div<int64_t>(work.rows * cut.pieces_per_row, kPointwiseThreads / cut.team);
   return cut;

@@ -2,6 +2,7 @@
 
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 
 namespace lossops::cuda {
@@ -17,6 +18,14 @@ int multiprocessors() {
     device = current;
   }
   return count;
+}
+
+int64_t capture_id(int device) {
+  const c10::cuda::CUDAGuard on_device(static_cast<c10::DeviceIndex>(device));
+  cudaStreamCaptureStatus status{};
+  unsigned long long id = 0;
+  check(cudaStreamGetCaptureInfo(current_stream(), &status, &id));
+  return status == cudaStreamCaptureStatusActive ? static_cast<int64_t>(id) + 1 : 0;
 }
 
 void check(cudaError_t status) {

@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 namespace lossops::cuda {
@@ -11,6 +12,9 @@ namespace lossops::cuda {
 // Both are for the current device, which the operator has set to its inputs'.
 cudaStream_t current_stream();
 int multiprocessors();
+
+// Identifies the CUDA graph that the current stream is being captured into; 0 if there is none.
+int64_t capture_id(int device);
 
 // Throws if a launch has failed.
 void check(cudaError_t status);

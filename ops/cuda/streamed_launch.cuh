@@ -62,7 +62,7 @@ class StreamedLaunch {
   [[nodiscard]] int folding_team() const {
     if (job_.gradients) {
       // A large team keeps few rows in flight, so that the second walk finds its row in cache.
-      return team_for(2, 4, kMaxStreamedThreads<Access, true, Program>);
+      return team_for(2, 4, max_streamed_threads<Access, true, Program>());
     }
     return std::max(team_for(4, 4, kWarp), team_for(16, 4, kThreads));
   }
@@ -75,15 +75,15 @@ class StreamedLaunch {
     if (work_.rows * team < 2 * busy_threads() && work_.rows * work_.width >= kWorthTwoLaunches) {
       columns = std::clamp<int64_t>(work_.rows * work_.width / (4 * busy_threads()), 128, columns);
     }
-    return static_cast<int>(ceil_div<int64_t>(columns, kTile) * kTile * team);
+    return static_cast<int>(round_up<int64_t>(columns, kTile) * team);
   }
 
   // With the notes at hand the pieces of a row are independent, so they can be short.
   void write_pieces(char* notes) const {
     const int team = team_for(4, 8, kThreads / 2);
     const int64_t pieces = std::max<int64_t>(1, work_.width / (team * kTile * 8));
-    const int piece = static_cast<int>(
-        ceil_div<int64_t>(ceil_div(work_.width, pieces), team * kTile) * team * kTile);
+    const int piece =
+        static_cast<int>(round_up<int64_t>(ceil_div(work_.width, pieces), team * kTile));
     const Streaming plan{
         Phase::write_pieces, team, piece, ceil_div<int64_t>(work_.width, piece), nullptr, notes};
     Job job = job_;

@@ -7,16 +7,18 @@ namespace lossops::cuda {
 
 // With one input, gradients fit in few enough registers for the largest block.
 template <class Access, bool kGradients, class Program>
-inline constexpr int kMaxStreamedThreads =
-    Access::kPacked&& kGradients&& Program::kInputs == 1 ? 1024 : 256;
+constexpr int max_streamed_threads() {
+  return (Access::kPacked and kGradients and Program::kInputs == 1) ? 1024 : 256;
+}
 
 template <class Access, bool kGradients, class Program>
-inline constexpr int kMinStreamedBlocks = kMaxStreamedThreads<Access, kGradients, Program> == 1024
-                                              ? 1
-                                          : kGradients ||
-                                                  (Program::kLabelled && Program::kInputs > 1)
-                                              ? 3
-                                              : 4;
+constexpr int min_streamed_blocks() {
+  if (max_streamed_threads<Access, kGradients, Program>() == 1024) {
+    return 1;
+  }
+  const bool needs_more_registers = kGradients || Program::kSums > 3;
+  return needs_more_registers ? 3 : 4;
+}
 
 // A row that is cut into pieces takes up to three launches, one for each of the last three.
 enum class Phase : uint8_t { whole, fold_pieces, merge_pieces, write_pieces };
@@ -57,7 +59,8 @@ class StreamedPiece {
     return notes;
   }
 
-  LOSSOPS_INLINE Notes fold(Real scale, Sums& sums) {
+  // A team that is not `real` only keeps the others in its warp company.
+  LOSSOPS_INLINE Notes fold(bool real, Real scale, Sums& sums) {
     const Team team(plan_.team);
     auto state = Folded::template empty<Real>();
     if (plan_.phase == Phase::merge_pieces) {
@@ -67,7 +70,7 @@ class StreamedPiece {
     }
     merge_lanes(program_, state, team);
     if (plan_.phase == Phase::fold_pieces) {
-      if (team.lane() == 0) {
+      if (real && team.lane() == 0) {
         states()[piece_] = state;
       }
       return {};
@@ -76,7 +79,7 @@ class StreamedPiece {
     const auto place = row();
     const auto target = target_of(place);
     const auto result = program_.finish(state, target);
-    if (team.lane() == 0) {
+    if (real && team.lane() == 0) {
       const Real term = label_ == kIgnored ? 0 : result.term;
       sums[0] += term;
       sums[1] += target.value;
@@ -192,8 +195,8 @@ class StreamedPiece {
 };
 
 template <class Access, bool kGradients, class Program>
-__global__ void __launch_bounds__((kMaxStreamedThreads<Access, kGradients, Program>),
-                                  (kMinStreamedBlocks<Access, kGradients, Program>))
+__global__ void __launch_bounds__((max_streamed_threads<Access, kGradients, Program>()),
+                                  (min_streamed_blocks<Access, kGradients, Program>()))
     streamed_rows_kernel(const __grid_constant__ Totals totals, const __grid_constant__ Work work,
                          const __grid_constant__ Program program,
                          const __grid_constant__ Streaming plan, int64_t items) {
@@ -206,13 +209,15 @@ __global__ void __launch_bounds__((kMaxStreamedThreads<Access, kGradients, Progr
       (kGradients && job.gradients) || Program::kScalesTerms ? gradient_scale<Cells, Real>(job) : 0;
   const Team team(plan.team);
   Sums sums{};
-  for (int64_t item = int64_t{blockIdx.x} * team.per_block() + team.index(); item < items;
-       item += gridDim.x * team.per_block()) {
-    StreamedPiece<Access, Program> piece(work, program, plan, item);
-    const auto notes =
-        kGradients && plan.phase == Phase::write_pieces ? piece.recall() : piece.fold(scale, sums);
+  for (int64_t first = int64_t{blockIdx.x} * team.per_block(); first < items;
+       first += gridDim.x * team.per_block()) {
+    const bool real = first + team.index() < items;
+    StreamedPiece<Access, Program> piece(work, program, plan, real ? first + team.index() : first);
+    const auto notes = kGradients && plan.phase == Phase::write_pieces
+                           ? piece.recall()
+                           : piece.fold(real, scale, sums);
     if constexpr (kGradients) {
-      if (job.gradients) {
+      if (job.gradients && real) {
         piece.write_gradients(notes, scale);
       }
     }

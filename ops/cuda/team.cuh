@@ -17,10 +17,10 @@ struct Lead {
     return smaller<int>(count, (0 - element) % kWidth);
   }
 
-  // The last one that is present leads.
+  // The last one leads that is neither absent nor constant.
   LOSSOPS_INLINE Lead then(const Operand& operand, const char* row) const {
     const auto address = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(row));
-    return operand.data == nullptr ? *this : Lead{address >> (operand.bytes / 2)};
+    return operand.step == 0 ? *this : Lead{address >> (operand.bytes / 2)};
   }
 
   template <int kCount>
@@ -44,12 +44,8 @@ class Team {
   LOSSOPS_INLINE int index() const { return threadIdx.x >> (__ffs(size_) - 1); }
   LOSSOPS_INLINE int per_block() const { return blockDim.x >> (__ffs(size_) - 1); }
 
-  // Teams in one warp take different branches, so each names only its own lanes.
-  LOSSOPS_INLINE uint32_t mask() const {
-    return size_ >= kWarp ? ~0U : ((1U << size_) - 1) << (threadIdx.x & (kWarp - size_));
-  }
-
-  // Every lane gets the same bits, in an order that depends only on the team's size.
+  // Every lane gets the same bits, in an order that depends only on the team's size. All teams of a
+  // warp call these together, as shuffles among different lanes would run one after the other.
   template <class T, int kCount>
   LOSSOPS_INLINE Values<T, kCount> total(const Values<T, kCount>& values) const {
     return combine(values, [](T a, T b) { return a + b; });
@@ -102,20 +98,19 @@ class Team {
 
  private:
   template <class T, int kCount, class Combine>
-  static LOSSOPS_INLINE void butterfly(Values<T, kCount>& values, uint32_t mask, int lanes,
-                                       Combine combine) {
+  static LOSSOPS_INLINE void butterfly(Values<T, kCount>& values, int lanes, Combine combine) {
     LOSSOPS_NO_UNROLL
     for (int distance = lanes / 2; distance > 0; distance /= 2) {
       LOSSOPS_UNROLL
       for (int i = 0; i < kCount; ++i) {
-        values[i] = combine(values[i], __shfl_xor_sync(mask, values[i], distance));
+        values[i] = combine(values[i], __shfl_xor_sync(~0U, values[i], distance));
       }
     }
   }
 
   template <class T, int kCount, class Combine>
   LOSSOPS_INLINE Values<T, kCount> combine(Values<T, kCount> values, Combine combine) const {
-    butterfly(values, mask(), smaller(size_, kWarp), combine);
+    butterfly(values, smaller(size_, kWarp), combine);
     if (size_ > kWarp) {
       __shared__ Values<T, kCount> of_warp[kWarp];
       const int warps = size_ / kWarp;
@@ -125,7 +120,7 @@ class Team {
       __syncthreads();
       values = of_warp[threadIdx.x & (warps - 1)];
       __syncthreads();  // the next row writes here too
-      butterfly(values, ~0U, warps, combine);
+      butterfly(values, warps, combine);
     }
     return values;
   }

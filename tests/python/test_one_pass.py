@@ -224,3 +224,21 @@ def test_a_cuda_graph_is_replayed_with_other_upstream_gradients(op, shape):
         upstream.fill_(value)
         graph.replay()
         trial.assert_right(list(gradients.values()), value)
+
+
+@pytest.mark.cuda
+def test_a_backward_captured_without_its_forward_is_replayed_right(op):
+    trial, upstream = Trial(op, "cuda", 1.0), torch.ones((), device="cuda")
+    leaves = [trial.call[name] for name in op.predictions]
+    graph = torch.cuda.CUDAGraph()
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):  # Backward runs on the stream of its forward.
+        torch.autograd.grad(op(**trial.call), leaves, upstream)
+        loss = op(**trial.call)
+    with torch.cuda.graph(graph, stream=stream):
+        gradients = torch.autograd.grad(loss, leaves, upstream)
+    for value in (3.0, 1.0):
+        upstream.fill_(value)
+        graph.replay()
+        trial.assert_right(list(gradients), value)

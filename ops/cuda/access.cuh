@@ -20,7 +20,15 @@ struct Packed {
   using Prediction = PredictionType;
   using Other = OtherType;
   static constexpr bool kPacked = true;
+  static constexpr int kVarying = -1;
   static constexpr int kWidth = 16 / sizeof(Prediction);
+};
+
+// All pairs of two vectors: one float32 input varies along a row, and the others do not. Arithmetic
+// bounds such work, so it pays to know which at compile time.
+template <int kInput>
+struct Pairs : Packed<float, float> {
+  static constexpr int kVarying = kInput;
 };
 
 template <class RealType>
@@ -30,6 +38,7 @@ struct General {
   using Prediction = void;
   using Other = void;
   static constexpr bool kPacked = false;
+  static constexpr int kVarying = -1;
   static constexpr int kWidth = 1;
 };
 
@@ -42,7 +51,9 @@ inline constexpr int kPredictions = Kernel::kGrads > 0 ? Kernel::kGrads : Kernel
 // The packs in a thread's tile: enough loads in flight to fill the memory bus, in 32 registers.
 template <class Access, class Kernel, int kWidth = Access::kWidth>
 constexpr int packs_per_tile() {
-  if constexpr (Access::kPacked) {
+  if constexpr (Access::kVarying >= 0) {
+    return 8;
+  } else if constexpr (Access::kPacked) {
     constexpr int kBytes =
         kWidth * (kPredictions<Kernel> * sizeof(typename Access::Prediction) +
                   (Kernel::kInputs - kPredictions<Kernel>)*sizeof(typename Access::Other));
@@ -98,6 +109,14 @@ bool with_packed(const Job& job, const Work& work, Visit visit) {
   if (job.in_double || work.rows > kMaxPackedRows ||
       !all_are(inputs.first(kPredictions<Kernel>), type) || !all_are(work.grads, type)) {
     return false;
+  }
+  if constexpr (Kernel::kServesPairs) {
+    const auto varies = [](const Operand& input) { return input.step != 0; };
+    if (all_are(inputs, Type::f32) && !job.gradients &&
+        std::ranges::count_if(inputs, varies) == 1 &&
+        (varies(inputs[0]) ? visit(Pairs<0>()) : varies(inputs[1]) && visit(Pairs<1>()))) {
+      return true;
+    }
   }
   const auto with_others = [&]<class T>() {
     if (all_are(others, type)) {

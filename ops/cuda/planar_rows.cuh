@@ -128,14 +128,17 @@ struct PlanarPack {
     each_row([&](int row) { states[row] = State<float, Program>::template empty<float>(); });
     each_tile(width, [&]<class Where>(const Where& spots) {
       auto x = load<Reuse::later>(spots);
+      State<float, Program> parts[kPlanarRows];
       each_row([&](int row) {
         auto peaks = states[row].peaks;
         every_pack(spots, [&](int pack) { program.raise(peaks, x.get(pack, row)); });
         program.rebase(states[row], peaks);
+        parts[row] = states[row].fresh();
       });
       each_pack(spots, [&](int pack) {
-        each_row([&](int row) { program.add(states[row], x.get(pack, row)); });
+        each_row([&](int row) { program.add(parts[row], x.get(pack, row)); });
       });
+      each_row([&](int row) { states[row].absorb(parts[row]); });
     });
   }
 };
@@ -160,7 +163,7 @@ __global__ void __launch_bounds__(kPlanarThreads, Program::kInputs == 1 ? 6 : 4)
 // False if the work does not suit this kernel.
 template <class Access, class Program>
 bool launch_planar(const Job& job, const Work& work, const Program& program) {
-  constexpr int64_t kMaxWidth = 4096;  // bounds the rounding error of a thread's running sums
+  constexpr int64_t kMaxWidth = kMaxTilesInASum * PlanarPack<Access, Program>::kPacks;
   const auto is_readable = [](const Operand& x) {
     return x.step <= UINT32_MAX && (x.strides[0] == 0 || (x.strides[0] == x.bytes &&
                                                           x.step % (kPlanarRows * x.bytes) == 0));

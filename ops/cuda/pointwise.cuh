@@ -272,8 +272,9 @@ void PointwiseKernels<kTarget, Formula, Side>::run(const Job& job, const Part<Fo
         job.gradients != writes_gradients) {
       return false;
     }
-    job.gradients ? launch_pointwise<Access, kHasGradients>(job, main, sides)
-                  : launch_pointwise<Access, false>(job, main, sides);
+    job.gradients
+        ? launch_pointwise<Access, (kHasGradients and Access::kVarying < 0)>(job, main, sides)
+        : launch_pointwise<Access, false>(job, main, sides);
     return true;
   });
   if (!launched) {

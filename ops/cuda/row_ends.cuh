@@ -12,6 +12,9 @@ namespace lossops::cuda {
 template <class Program>
 using RowOf = Row<Program::kInputs, Program::kGrads>;
 
+// Keeps the rounding error of a thread's running sum under 1e-5, even if its terms are all equal.
+inline constexpr int kMaxTilesInASum = 512;
+
 // A row's label is a column, or one of these.
 inline constexpr int64_t kIgnored = -1;
 inline constexpr int64_t kNoLabel = -2;

@@ -70,10 +70,13 @@ class StreamedLaunch {
   // The whole row, unless rows are too few to fill the GPU, or very wide.
   [[nodiscard]] int folding_piece(int team) const {
     constexpr int64_t kWorthTwoLaunches = 1 << 20;
-    // Bounds the rounding error of a thread's running sums, and keeps columns within 32 bits.
-    int64_t columns = 1024;
-    if (work_.rows * team < 2 * busy_threads() && work_.rows * work_.width >= kWorthTwoLaunches) {
-      columns = std::clamp<int64_t>(work_.rows * work_.width / (4 * busy_threads()), 128, columns);
+    constexpr int64_t kMaxStates = (3 << 19) / sizeof(State<Real, Program>);  // 1.5 MB of scratch
+    int64_t columns = kMaxTilesInASum * kTile;                                // of a thread
+    const int64_t elements = work_.rows * work_.width;
+    if (work_.rows * team < 2 * busy_threads() && elements >= kWorthTwoLaunches) {
+      const int64_t most_pieces = std::max<int64_t>(1, kMaxStates / work_.rows);
+      columns = std::min(columns, std::max({int64_t{128}, elements / (4 * busy_threads()),
+                                            ceil_div(work_.width, most_pieces * team)}));
     }
     return static_cast<int>(round_up<int64_t>(columns, kTile) * team);
   }

@@ -172,9 +172,11 @@ class StreamedPiece {
         });
         program_.rebase(state, peaks);
       }
+      auto part = state.fresh();
       each_pack(spots, [&](int pack) {
-        each_in_pack(spots, [&](int i) { program_.add(state, x.get(pack, i)); });
+        each_in_pack(spots, [&](int i) { program_.add(part, x.get(pack, i)); });
       });
+      state.absorb(part);
     });
   }
 

@@ -190,6 +190,30 @@ class Inputs {
   Values<Tile<Access, typename Access::Other, Where>, kOthers> others_;
 };
 
+template <int kVarying, class Kernel, class Where>
+class Inputs<Pairs<kVarying>, Kernel, Where> {
+ public:
+  template <Reuse kReuse = Reuse::later>
+  LOSSOPS_INLINE void load(const Work& work, const Values<char*, Kernel::kInputs>& rows,
+                           const Where& spots) {
+    LOSSOPS_UNROLL
+    for (int i = 0; i < Kernel::kInputs; ++i) {
+      constants_[i] = work.inputs[i].data == nullptr ? work.inputs[i].fill : read<float>(rows[i]);
+    }
+    varying_.template load<Reuse::later>(work.inputs[kVarying], rows[kVarying], spots);
+  }
+
+  LOSSOPS_INLINE Values<float, Kernel::kInputs> get(int pack, int element) const {
+    auto values = constants_;
+    values[kVarying] = varying_.get(pack, element);
+    return values;
+  }
+
+ private:
+  Values<float, Kernel::kInputs> constants_;
+  PackedTile<float, Where> varying_;
+};
+
 // Writes one pack, whose element i is `value(i)`, if the operand is wanted.
 template <class Access, class T, class Where, class Value>
 LOSSOPS_INLINE void store_pack(const Operand& operand, char* row, const Where& spots, int pack,

@@ -23,6 +23,9 @@ struct PointwiseFormula {
   // If set, the value and the slopes are 0 wherever this input is not 1.
   static constexpr int kMaskInput = -1;
 
+  // It is often given all pairs of its first two inputs, as [N, 1] and [1, M].
+  static constexpr bool kServesPairs = false;
+
   static constexpr bool kCommon = true;  // worth the build time of every kernel variant
 };
 
@@ -105,6 +108,7 @@ template <class Formula>
 struct SlopeSum : RowSum {
   static constexpr int kInputs = Formula::kInputs + 1;
   static constexpr bool kScalesTerms = true;
+  static constexpr bool kServesPairs = Formula::kServesPairs;
 
   Formula formula;
   int input;
@@ -120,9 +124,10 @@ struct SlopeSum : RowSum {
     V slope = slopes[0];
     LOSSOPS_UNROLL
     for (int i = 1; i < Formula::kGrads; ++i) {
-      slope = i == input ? slopes[i] : slope;
+      const V candidate = slopes[i];  // read first, or nvcc indexes the slopes in local memory
+      slope = i == input ? candidate : slope;
     }
-    state.sums[0] = state.sums[0] + slope * x[Formula::kInputs];
+    state.sums[0] = state.sums[0] + times(slope, x[Formula::kInputs]);
   }
 };
 

@@ -31,6 +31,7 @@ struct RowProgram {
   static constexpr bool kLabelled = false;      // a row's target is a class label
   static constexpr bool kScalesTerms = false;   // its terms are themselves gradients
   static constexpr bool kAlwaysDouble = false;  // for accuracy
+  static constexpr bool kServesPairs = false;   // see PointwiseFormula
   static constexpr bool kCommon = true;         // worth the build time of every kernel variant
 };
 
@@ -53,6 +54,25 @@ struct State {
       sum = V(0);
     }
     return state;
+  }
+
+  // A state for summing some inputs apart. A long chain of additions loses accuracy, most of all
+  // when its terms are equal.
+  [[nodiscard]] LOSSOPS_INLINE State fresh() const {
+    State part = *this;
+    LOSSOPS_UNROLL
+    for (V& sum : part.sums.items) {
+      sum = V(-0.0);  // unlike + 0, this folds away
+    }
+    return part;
+  }
+
+  // `part` has the same peaks.
+  LOSSOPS_INLINE void absorb(const State& part) {
+    LOSSOPS_UNROLL
+    for (int i = 0; i < Program::kSums; ++i) {
+      sums[i] = sums[i] + part.sums[i];
+    }
   }
 };
 
@@ -98,10 +118,7 @@ LOSSOPS_INLINE void merge(const Program& program, State<V, Program>& state,
     program.rebase(state, peaks);
     program.rebase(other, peaks);
   }
-  LOSSOPS_UNROLL
-  for (int i = 0; i < Program::kSums; ++i) {
-    state.sums[i] = state.sums[i] + other.sums[i];
-  }
+  state.absorb(other);
 }
 
 // Merges the states of lanes that share a row, and leaves the result in each of them.

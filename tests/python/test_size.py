@@ -67,6 +67,15 @@ def test_more_than_two_to_the_31_elements_in_narrow_or_wide_rows(op, width):
     check_repeated(op, half_example(op, "cuda", width), 2**31)
 
 
+@pytest.mark.cuda
+@pytest.mark.huge
+@pytest.mark.parametrize("classes", [19, 150])
+def test_more_than_two_to_the_31_elements_in_aligned_planes(classes):
+    call = {"input": torch.randn(2, classes, 8, 16), "target": torch.randint(classes, (2, 8, 16))}
+    call = calls.move(calls.cast(call, torch.bfloat16), "cuda")
+    check_repeated(BY_NAME["poly_loss"], call, 2**31)
+
+
 @differentiable
 @pytest.mark.cuda
 def test_more_than_65535_rows_or_columns_in_every_form(op):
@@ -131,3 +140,16 @@ def test_running_out_of_memory_is_pytorchs_error_and_the_next_call_works(op):
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     check(op, call)
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 1000, 140_000), (1, 4096, 140_000), (4096, 262_144)], ids=str
+)
+@pytest.mark.huge
+@pytest.mark.cuda
+def test_many_equal_classes_below_a_confident_one_keep_their_sum(shape):
+    logits = torch.zeros(shape, device="cuda")
+    logits[:, 0] = 23
+    labels = torch.zeros(shape[:1] + shape[2:], dtype=torch.long, device="cuda")
+    loss = torch.ops.lossops.poly_loss(logits, labels, epsilon=0.0)
+    assert loss.item() == pytest.approx(math.log1p((shape[1] - 1) * math.exp(-23)), rel=1e-5)

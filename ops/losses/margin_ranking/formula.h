@@ -9,6 +9,7 @@ struct MarginRanking : PointwiseFormula {
   static constexpr int kInputs = 3;
   static constexpr int kGrads = 2;
   static constexpr bool kUnitSlopes = true;
+  static constexpr bool kServesPairs = true;
 
   Constant margin;
 

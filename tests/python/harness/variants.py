@@ -13,6 +13,8 @@ from harness import calls, layouts
 WIDTHS = sorted({2**k + d for k in range(18) for d in (-1, 0, 1)} - {0} | {10, 19, 48, 100, 1000})
 MANY_ROWS = [(40_001, 3), (4_096, 19), (601, 263)]
 FILL_A_GPU = [(300_000, 7), (2_048, 1_032), (300, 17_001)]
+# Wide rows that lie across memory get a thread each only if they are many.
+WIDE_PLANES = (140_000, 130)
 # Past 2^24 elements blocks take longer pieces, and their sums need a second stage.
 LARGEST = (70_001, 257)
 
@@ -25,6 +27,8 @@ def _shapes(op, form, device):
     yield from MANY_ROWS
     if device == "cuda":
         yield from FILL_A_GPU
+        if "planar" in form:
+            yield WIDE_PLANES
         if form == next(iter(op.forms)):
             yield LARGEST
 

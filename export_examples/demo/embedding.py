@@ -32,9 +32,7 @@ class Embedding(nn.Module):
         )
         hinge = lossops.hinge_embedding_loss(distances, signs, expected_grad=1.0)
         # Every negative pair of the batch should lie farther apart than every positive pair.
-        ranking = lossops.margin_ranking_loss(
-            far[:, None], near[None], same[None], margin=0.5, expected_grad=1.0
-        )
+        ranking = lossops.margin_ranking_loss(far[:, None], near[None], same[None], margin=0.5)
         return triplet + hinge + ranking
 
     @torch.jit.export

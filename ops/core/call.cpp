@@ -187,6 +187,9 @@ at::Device Call::device(bool host_scalars) const {
   int lead = 0;
   for (int i = 0; i < size(); ++i) {
     if (!has(i)) {
+      // Python lets None through to a required tensor, as an undefined one.
+      TORCH_CHECK_TYPE(schema_.arguments()[i].type()->kind() != c10::TypeKind::TensorType, prefix(),
+                       "expected ", name(i), " to be a tensor, but got None");
       continue;
     }
     TORCH_CHECK_TYPE(tensor(i).layout() == at::kStrided && !tensor(i).is_nested(), prefix(),

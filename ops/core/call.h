@@ -62,8 +62,9 @@ class Call {
   // Leaves out each argument's last `dropped` dimensions.
   [[nodiscard]] Shape broadcast_shape(Arguments arguments, size_t dropped = 0) const;
 
-  // Checks that all tensors are strided and on one device, and returns that. PyTorch's pointwise
-  // losses also take a 0-d CPU tensor beside another device's; `host_scalars` allows that too.
+  // Checks that all tensors are there, strided and on one device, and returns that. PyTorch's
+  // pointwise losses also take a 0-d CPU tensor beside another device's; `host_scalars` allows that
+  // too.
   [[nodiscard]] at::Device device(bool host_scalars) const;
 
   // The start of every message: "lossops::<operator>: ".

@@ -73,7 +73,17 @@ void run(const Loss& loss, Pass pass, ArgumentSet wanted = 0, const Tensors& gra
   }
   auto grad = grads.begin();
   for (int i = 0; i < pass.call.size(); ++i) {
+    const Tensor& input = pass.call.tensor(i);
+    // Sharded training frees a tensor's storage and keeps its shape.
+    TORCH_CHECK(!input.defined() || input.numel() == 0 || input.storage().nbytes() > 0,
+                pass.call.prefix(), "expected ", pass.call.name(i),
+                " to have memory, but its storage has been freed");
     if (contains(wanted, i)) {
+      // In one pass the gradient is older than this call, and `.data` may have been replaced since.
+      TORCH_CHECK(grad->sizes() == input.sizes() && grad->options().type_equal(input.options()) &&
+                      grad->device() == input.device(),
+                  pass.call.prefix(), pass.call.name(i),
+                  " has changed its shape, type or device since forward");
       if (grad->is_cpu()) {
         cpu::prefer_huge_pages(grad->mutable_data_ptr(), grad->nbytes());
       }
@@ -109,10 +119,6 @@ void check_backward(const Loss& loss, const Call& call, const Plan& plan, const 
   TORCH_CHECK_VALUE((wanted & ~int64_t{loss.predictions}) == 0, call.prefix(),
                     "expected wanted to be within the bits ", loss.predictions, ", but got ",
                     wanted);
-  for (int i = 0; i < call.size(); ++i) {
-    TORCH_CHECK_VALUE(!contains(wanted, i) || call.has(i), call.prefix(), "expected ", call.name(i),
-                      " to be a tensor, as its gradient is wanted, but got None");
-  }
   check_buffers(call, plan, "grads", upstream,
                 c10::SmallVector<Buffer, 3>(plan.outputs, output_of(plan)));
   c10::SmallVector<Buffer, 2> buffers(plan.finds_divisor() ? 1 : 0, scalar_of(plan));

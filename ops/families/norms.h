@@ -12,6 +12,12 @@ struct NormResult {
   V factor;
 };
 
+// 0 at the kink. NaN at an infinite distance, so that loss scaling notices the overflow.
+template <class V>
+LOSSOPS_INLINE V usable_factor(V factor, V distance) {
+  return select(distance == V(0), V(0), factor + V(0) * distance);
+}
+
 struct EuclideanNorm {
   static constexpr bool kScaled = false;
 
@@ -23,7 +29,7 @@ struct EuclideanNorm {
   template <class V>
   LOSSOPS_INLINE NormResult<V> finish(V sum, V /*peak*/) const {
     const V distance = sqrt(sum);
-    return {distance, select(distance == V(0), V(0), reciprocal(distance))};
+    return {distance, usable_factor(reciprocal(distance), distance)};
   }
 
   template <class V>
@@ -87,7 +93,7 @@ struct AnyNorm {
       return {abs(peak) + V(0) * sum, reciprocal(sum)};  // the product passes a NaN on
     }
     const V distance = abs(peak) * pow(sum, V(1 / p));
-    return {distance, select(distance == V(0), V(0), V(1))};
+    return {distance, usable_factor(V(1), distance)};
   }
 
   template <class V>

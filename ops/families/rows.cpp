@@ -22,10 +22,10 @@ int64_t longest_broadcast_dim(const Tensor& tensor, c10::IntArrayRef shape) {
 }  // namespace
 
 void plan_row_notes(Plan& plan, const c10::SymInt& width, int count) {
-  if (TORCH_GUARD_OR_FALSE(width.sym_gt(kNarrowRow))) {
-    plan.notes.push_back({plan.terms.shape, plan.terms.type});
-    plan.notes.back().shape.emplace_back(count);
-  }
+  // Arithmetic in place of a branch, which would tie an exported program to one side of the limit.
+  const c10::SymInt is_wide = (width - kNarrowRow).max(0).min(1);
+  plan.notes.push_back({plan.terms.shape, plan.terms.type});
+  plan.notes.back().shape.push_back(is_wide * count);
 }
 
 Tensor finish_rows(Layout& layout, Work& work, const Pass& pass) {

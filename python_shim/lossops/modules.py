@@ -40,7 +40,7 @@ class TripletMarginLoss(_Loss):
         self.margin = float(margin)
         self.p = float(p)
         self.eps = float(eps)
-        self.swap = swap
+        self.swap = bool(swap)
         self.reduction = reduction
 
     def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
@@ -136,7 +136,7 @@ class CenterNetLoss(_Loss):
         super().__init__(expected_grad)
         self.wh_weight = float(wh_weight)
         self.reg_weight = float(reg_weight)
-        self.from_logits = from_logits
+        self.from_logits = bool(from_logits)
 
     def forward(
         self,

@@ -130,3 +130,14 @@ def test_saved_models_run_in_a_process_that_only_loads_the_library(device, tmp_p
     for op, call in examples.items():
         for kind in ("script", "pt2"):
             torch.testing.assert_close(torch.load(tmp_path / f"{op}.{kind}-result"), op(**call))
+
+
+def test_an_exported_program_serves_narrow_and_wide_rows():
+    def inputs(classes):
+        return torch.randn(4, classes, requires_grad=True), torch.arange(4)
+
+    shapes = [{1: torch.export.Dim("classes")}, None]
+    program = torch.export.export(lossops.PolyLoss(), inputs(5), dynamic_shapes=shapes).module()
+    for classes in (7, 500):
+        logits, labels = inputs(classes)
+        assert torch.equal(program(logits, labels), lossops.poly_loss(logits, labels))

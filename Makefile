@@ -9,11 +9,11 @@ ARGS ?=
 # From version 21, clang-tidy skips torch's headers, which makes it several times faster.
 RUN_CLANG_TIDY ?= $(lastword run-clang-tidy $(sort $(wildcard /usr/bin/run-clang-tidy-2?)))
 
-.PHONY: build demo test test-packaging bench lint clean
+.PHONY: build demo test test-packaging bench sanitize lint clean
 .NOTPARALLEL:
 
 ifneq ($(MAKECMDGOALS),clean)
-groups := build $(filter demo test bench lint,$(MAKECMDGOALS:test-packaging=test))
+groups := build $(filter demo test bench lint,$(patsubst sanitize,test,$(MAKECMDGOALS:test-packaging=test)))
 python := $(shell $(PYTHON) scripts/prepare_python.py $(BUILD) $(groups))
 $(if $(python),,$(error Could not prepare a Python environment from $(PYTHON)))
 export PATH := $(dir $(python)):$(PATH)
@@ -47,6 +47,9 @@ test-packaging: build
 
 bench: build
 	$(python) -m benchmarks $(ARGS)
+
+sanitize: build
+	PYTHON=$(python) scripts/sanitize.sh $(ARGS)
 
 lint:
 	$(python) -m ruff check

@@ -62,7 +62,10 @@ def test_a_build_for_another_cuda_is_refused():
 
 
 def test_a_module_shows_its_options():
-    assert repr(lossops.HingeEmbeddingLoss(2)) == "HingeEmbeddingLoss(margin=2.0, reduction='mean')"
+    assert (
+        repr(lossops.HingeEmbeddingLoss(2))
+        == "HingeEmbeddingLoss(margin=2.0, reduction='mean', expected_grad=None)"
+    )
 
 
 def test_the_self_check_covers_every_operator_and_device(tmp_path):

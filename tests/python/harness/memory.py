@@ -12,9 +12,17 @@ class Usage(NamedTuple):
     kept: int  # still allocated when the function has returned
 
 
+def _flush_autograd(device):
+    """Autograd's device thread holds the last gradients until it takes its next task."""
+    nothing = torch.empty(0, device=device, requires_grad=True)
+    with torch.enable_grad():
+        torch.autograd.grad(nothing.clone(), nothing, nothing.detach())
+
+
 def usage(function, device):
     """In bytes. The function's result counts as kept."""
     if device == "cuda":
+        _flush_autograd(device)
         gc.disable()  # What earlier tests left must not be freed meanwhile.
         try:
             torch.cuda.reset_peak_memory_stats()

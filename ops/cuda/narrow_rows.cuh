@@ -261,7 +261,7 @@ bool launch_narrow(const Job& job, const Work& work, const Program& program) {
   const int warps = power_of_two_below(kBlockBytes / plan.bytes, 4);
   launch(narrow_rows_kernel<Access, Program>, job,
          {ceil_div<int64_t>(plan.chunks, warps), warps * kWarp,
-          static_cast<size_t>(warps * plan.bytes)},
+          static_cast<size_t>(warps * plan.bytes), /*most_summing_per_multiprocessor=*/24},
          work, program, plan);
   return true;
 }

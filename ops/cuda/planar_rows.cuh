@@ -39,10 +39,12 @@ struct PlanarPack {
   const Program& program;
   RowOf<Program> start;
 
+  template <bool kGradients>
   LOSSOPS_INLINE void run(const Job& job, float scale, Sums& sums) const {
+    prefetch();
     const auto fetched = fetch_labels<Program, kPlanarRows>(work, start.target);
     State<float, Program> states[kPlanarRows];
-    const bool folds = job.loss || work.notes.data == nullptr;
+    const bool folds = !kGradients || job.loss || work.notes.data == nullptr;
     fold(states, folds ? static_cast<int>(work.width) : 0);
 
     int labels[kPlanarRows];
@@ -57,7 +59,7 @@ struct PlanarPack {
                                0)[0];
       });
     });
-    if (!job.gradients) {
+    if (!kGradients) {
       Values<float, 2> pack_sums{};
       each_row([&](int row) {
         record_row(work, start, row, labels[row], program.finish(states[row], targets[row]),
@@ -96,6 +98,17 @@ struct PlanarPack {
   }
 
  private:
+  // One instruction asks for the columns after the first tile, each lane for another, so that the
+  // tiles of a narrow row do not wait for memory one after the other.
+  LOSSOPS_INLINE void prefetch() const {
+    constexpr int kLanesPerLine = 128 / (kPlanarRows * sizeof(typename Access::Prediction));
+    const uint32_t column = kPacks + threadIdx.x % kLanesPerLine;
+    if (column < work.width) {
+      asm volatile(
+          "prefetch.global.L2 [%0];" ::"l"(start.inputs[0] + column * work.inputs[0].step));
+    }
+  }
+
   template <class Visit>
   static LOSSOPS_INLINE void each_row(Visit visit) {
     each_in_pack(Spots<kPlanarRows, 1>(), visit);
@@ -143,19 +156,22 @@ struct PlanarPack {
   }
 };
 
-template <class Access, class Program>
-__global__ void __launch_bounds__(kPlanarThreads, Program::kInputs == 1 ? 6 : 4)
+template <class Access, bool kGradients, class Program>
+__global__ void __launch_bounds__(kPlanarThreads, Program::kInputs > 1 ? 4
+                                                  : kGradients         ? 6
+                                                                       : 7)
     planar_rows_kernel(const __grid_constant__ Totals totals, const __grid_constant__ Work work,
                        const __grid_constant__ Program program) {
   const Job& job = totals.job;
-  if (is_done<Cells>(job)) {
+  if (kGradients && is_done<Cells>(job)) {
     return;
   }
-  const float scale = job.gradients ? gradient_scale<Cells, float>(job) : 0;
+  const float scale = kGradients ? gradient_scale<Cells, float>(job) : 0;
   Sums sums{};
   for (uint32_t row = (blockIdx.x * kPlanarThreads + threadIdx.x) * kPlanarRows; row < work.rows;
        row += gridDim.x * (kPlanarThreads * kPlanarRows)) {
-    PlanarPack<Access, Program>{work, program, {work, row}}.run(job, scale, sums);
+    PlanarPack<Access, Program>{work, program, {work, row}}.template run<kGradients>(job, scale,
+                                                                                     sums);
   }
   contribute(totals, sums);
 }
@@ -184,9 +200,12 @@ bool launch_planar(const Job& job, const Work& work, const Program& program) {
       !is_aligned(work.grads[0])) {
     return false;
   }
-  launch(planar_rows_kernel<Access, Program>, job,
-         {ceil_div<int64_t>(work.rows, kPlanarThreads * kPlanarRows), kPlanarThreads}, work,
-         program);
+  launch(job.gradients ? planar_rows_kernel<Access, true, Program>
+                       : planar_rows_kernel<Access, false, Program>,
+         job,
+         {ceil_div<int64_t>(work.rows, kPlanarThreads * kPlanarRows), kPlanarThreads, 0,
+          /*most_summing_per_multiprocessor=*/32},
+         work, program);
   return true;
 }
 

@@ -239,7 +239,7 @@ __global__ void __launch_bounds__(kPointwiseThreads, kGradients ? 3 : 4)
 
 template <class Access, bool kGradients, class Formula, class Side>
 void launch_pointwise(const Job& job, const Part<Formula>& main, const SideParts<Side>& sides) {
-  constexpr int kMainBlocks = 32;
+  constexpr int kMainBlocks = kGradients ? 48 : 12;  // for each multiprocessor
   constexpr int kSideBlocks = 2;
   Cuts<Side> cuts{};
   cuts.main = cut_up(main.work, Access::kWidth * packs_per_tile<Access, Formula>(), kMainBlocks);

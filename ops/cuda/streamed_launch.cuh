@@ -60,11 +60,12 @@ class StreamedLaunch {
 
   // Merging a team costs as much as a tile, and more across warps, so each thread gets several.
   [[nodiscard]] int folding_team() const {
+    constexpr int kTilesToFold = Program::kPeaks > 0 ? 4 : 2;  // peaks make it two merges
     if (job_.gradients) {
       // A large team keeps few rows in flight, so that the second walk finds its row in cache.
-      return team_for(2, 4, max_streamed_threads<Access, true, Program>());
+      return team_for(kTilesToFold, 8, max_streamed_threads<Access, true, Program>());
     }
-    return std::max(team_for(4, 4, kWarp), team_for(16, 4, kThreads));
+    return std::max(team_for(kTilesToFold, 4, kWarp), team_for(16, 4, kThreads));
   }
 
   // The whole row, unless rows are too few to fill the GPU, or very wide.
@@ -83,8 +84,8 @@ class StreamedLaunch {
 
   // With the notes at hand the pieces of a row are independent, so they can be short.
   void write_pieces(char* notes) const {
-    const int team = team_for(4, 8, kThreads / 2);
-    const int64_t pieces = std::max<int64_t>(1, work_.width / (team * kTile * 8));
+    const int team = team_for(2, 16, kThreads / 2);
+    const int64_t pieces = std::max<int64_t>(1, work_.width / (team * kTile * 2));
     const int piece =
         static_cast<int>(round_up<int64_t>(ceil_div(work_.width, pieces), team * kTile));
     const Streaming plan{

@@ -7,8 +7,6 @@ namespace {
 
 constexpr int kFinishThreads = 1024;
 
-// More blocks would only make the finish longer.
-constexpr int64_t kMaxSummedBlocks = 8192;
 constexpr int64_t kMaxBlocks = 1 << 20;
 
 // A backward that will most likely return at once should not wait for many blocks to do so.
@@ -25,11 +23,14 @@ __global__ void __launch_bounds__(kFinishThreads)
 }  // namespace
 
 void launch(const void* kernel, const Job& job, Grid grid, void** arguments) {
-  int64_t limit = job.reduces ? kMaxSummedBlocks : kMaxBlocks;
+  int64_t limit =
+      job.reduces ? int64_t{multiprocessors()} * grid.most_summing_per_multiprocessor : kMaxBlocks;
   if (may_be_done(job)) {
     limit = multiprocessors() * (kCheckingThreadsPerMultiprocessor / grid.threads);
   }
-  int blocks = static_cast<int>(std::clamp<int64_t>(grid.blocks, 1, limit));
+  // Every block gets the same number of turns, or nearly.
+  const int64_t wanted = std::max<int64_t>(grid.blocks, 1);
+  int blocks = static_cast<int>(ceil_div(wanted, ceil_div(wanted, limit)));
   const bool sums_blocks = job.reduces && blocks > 1;
   const Scratch scratch(sums_blocks ? blocks * sizeof(Sums) : 0);
   Totals totals{job, scratch.as<Sums>(), sums_blocks && blocks <= multiprocessors()};

@@ -81,6 +81,8 @@ struct Grid {
   int64_t blocks;  // that the work would fill; kernels loop if they get fewer
   int threads;
   size_t shared_bytes = 0;
+  // Each block that sums costs a little, and makes the finish longer.
+  int most_summing_per_multiprocessor = 64;
 };
 
 // Launches `kernel`, whose first parameter is a Totals, and whatever else finishes the reduction.

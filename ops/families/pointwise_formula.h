@@ -122,12 +122,22 @@ struct SlopeSum : RowSum {
     }
     const auto slopes = slopes_at(formula, inputs);
     V slope = slopes[0];
-    LOSSOPS_UNROLL
-    for (int i = 1; i < Formula::kGrads; ++i) {
-      const V candidate = slopes[i];  // read first, or nvcc indexes the slopes in local memory
-      slope = i == input ? candidate : slope;
+    if constexpr (!Formula::kUnitSlopes) {
+      LOSSOPS_UNROLL
+      for (int i = 1; i < Formula::kGrads; ++i) {
+        const V candidate = slopes[i];  // read first, or nvcc indexes the slopes in local memory
+        slope = i == input ? candidate : slope;
+      }
     }
-    state.sums[0] = state.sums[0] + times(slope, x[Formula::kInputs]);
+    state.sums[0] =
+        select(slope == V(0), state.sums[0], state.sums[0] + slope * x[Formula::kInputs]);
+  }
+
+  // Where the second slope is the first's negative, the sign can wait until here.
+  template <class V>
+  LOSSOPS_INLINE RowResult<V, 0> finish(const State<V, SlopeSum>& state,
+                                        const RowTarget<V>& /*target*/) const {
+    return {Formula::kUnitSlopes && input == 1 ? -state.sums[0] : state.sums[0], {}};
   }
 };
 

@@ -74,9 +74,9 @@ Sweep prepare(const Pass& pass, const Positions& at) {
   const Tensor& weight = call.tensor(at.weight);
   const double smoothing = call.number(at.label_smoothing);
   const auto classes = static_cast<double>(std::max<int64_t>(1, input.size(class_dim(input))));
-  Sweep sweep{
-      job_of(pass),       {}, {}, target.is_floating_point() || smoothing > 0, 1 - smoothing,
-      smoothing / classes};
+  const bool dense = target.is_floating_point() || smoothing > 0;
+  const int inputs = dense ? 2 + static_cast<int>(weight.defined()) : 1;
+  Sweep sweep{job_of(pass), {}, {}, inputs, 1 - smoothing, smoothing / classes};
 
   Work& work = sweep.work;
   Layout layout(work, input.sizes(), class_dim(input));
@@ -88,10 +88,9 @@ Sweep prepare(const Pass& pass, const Positions& at) {
     layout.bind_by_row(work.target, target);
     layout.bind_by_column(work.class_weight, weight);
   }
-  if (sweep.dense) {
+  if (dense) {
     layout.bind_by_column(work.inputs[2], weight);
   }
-  work.inputs[2].fill = 1;
   work.ignore_index = call.integer(at.ignore_index);
   sweep.notes = finish_rows(layout, work, pass);
 

@@ -22,7 +22,7 @@ struct Sweep {
   Job job;
   Work work;
   Tensor notes;
-  bool dense;
+  int inputs;  // of the SoftmaxProgram
   double kept;
   double shared;
 };
@@ -31,11 +31,13 @@ Sweep prepare(const Pass& pass, const Positions& at);
 
 template <class Formula>
 void run(const Pass& pass, const Formula& formula, const Positions& at) {
-  const auto [job, work, notes, dense, kept, shared] = prepare(pass, at);
-  if (dense) {
-    run_rows(pass, job, work, SoftmaxProgram<Formula, true>{{}, formula, kept, shared});
+  const auto [job, work, notes, inputs, kept, shared] = prepare(pass, at);
+  if (inputs == 1) {
+    run_rows(pass, job, work, SoftmaxProgram<Formula, 1>{{}, formula, kept, shared});
+  } else if (inputs == 2) {
+    run_rows(pass, job, work, SoftmaxProgram<Formula, 2>{{}, formula, kept, shared});
   } else {
-    run_rows(pass, job, work, SoftmaxProgram<Formula, false>{{}, formula, kept, shared});
+    run_rows(pass, job, work, SoftmaxProgram<Formula, 3>{{}, formula, kept, shared});
   }
 }
 

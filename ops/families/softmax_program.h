@@ -18,9 +18,9 @@ namespace lossops {
 
 inline constexpr int kSoftmaxNotes = 4;
 
-// With kDense every class may have mass, and the inputs are the logits, the target probabilities
-// and the class weights. Without, only the label has, and the logits are the one input.
-template <class Formula, bool kDense>
+// The inputs are the first `kInputCount` of: logits, target probabilities, class weights. With the
+// logits alone only the label has mass; otherwise every class may.
+template <class Formula, int kInputCount>
 struct SoftmaxProgram : RowProgram {
   // With e = exp(logit - peak), the sums of:
   enum : uint8_t {
@@ -34,7 +34,8 @@ struct SoftmaxProgram : RowProgram {
   };
   enum : uint8_t { kPeak, kTopProbability, kPull, kTopSlope };
 
-  static constexpr int kInputs = kDense ? 3 : 1;
+  static constexpr int kInputs = kInputCount;
+  static constexpr bool kDense = kInputs > 1;
   static constexpr int kGrads = 1;
   static constexpr int kPeaks = 1;
   static constexpr int kSums = kDense ? kAllSums : kTopMass;
@@ -77,7 +78,7 @@ struct SoftmaxProgram : RowProgram {
     sums[kRest] = select(top, sums[kRest], sums[kRest] + exp(shifted));
     sums[kTies] = select(top, sums[kTies] + V(1), sums[kTies]);
     if constexpr (kDense) {
-      add_mass(sums, shifted, mass_of(x[1], x[2]));
+      add_mass(sums, shifted, mass_of(x));
     }
   }
 
@@ -128,7 +129,7 @@ struct SoftmaxProgram : RowProgram {
   template <class V>
   LOSSOPS_INLINE Values<V, 1> gradient(const Slopes<V>& slopes, const Values<V, kInputs>& x) const {
     if constexpr (kDense) {
-      return {class_gradient(slopes, x[0], mass_of(x[1], x[2]))};
+      return {class_gradient(slopes, x[0], mass_of(x))};
     } else {
       return {exp(x[0] - slopes.peak) * slopes.pull};
     }
@@ -143,6 +144,11 @@ struct SoftmaxProgram : RowProgram {
   template <class V>
   LOSSOPS_INLINE V mass_of(V probability, V weight) const {
     return weight * (V(kept) * probability + V(shared));
+  }
+
+  template <class V>
+  LOSSOPS_INLINE V mass_of(const Values<V, kInputs>& x) const {
+    return mass_of(x[1], kInputs == 3 ? x[kInputs - 1] : V(1));
   }
 
   template <class V>

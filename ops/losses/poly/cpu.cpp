@@ -3,7 +3,8 @@
 
 namespace lossops {
 
-template struct RowKernels<kBackend, SoftmaxProgram<Poly, false>>;
-template struct RowKernels<kBackend, SoftmaxProgram<Poly, true>>;
+template struct RowKernels<kBackend, SoftmaxProgram<Poly, 1>>;
+template struct RowKernels<kBackend, SoftmaxProgram<Poly, 2>>;
+template struct RowKernels<kBackend, SoftmaxProgram<Poly, 3>>;
 
 }  // namespace lossops

@@ -7,11 +7,11 @@ namespace {
 
 // Calls the operator `name`, whose C++ signature is that of `Function`.
 template <auto& Function, class... Args>
-at::Tensor dispatch(const char* name, const Args&... args) {
+auto dispatch(const char* name, Args&&... args) {
   static const auto handle = c10::Dispatcher::singleton()
                                  .findSchemaOrThrow(name, "")
                                  .typed<std::remove_reference_t<decltype(Function)>>();
-  return handle.call(args...);
+  return handle.call(std::forward<Args>(args)...);
 }
 
 }  // namespace
@@ -53,6 +53,84 @@ at::Tensor centernet_loss(const at::Tensor& pred_hm, const at::Tensor& gt_hm,
   return dispatch<centernet_loss>("lossops::centernet_loss", pred_hm, gt_hm, pred_wh, gt_wh,
                                   pred_reg, gt_reg, mask, wh_weight, reg_weight, from_logits,
                                   expected_grad);
+}
+
+at::Tensor contrastive_loss(const at::Tensor& input1, const at::Tensor& input2,
+                            const at::Tensor& target, double margin, double eps, bool squared,
+                            std::string_view reduction, std::optional<double> expected_grad) {
+  return dispatch<contrastive_loss>("lossops::contrastive_loss", input1, input2, target, margin,
+                                    eps, squared, reduction, expected_grad);
+}
+
+at::Tensor logistic_ranking_loss(const at::Tensor& input1, const at::Tensor& input2,
+                                 const std::optional<at::Tensor>& target,
+                                 const std::optional<at::Tensor>& margin,
+                                 std::string_view reduction, std::optional<double> expected_grad) {
+  return dispatch<logistic_ranking_loss>("lossops::logistic_ranking_loss", input1, input2, target,
+                                         margin, reduction, expected_grad);
+}
+
+at::Tensor batch_triplet_loss(const at::Tensor& embeddings, const at::Tensor& labels, double margin,
+                              std::string_view mining, std::string_view distance, bool soft,
+                              const std::optional<at::Tensor>& ref_embeddings,
+                              const std::optional<at::Tensor>& ref_labels, int64_t ref_offset) {
+  return dispatch<batch_triplet_loss>("lossops::batch_triplet_loss", embeddings, labels, margin,
+                                      mining, distance, soft, ref_embeddings, ref_labels,
+                                      ref_offset);
+}
+
+at::Tensor gaussian_focal_loss(const at::Tensor& input, const at::Tensor& target, double alpha,
+                               double beta, bool from_logits, double eps,
+                               const std::optional<at::Tensor>& normalizer,
+                               std::string_view reduction, std::optional<double> expected_grad) {
+  return dispatch<gaussian_focal_loss>("lossops::gaussian_focal_loss", input, target, alpha, beta,
+                                       from_logits, eps, normalizer, reduction, expected_grad);
+}
+
+at::Tensor indexed_l1_loss(const at::Tensor& input, const at::Tensor& index,
+                           const at::Tensor& target, const std::optional<at::Tensor>& weight,
+                           const std::optional<at::Tensor>& normalizer,
+                           std::string_view reduction) {
+  return dispatch<indexed_l1_loss>("lossops::indexed_l1_loss", input, index, target, weight,
+                                   normalizer, reduction);
+}
+
+at::Tensor poly_focal_loss(const at::Tensor& input, const at::Tensor& target, double epsilon,
+                           double alpha, double gamma, std::string_view reduction,
+                           std::optional<double> expected_grad) {
+  return dispatch<poly_focal_loss>("lossops::poly_focal_loss", input, target, epsilon, alpha, gamma,
+                                   reduction, expected_grad);
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> centernet_targets(
+    const at::Tensor& boxes, const at::Tensor& labels, c10::SymInt num_classes, c10::SymInt height,
+    c10::SymInt width, double min_overlap, int64_t min_radius, std::string_view radius_rule) {
+  return dispatch<centernet_targets>("lossops::centernet_targets", boxes, labels,
+                                     std::move(num_classes), std::move(height), std::move(width),
+                                     min_overlap, min_radius, radius_rule);
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_box_loss(
+    const at::Tensor& logits, const at::Tensor& pred_wh, const at::Tensor& pred_reg,
+    const at::Tensor& boxes, const at::Tensor& labels, double min_overlap, int64_t min_radius,
+    std::string_view radius_rule, const std::optional<at::Tensor>& normalizer) {
+  return dispatch<centernet_box_loss>("lossops::centernet_box_loss", logits, pred_wh, pred_reg,
+                                      boxes, labels, min_overlap, min_radius, radius_rule,
+                                      normalizer);
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> heatmap_peaks(const at::Tensor& heatmap, int64_t k,
+                                                             int64_t kernel, bool from_logits) {
+  return dispatch<heatmap_peaks>("lossops::heatmap_peaks", heatmap, k, kernel, from_logits);
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_decode(const at::Tensor& heatmap,
+                                                                const at::Tensor& pred_wh,
+                                                                const at::Tensor& pred_reg,
+                                                                int64_t k, int64_t kernel,
+                                                                bool from_logits) {
+  return dispatch<centernet_decode>("lossops::centernet_decode", heatmap, pred_wh, pred_reg, k,
+                                    kernel, from_logits);
 }
 
 }  // namespace lossops

@@ -8,6 +8,13 @@ from lossops import functional
 
 
 class _Loss(nn.Module):
+    def extra_repr(self) -> str:
+        names = [name for name in vars(self) if not name.startswith("_") and name != "training"]
+        names.sort(key=lambda name: name == "expected_grad")  # Last, as in the signature.
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+
+
+class _HintedLoss(_Loss):
     def __init__(self, expected_grad: float | None) -> None:
         super().__init__()
         # TorchScript does not turn an int attribute into a float argument.
@@ -17,14 +24,8 @@ class _Loss(nn.Module):
         # A module pickled by an earlier version has no such option.
         super().__setstate__({"expected_grad": None} | state)
 
-    def extra_repr(self) -> str:
-        options = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        del options["training"]
-        options["expected_grad"] = options.pop("expected_grad")  # Last, as in the signature.
-        return ", ".join(f"{name}={value!r}" for name, value in options.items())
 
-
-class TripletMarginLoss(_Loss):
+class TripletMarginLoss(_HintedLoss):
     """See :func:`lossops.triplet_margin_loss`."""
 
     def __init__(
@@ -57,7 +58,7 @@ class TripletMarginLoss(_Loss):
         )
 
 
-class MarginRankingLoss(_Loss):
+class MarginRankingLoss(_HintedLoss):
     """See :func:`lossops.margin_ranking_loss`."""
 
     def __init__(
@@ -73,7 +74,7 @@ class MarginRankingLoss(_Loss):
         )
 
 
-class HingeEmbeddingLoss(_Loss):
+class HingeEmbeddingLoss(_HintedLoss):
     """See :func:`lossops.hinge_embedding_loss`."""
 
     def __init__(
@@ -89,7 +90,7 @@ class HingeEmbeddingLoss(_Loss):
         )
 
 
-class PolyLoss(_Loss):
+class PolyLoss(_HintedLoss):
     """See :func:`lossops.poly_loss`. ``weight`` is a buffer, so it moves with the module."""
 
     weight: Tensor | None
@@ -123,7 +124,7 @@ class PolyLoss(_Loss):
         )
 
 
-class CenterNetLoss(_Loss):
+class CenterNetLoss(_HintedLoss):
     """See :func:`lossops.centernet_loss`."""
 
     def __init__(
@@ -160,4 +161,197 @@ class CenterNetLoss(_Loss):
             self.reg_weight,
             self.from_logits,
             self.expected_grad,
+        )
+
+
+class ContrastiveLoss(_HintedLoss):
+    """See :func:`lossops.contrastive_loss`."""
+
+    def __init__(
+        self,
+        margin: float = 1.0,
+        eps: float = 1e-6,
+        squared: bool = False,
+        reduction: str = "mean",
+        expected_grad: float | None = None,
+    ) -> None:
+        super().__init__(expected_grad)
+        self.margin = float(margin)
+        self.eps = float(eps)
+        self.squared = bool(squared)
+        self.reduction = reduction
+
+    def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
+        return functional.contrastive_loss(
+            input1,
+            input2,
+            target,
+            self.margin,
+            self.eps,
+            self.squared,
+            self.reduction,
+            self.expected_grad,
+        )
+
+
+class LogisticRankingLoss(_HintedLoss):
+    """See :func:`lossops.logistic_ranking_loss`."""
+
+    def __init__(self, reduction: str = "mean", expected_grad: float | None = None) -> None:
+        super().__init__(expected_grad)
+        self.reduction = reduction
+
+    def forward(
+        self,
+        input1: Tensor,
+        input2: Tensor,
+        target: Tensor | None = None,
+        margin: Tensor | None = None,
+    ) -> Tensor:
+        return functional.logistic_ranking_loss(
+            input1, input2, target, margin, self.reduction, self.expected_grad
+        )
+
+
+class BatchTripletLoss(_Loss):
+    """See :func:`lossops.batch_triplet_loss`."""
+
+    def __init__(
+        self,
+        margin: float = 1.0,
+        mining: str = "hard",
+        distance: str = "euclidean",
+        soft: bool = False,
+    ) -> None:
+        super().__init__()
+        self.margin = float(margin)
+        self.mining = mining
+        self.distance = distance
+        self.soft = bool(soft)
+
+    def forward(
+        self,
+        embeddings: Tensor,
+        labels: Tensor,
+        ref_embeddings: Tensor | None = None,
+        ref_labels: Tensor | None = None,
+        ref_offset: int = -1,
+    ) -> Tensor:
+        return functional.batch_triplet_loss(
+            embeddings,
+            labels,
+            self.margin,
+            self.mining,
+            self.distance,
+            self.soft,
+            ref_embeddings,
+            ref_labels,
+            ref_offset,
+        )
+
+
+class GaussianFocalLoss(_HintedLoss):
+    """See :func:`lossops.gaussian_focal_loss`."""
+
+    def __init__(
+        self,
+        alpha: float = 2.0,
+        beta: float = 4.0,
+        from_logits: bool = False,
+        eps: float = 1e-6,
+        reduction: str = "mean",
+        expected_grad: float | None = None,
+    ) -> None:
+        super().__init__(expected_grad)
+        self.alpha = float(alpha)
+        self.beta = float(beta)
+        self.from_logits = bool(from_logits)
+        self.eps = float(eps)
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, target: Tensor, normalizer: Tensor | None = None) -> Tensor:
+        return functional.gaussian_focal_loss(
+            input,
+            target,
+            self.alpha,
+            self.beta,
+            self.from_logits,
+            self.eps,
+            normalizer,
+            self.reduction,
+            self.expected_grad,
+        )
+
+
+class IndexedL1Loss(_Loss):
+    """See :func:`lossops.indexed_l1_loss`."""
+
+    def __init__(self, reduction: str = "mean") -> None:
+        super().__init__()
+        self.reduction = reduction
+
+    def forward(
+        self,
+        input: Tensor,
+        index: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        normalizer: Tensor | None = None,
+    ) -> Tensor:
+        return functional.indexed_l1_loss(input, index, target, weight, normalizer, self.reduction)
+
+
+class PolyFocalLoss(_HintedLoss):
+    """See :func:`lossops.poly_focal_loss`."""
+
+    def __init__(
+        self,
+        epsilon: float = 1.0,
+        alpha: float = 0.25,
+        gamma: float = 2.0,
+        reduction: str = "mean",
+        expected_grad: float | None = None,
+    ) -> None:
+        super().__init__(expected_grad)
+        self.epsilon = float(epsilon)
+        self.alpha = float(alpha)
+        self.gamma = float(gamma)
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.poly_focal_loss(
+            input, target, self.epsilon, self.alpha, self.gamma, self.reduction, self.expected_grad
+        )
+
+
+class CenterNetBoxLoss(_Loss):
+    """See :func:`lossops.centernet_box_loss`."""
+
+    def __init__(
+        self, min_overlap: float = 0.7, min_radius: int = 0, radius_rule: str = "original"
+    ) -> None:
+        super().__init__()
+        self.min_overlap = float(min_overlap)
+        self.min_radius = min_radius
+        self.radius_rule = radius_rule
+
+    def forward(
+        self,
+        logits: Tensor,
+        pred_wh: Tensor,
+        pred_reg: Tensor,
+        boxes: Tensor,
+        labels: Tensor,
+        normalizer: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        return functional.centernet_box_loss(
+            logits,
+            pred_wh,
+            pred_reg,
+            boxes,
+            labels,
+            self.min_overlap,
+            self.min_radius,
+            self.radius_rule,
+            normalizer,
         )

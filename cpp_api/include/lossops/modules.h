@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "lossops/functional.h"
@@ -136,5 +137,137 @@ struct CenterNetLossImpl : detail::LossModule<CenterNetLossImpl, CenterNetLossOp
   }
 };
 TORCH_MODULE(CenterNetLoss);
+
+struct ContrastiveLossOptions {
+  TORCH_ARG(double, margin) = 1.0;
+  TORCH_ARG(double, eps) = 1e-6;
+  TORCH_ARG(bool, squared) = false;
+  TORCH_ARG(std::string, reduction) = "mean";
+  TORCH_ARG(std::optional<double>, expected_grad);
+};
+
+struct ContrastiveLossImpl : detail::LossModule<ContrastiveLossImpl, ContrastiveLossOptions> {
+  using LossModule::LossModule;
+
+  at::Tensor forward(const at::Tensor& input1, const at::Tensor& input2, const at::Tensor& target) {
+    return lossops::contrastive_loss(input1, input2, target, options.margin(), options.eps(),
+                                     options.squared(), options.reduction(),
+                                     options.expected_grad());
+  }
+};
+TORCH_MODULE(ContrastiveLoss);
+
+struct LogisticRankingLossOptions {
+  TORCH_ARG(std::string, reduction) = "mean";
+  TORCH_ARG(std::optional<double>, expected_grad);
+};
+
+struct LogisticRankingLossImpl
+    : detail::LossModule<LogisticRankingLossImpl, LogisticRankingLossOptions> {
+  using LossModule::LossModule;
+
+  at::Tensor forward(const at::Tensor& input1, const at::Tensor& input2,
+                     const std::optional<at::Tensor>& target = std::nullopt,
+                     const std::optional<at::Tensor>& margin = std::nullopt) {
+    return lossops::logistic_ranking_loss(input1, input2, target, margin, options.reduction(),
+                                          options.expected_grad());
+  }
+};
+TORCH_MODULE(LogisticRankingLoss);
+
+struct BatchTripletLossOptions {
+  TORCH_ARG(double, margin) = 1.0;
+  TORCH_ARG(std::string, mining) = "hard";
+  TORCH_ARG(std::string, distance) = "euclidean";
+  TORCH_ARG(bool, soft) = false;
+};
+
+struct BatchTripletLossImpl : detail::LossModule<BatchTripletLossImpl, BatchTripletLossOptions> {
+  using LossModule::LossModule;
+
+  at::Tensor forward(const at::Tensor& embeddings, const at::Tensor& labels,
+                     const std::optional<at::Tensor>& ref_embeddings = std::nullopt,
+                     const std::optional<at::Tensor>& ref_labels = std::nullopt,
+                     int64_t ref_offset = -1) {
+    return lossops::batch_triplet_loss(embeddings, labels, options.margin(), options.mining(),
+                                       options.distance(), options.soft(), ref_embeddings,
+                                       ref_labels, ref_offset);
+  }
+};
+TORCH_MODULE(BatchTripletLoss);
+
+struct GaussianFocalLossOptions {
+  TORCH_ARG(double, alpha) = 2.0;
+  TORCH_ARG(double, beta) = 4.0;
+  TORCH_ARG(bool, from_logits) = false;
+  TORCH_ARG(double, eps) = 1e-6;
+  TORCH_ARG(std::string, reduction) = "mean";
+  TORCH_ARG(std::optional<double>, expected_grad);
+};
+
+struct GaussianFocalLossImpl : detail::LossModule<GaussianFocalLossImpl, GaussianFocalLossOptions> {
+  using LossModule::LossModule;
+
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& target,
+                     const std::optional<at::Tensor>& normalizer = std::nullopt) {
+    return lossops::gaussian_focal_loss(input, target, options.alpha(), options.beta(),
+                                        options.from_logits(), options.eps(), normalizer,
+                                        options.reduction(), options.expected_grad());
+  }
+};
+TORCH_MODULE(GaussianFocalLoss);
+
+struct IndexedL1LossOptions {
+  TORCH_ARG(std::string, reduction) = "mean";
+};
+
+struct IndexedL1LossImpl : detail::LossModule<IndexedL1LossImpl, IndexedL1LossOptions> {
+  using LossModule::LossModule;
+
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& index, const at::Tensor& target,
+                     const std::optional<at::Tensor>& weight = std::nullopt,
+                     const std::optional<at::Tensor>& normalizer = std::nullopt) {
+    return lossops::indexed_l1_loss(input, index, target, weight, normalizer, options.reduction());
+  }
+};
+TORCH_MODULE(IndexedL1Loss);
+
+struct PolyFocalLossOptions {
+  TORCH_ARG(double, epsilon) = 1.0;
+  TORCH_ARG(double, alpha) = 0.25;
+  TORCH_ARG(double, gamma) = 2.0;
+  TORCH_ARG(std::string, reduction) = "mean";
+  TORCH_ARG(std::optional<double>, expected_grad);
+};
+
+struct PolyFocalLossImpl : detail::LossModule<PolyFocalLossImpl, PolyFocalLossOptions> {
+  using LossModule::LossModule;
+
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& target) {
+    return lossops::poly_focal_loss(input, target, options.epsilon(), options.alpha(),
+                                    options.gamma(), options.reduction(), options.expected_grad());
+  }
+};
+TORCH_MODULE(PolyFocalLoss);
+
+struct CenterNetBoxLossOptions {
+  TORCH_ARG(double, min_overlap) = 0.7;
+  TORCH_ARG(int64_t, min_radius) = 0;
+  TORCH_ARG(std::string, radius_rule) = "original";
+};
+
+struct CenterNetBoxLossImpl : detail::LossModule<CenterNetBoxLossImpl, CenterNetBoxLossOptions> {
+  using LossModule::LossModule;
+
+  std::tuple<at::Tensor, at::Tensor, at::Tensor> forward(
+      const at::Tensor& logits, const at::Tensor& pred_wh, const at::Tensor& pred_reg,
+      const at::Tensor& boxes, const at::Tensor& labels,
+      const std::optional<at::Tensor>& normalizer = std::nullopt) {
+    return lossops::centernet_box_loss(logits, pred_wh, pred_reg, boxes, labels,
+                                       options.min_overlap(), options.min_radius(),
+                                       options.radius_rule(), normalizer);
+  }
+};
+TORCH_MODULE(CenterNetBoxLoss);
 
 }  // namespace lossops

@@ -18,6 +18,8 @@ from benchmarks.warm import warm
 #: Run in this order. "entropy" is last, as its profiler slows every later launch.
 LAST_GROUPS = ["sweep", "tenfold", "training", "entropy"]
 ON_REQUEST = {"cuda": ["sweep", "tenfold", "training"], "cpu": LAST_GROUPS}
+#: The host's timing is far noisier than the device's.
+REPEATS = {"sweep": 3, "small": 41}
 
 
 def parse(groups: list[str]) -> argparse.Namespace:
@@ -29,7 +31,9 @@ def parse(groups: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--case", default="", help="a regular expression for the rows' names")
     parser.add_argument("--peer", nargs="+", choices=peers.NAMES, default=peers.NAMES)
-    parser.add_argument("--repeats", type=int, help="default: 7, and 3 in the sweeps")
+    parser.add_argument(
+        "--repeats", type=int, help="default: 7, 3 in the sweeps and 41 for small rows"
+    )
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--output", type=Path, help="default: build/benchmark-DEVICE.json")
     options = parser.parse_args()
@@ -42,7 +46,7 @@ def parse(groups: list[str]) -> argparse.Namespace:
 def run(case: Case, options: argparse.Namespace, hardware: Record) -> Record:
     row: Record = {"group": case.group, "name": case.name, "peers": {}}
     chosen = peers.peers_of(case, options.device, ["lossops", *options.peer])
-    repeats = options.repeats or (3 if case.group == "sweep" else 7)
+    repeats = options.repeats or REPEATS.get(case.group, 7)
     with recording_errors(row):
         if isinstance(case, training.Training):
             row |= training.measure(case, chosen, hardware, repeats)
@@ -57,6 +61,7 @@ def main() -> int:
     groups = sorted({case.group for case in cases} - {*LAST_GROUPS}) + LAST_GROUPS
     options = parse(groups)
     cases = [c for c in cases if c.group in options.group and re.search(options.case, c.name)]
+    cases = [case for case in cases if options.device in case.devices]
     if not cases:
         sys.exit(f"no row of {', '.join(options.group)} matches {options.case!r}")
     cases.sort(key=lambda case: groups.index(case.group))

@@ -37,6 +37,19 @@ class Case:
     floor_target: float | None = 0.9
     #: The CPU runs a sixteenth of the batch.
     shrinks: bool = True
+    devices: tuple[str, ...] = ("cpu", "cuda")
+    #: The peers, if not the group's. With none, nothing else has room to check the results.
+    peers: tuple[str, ...] | None = None
+    #: Peer -> what builds it. One that is not installed is left out.
+    libraries: Mapping[str, Callable[[], Function]] = field(default_factory=dict)
+    #: The peers that compute something else.
+    unchecked: tuple[str, ...] = ()
+    #: Peer -> the least speed-up over it, on the GPU or, for a library, anywhere.
+    goals: Mapping[str, float] = field(default_factory=dict)
+    #: How many of the tensors lossops takes. The rest are work that its peers get for free.
+    own_inputs: int | None = None
+    #: The outputs that peers must agree on.
+    compared: slice = field(default_factory=lambda: slice(None))
 
     def inputs(self, device: str) -> Inputs:
         batch = max(1, self.batch // 16) if self.shrinks and device == "cpu" else self.batch
@@ -57,7 +70,7 @@ class Case:
         return replace(self, group="sweep", name=name, make=make, batch=batch, floor_target=target)
 
     def tenfold(self) -> "Case":
-        return replace(self, group="tenfold", batch=10 * self.batch)
+        return replace(self, group="tenfold", batch=10 * self.batch, peers=())
 
 
 def around_powers_of_two(last: int) -> list[int]:

@@ -24,8 +24,9 @@ class Runner:
 
     def __init__(self, case: Case, peer: Peer, inputs: Inputs) -> None:
         self.peer = peer
+        inputs = inputs[: case.own_inputs] if peer.name in OURS else inputs
         self.inputs = [x.clone() if peer.overwrites_inputs else x for x in inputs]
-        wanted = (0,) if peer.yardstick else case.wanted
+        wanted = case.wanted[:1] if peer.yardstick else case.wanted
         self.leaves = [x.detach().requires_grad_(i in wanted) for i, x in enumerate(self.inputs)]
         self.wanted = [self.leaves[i] for i in wanted]
         self.upstream: list[Tensor] = []
@@ -67,9 +68,10 @@ def _require_close(what: str, actual: Tensor, expected: Tensor, share: float, sl
         raise ValueError(f"its {what} differs from eager's by {distance:.1e} in {size:.1e}")
 
 
-def _check_agreement(runner: Runner, expected: tuple[Inputs, Inputs], subtracted: float) -> None:
+def _check_agreement(case: Case, runner: Runner, expected: tuple[Inputs, Inputs]) -> None:
+    subtracted = case.subtracted(runner.inputs)
     outputs, gradients = runner.step()
-    for actual, wanted in zip(outputs, expected[0], strict=True):
+    for actual, wanted in zip(outputs[case.compared], expected[0][case.compared], strict=True):
         share = LOSS_TOLERANCE if actual.element_size() > 2 else GRADIENT_TOLERANCE
         _require_close("loss", actual, wanted, share, 1e-5 * subtracted)
     for actual, wanted in zip(gradients, expected[1], strict=True):
@@ -77,15 +79,14 @@ def _check_agreement(runner: Runner, expected: tuple[Inputs, Inputs], subtracted
 
 
 def _prepare(case: Case, inputs: Inputs, entries: list[tuple[Peer, Record]]) -> dict[int, Runner]:
-    # Eager has no room for a tenfold row; the test suite checks results at those sizes.
-    expected = None if case.group == "tenfold" else Runner(case, eager(case), inputs).step()
+    expected = None if case.peers == () else Runner(case, eager(case), inputs).step()
     runners = {}
     for index, (peer, record) in enumerate(entries):
         with recording_errors(record):
             runner = Runner(case, peer, inputs)
-            if expected and not peer.yardstick and peer.name != "eager":
+            if expected and not peer.yardstick and peer.name not in ("eager", *case.unchecked):
                 with recording_errors(record):
-                    _check_agreement(runner, expected, case.subtracted(inputs))
+                    _check_agreement(case, runner, expected)
             runner.warm_up()
             if inputs[0].is_cuda and case.group != "sweep" and runner.wanted:
                 record["extra_bytes"] = timing.peak_bytes(runner.step)
@@ -117,11 +118,17 @@ def _thread_scaling(runner: Runner) -> dict[int, float]:
 
 
 def _limits(case: Case, inputs: Inputs, machine: Record) -> Record:
+    inputs = inputs[: case.own_inputs]
     read = sum(x.numel() * x.element_size() for x in inputs)
     written = sum(inputs[i].numel() * inputs[i].element_size() for i in case.wanted)
     return {
         "inputs": [f"{list(x.shape)} {str(x.dtype).removeprefix('torch.')}" for x in inputs],
         "floor_target": case.floor_target,
+        "goals": {
+            peer: least
+            for peer, least in case.goals.items()
+            if machine["device"] == "cuda" or peer in case.libraries
+        },
         "forward_floor_us": read / machine["read_gb_s"] / 1e3,
         "backward_floor_us": (read + written) / machine["copy_gb_s"] / 1e3,
         "gradient_bytes": written,

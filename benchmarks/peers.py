@@ -18,13 +18,13 @@ from lossops import torchscript
 
 HINTS = {"one-pass": 1.0, "wrong-hint": 0.5}
 OURS = ["lossops", *HINTS]
-NAMES = [*OURS, "eager", "script", "compile", "liger", "quack", "sum", "mse"]
+LIBRARIES = ["liger", "quack", "metric-learning", "sentence-transformers"]
+NAMES = [*OURS, "eager", "script", "compile", *LIBRARIES, "sum", "mse", "zero"]
 #: The peers of each group that has not just eager, TorchScript and torch.compile.
 GROUP_PEERS = {
     "entropy": ["liger", "quack"],
     "small": ["eager", "script", "compile", "sum", "mse"],
     "sweep": ["eager"],
-    "tenfold": [],
     "training": ["eager", "compile"],
 }
 
@@ -84,6 +84,25 @@ def _mse() -> Function:
     return mse
 
 
+def _zero(case: Case) -> Function:
+    heatmaps: list[Tensor] = []
+
+    def zero(*inputs: Tensor) -> Tensor:
+        if not heatmaps:
+            heatmaps.append(getattr(lossops, case.operator)(*inputs, **case.options)[0])
+        return heatmaps[0].zero_()
+
+    return zero
+
+
+def _is_installed(build: Callable[[], Function]) -> bool:
+    try:
+        build()
+    except ImportError:
+        return False
+    return True
+
+
 def eager(case: Case) -> Peer:
     return Peer("eager", partial(_bind, case, case.plain))
 
@@ -106,10 +125,15 @@ def _every_peer(case: Case, device: str) -> Iterator[Peer]:
         yield Peer("quack", partial(_imported, "quack.cross_entropy", "cross_entropy"))
     yield Peer("sum", lambda: _sum, yardstick=True)
     yield Peer("mse", _mse, yardstick=True)
+    yield Peer("zero", partial(_zero, case), yardstick=True)
+    for name, build in case.libraries.items():
+        yield Peer(name, build, waits_for_host=True)
 
 
 def peers_of(case: Case, device: str, chosen: list[str]) -> list[Peer]:
-    names = {*OURS, *GROUP_PEERS.get(case.group, ["eager", "script", "compile"])} & {*chosen}
+    usual = GROUP_PEERS.get(case.group, ["eager", "script", "compile"])
+    names = {*OURS, *(usual if case.peers is None else case.peers)} & {*chosen}
     if case.group in ("sweep", "tenfold"):
         names -= {"wrong-hint"}
+    names -= {name for name in names & {*case.libraries} if not _is_installed(case.libraries[name])}
     return [peer for peer in _every_peer(case, device) if peer.name in names]

@@ -76,6 +76,16 @@ def _mean(rows: list[Row], peer: str, least: float, ours: str = "lossops") -> Ve
     return Verdict(f"large, {ours} against {peer}", {f"mean of {len(known)} rows": mean}, least)
 
 
+def _goals(rows: list[Row]) -> Iterator[Verdict]:
+    found: dict[tuple[str, str, float], dict[str, float | None]] = {}
+    for row in rows:
+        for peer, least in row.get("goals", {}).items():
+            gain = speedup(row, peer) or speedup(row, peer, "forward")
+            found.setdefault((row["group"], peer, least), {})[row["name"]] = gain
+    for (group, peer, least), figures in found.items():
+        yield Verdict(f"{group}, against {peer}", figures, least)
+
+
 def _ours(rows: list[Row], key: str) -> Iterator[tuple[Row, Any]]:
     for row in rows:
         if value := row["peers"].get("lossops", {}).get(key):
@@ -86,13 +96,19 @@ def _on_cuda(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
     large, small = groups["large"], groups["small"]
     yield from _floors("large", large)
     yield _mean(large, "compile", 2.0, "one-pass")
+    gains = {row["name"]: speedup(row, "compile", ours="one-pass") for row in large}
+    yield Verdict("large, one-pass against compile", gains, 1.2)
     for peer in ("liger", "quack"):
         yield _against("cross-entropy", groups["entropy"], peer, TIE)
     yield _against("small", small, "sum", 0.5, "forward")
     yield _against("small", small, "mse", TIE)
     launches = {row["name"]: 2 / counts[-1] for row, counts in _ours(small, "launches")}
     yield Verdict("small, 2 over the launches of a step", dict(launches), 1)
-    sized = _ours(large + groups["pairs"] + groups["tenfold"], "extra_bytes")
+    sized = _ours(
+        large
+        + [row for name in ("pairs", "detection", "mining", "tenfold") for row in groups[name]],
+        "extra_bytes",
+    )
     memory = {row["name"]: row["bound_bytes"] / extra for row, extra in sized}
     yield Verdict("memory bound over a step's peak", memory, 1)
 
@@ -111,7 +127,7 @@ def _on_cpu(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
 
 
 def verdicts(rows: list[Row], device: str) -> Iterator[Verdict]:
-    names = ("large", "pairs", "small", "entropy", "sweep", "tenfold")
+    names = ("large", "pairs", "small", "detection", "mining", "entropy", "sweep", "tenfold")
     groups = {name: [row for row in rows if row["group"] == name] for name in names}
     for peer, least in MEAN_SPEEDUP[device].items():
         yield _mean(groups["large"], peer, least)
@@ -119,6 +135,7 @@ def verdicts(rows: list[Row], device: str) -> Iterator[Verdict]:
     for peer in ("eager", "compile"):
         yield _against("small", groups["small"], peer, 1)
     yield from _on_cuda(groups) if device == "cuda" else _on_cpu(groups)
+    yield from _goals(rows)
     yield from _floors("sweeps", groups["sweep"])
     yield _against("sweeps", groups["sweep"], "eager", 1)
     usual = {row["name"]: time_of(row, "lossops", "step") for row in groups["large"]}

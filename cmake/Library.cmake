@@ -3,8 +3,8 @@ set(ops "${PROJECT_SOURCE_DIR}/ops")
 
 # Host code: the only files that see torch's headers.
 file(GLOB host_sources CONFIGURE_DEPENDS
-  "${ops}/core/*.cpp" "${ops}/families/*.cpp" "${ops}/losses/*/op.cpp" "${ops}/cpu/runtime.cpp"
-  "${PROJECT_SOURCE_DIR}/cpp_api/src/*.cpp")
+  "${ops}/core/*.cpp" "${ops}/families/*.cpp" "${ops}/detection/*.cpp" "${ops}/*/*/op.cpp"
+  "${ops}/cpu/runtime.cpp" "${PROJECT_SOURCE_DIR}/cpp_api/src/*.cpp")
 add_library(lossops_host OBJECT ${host_sources})
 configure_file("${CMAKE_CURRENT_LIST_DIR}/build_config.h.in" generated/lossops_build_config.h)
 target_include_directories(lossops_host PRIVATE
@@ -38,7 +38,7 @@ endif()
 
 # CPU kernels, once for each instruction set. The linker keeps the first copy of an inline function
 # that it meets, so the portable objects come first.
-file(GLOB cpu_sources CONFIGURE_DEPENDS "${ops}/cpu/*.cpp" "${ops}/losses/*/cpu.cpp")
+file(GLOB cpu_sources CONFIGURE_DEPENDS "${ops}/cpu/*.cpp" "${ops}/*/*/cpu.cpp")
 list(REMOVE_ITEM cpu_sources "${ops}/cpu/runtime.cpp")
 set(LOSSOPS_ISAS portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
@@ -59,7 +59,7 @@ foreach(isa IN LISTS LOSSOPS_ISAS)
 endforeach()
 
 if(LOSSOPS_WITH_CUDA)
-  file(GLOB cuda_sources CONFIGURE_DEPENDS "${ops}/cuda/*.cu" "${ops}/losses/*/cuda.cu")
+  file(GLOB cuda_sources CONFIGURE_DEPENDS "${ops}/cuda/*.cu" "${ops}/*/*/cuda.cu")
   add_library(lossops_cuda OBJECT ${cuda_sources})
   target_include_directories(lossops_cuda PRIVATE "${PROJECT_SOURCE_DIR}")
   target_compile_options(lossops_cuda PRIVATE

@@ -11,6 +11,17 @@ from benchmarks.case import TYPES, Case, Function, Inputs, channels_last, dense,
 OBJECTS = 20
 
 
+def focal(pred_hm: Tensor, gt_hm: Tensor, from_logits: bool) -> Tensor:
+    if from_logits:
+        logits = pred_hm.float()
+        p, log_p = logits.sigmoid(), F.logsigmoid(logits)
+        log_q = log_p - logits
+    else:
+        p = pred_hm.float().clamp(1e-6, 1 - 1e-6)
+        log_p, log_q = p.log(), (1 - p).log()
+    return -torch.where(gt_hm == 1, (1 - p) ** 2 * log_p, (1 - gt_hm) ** 4 * p**2 * log_q).sum()
+
+
 def plain(
     pred_hm: Tensor,
     gt_hm: Tensor,
@@ -21,18 +32,9 @@ def plain(
     mask: Tensor,
     from_logits: bool = False,
 ) -> Tensor:
-    if from_logits:
-        logits = pred_hm.float()
-        p, log_p = logits.sigmoid(), F.logsigmoid(logits)
-        log_q = log_p - logits
-    else:
-        p = pred_hm.float().clamp(1e-6, 1 - 1e-6)
-        log_p, log_q = p.log(), (1 - p).log()
-    centres = gt_hm == 1
-    focal = -torch.where(centres, (1 - p) ** 2 * log_p, (1 - gt_hm) ** 4 * p**2 * log_q).sum()
     wh = ((pred_wh.float() - gt_wh).abs() * mask).sum()
     reg = ((pred_reg.float() - gt_reg).abs() * mask).sum()
-    return (focal + 0.1 * wh + reg) / centres.sum().clamp(min=1)
+    return (focal(pred_hm, gt_hm, from_logits) + 0.1 * wh + reg) / (gt_hm == 1).sum().clamp(min=1)
 
 
 def draw(heatmap: Tensor) -> Tensor:

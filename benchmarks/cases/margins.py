@@ -1,4 +1,4 @@
-"""The pointwise margin losses: ranking and hinge."""
+"""The pointwise margin losses: ranking, logistic ranking and hinge."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,6 +13,10 @@ from benchmarks.case import TYPES, Case, Function, Inputs, dense, matrix_layouts
 
 def ranking(first: Tensor, second: Tensor, target: Tensor, margin: float = 0.0) -> Tensor:
     return F.margin_ranking_loss(first.float(), second.float(), target.float(), margin=margin)
+
+
+def logistic(first: Tensor, second: Tensor, target: Tensor) -> Tensor:
+    return F.softplus(target * (second - first)).mean()
 
 
 def hinge(distance: Tensor, target: Tensor, margin: float = 1.0) -> Tensor:
@@ -65,5 +69,12 @@ def cases() -> Iterator[Case]:
         batch=16_384,
         spare_bytes=lambda inputs: 16 * (inputs[0].numel() + inputs[1].numel()),
         floor_target=None,
+    )
+    yield replace(
+        rankings[0],
+        name="logistic ranking f32",
+        operator="logistic_ranking_loss",
+        plain=logistic,
+        spare_bytes=lambda inputs: 0,
     )
     yield from family("hinge", "hinge_embedding_loss", hinge, 1)

@@ -64,6 +64,12 @@ double Call::finite_number(int argument) const {
   return value;
 }
 
+double Call::exponent(int argument) const {
+  const double value = finite_number(argument);
+  check_option(argument, value >= 0, "at least 0");
+  return value;
+}
+
 int Call::choice(int argument, std::initializer_list<std::string_view> choices) const {
   const auto* found = std::ranges::find(choices, values_[argument].toStringView());
   if (found == choices.end()) {
@@ -122,6 +128,10 @@ void Call::check_mask(int argument) const {
       "of a bool, floating or integer type");
 }
 
+void Call::check_real(int argument) const {
+  check_type(argument, is_real, "of a floating or integer type");
+}
+
 void Call::fail_shape(int argument, std::string_view expected) const {
   TORCH_CHECK(false, prefix(), "expected ", name(argument), " to have ", expected,
               ", but got shape ", tensor(argument).sym_sizes());
@@ -153,6 +163,21 @@ void Call::check_same_dims(Arguments arguments) const {
 void Call::check_shape(int argument, c10::SymIntArrayRef shape) const {
   if (has(argument) && !std::ranges::equal(tensor(argument).sym_sizes(), shape, expect_equal)) {
     fail_shape(argument, c10::str("shape ", shape));
+  }
+}
+
+void Call::check_one_element(int argument) const {
+  if (has(argument) && !expect_equal(tensor(argument).sym_numel(), 1)) {
+    fail_shape(argument, "one element");
+  }
+}
+
+void Call::check_broadcasts_to(int argument, c10::SymIntArrayRef shape) const {
+  const auto fits = [](const c10::SymInt& size, const c10::SymInt& whole) {
+    return known_equal(size, 1) || expect_equal(size, whole);
+  };
+  if (has(argument) && !std::ranges::equal(tensor(argument).sym_sizes(), shape, fits)) {
+    fail_shape(argument, c10::str("a shape that broadcasts to ", shape));
   }
 }
 
@@ -201,6 +226,13 @@ at::Device Call::device(bool host_scalars) const {
                 tensor(lead).device(), "), but got ", tensor(i).device());
   }
   return tensor(lead).device();
+}
+
+void Call::check_memory() const {
+  for (int i = 0; i < size(); ++i) {
+    TORCH_CHECK(!has(i) || tensor(i).numel() == 0 || tensor(i).storage().nbytes() > 0, prefix(),
+                "expected ", name(i), " to have memory, but its storage has been freed");
+  }
 }
 
 }  // namespace lossops

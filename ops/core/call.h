@@ -38,10 +38,12 @@ class Call {
   [[nodiscard]] bool has(int argument) const { return tensor(argument).defined(); }
   [[nodiscard]] bool flag(int argument) const { return values_[argument].toBool(); }
   [[nodiscard]] int64_t integer(int argument) const { return values_[argument].toInt(); }
+  [[nodiscard]] c10::SymInt length(int argument) const { return values_[argument].toSymInt(); }
 
   // These check what they return. A number is never NaN.
   [[nodiscard]] double number(int argument) const;
   [[nodiscard]] double finite_number(int argument) const;
+  [[nodiscard]] double exponent(int argument) const;  // finite, and at least 0
   [[nodiscard]] int choice(int argument, std::initializer_list<std::string_view> choices) const;
   [[nodiscard]] Reduction reduction(int argument) const;
 
@@ -53,11 +55,14 @@ class Call {
   void check_labels(int argument) const;
   void check_signs(int argument) const;
   void check_mask(int argument) const;
+  void check_real(int argument) const;
 
   // RuntimeErrors.
   void check_dims(int argument, int64_t dims) const;
   void check_same_dims(Arguments arguments) const;
   void check_shape(int argument, c10::SymIntArrayRef shape) const;
+  void check_one_element(int argument) const;
+  void check_broadcasts_to(int argument, c10::SymIntArrayRef shape) const;
   [[noreturn]] void fail_shape(int argument, std::string_view expected) const;
   // Leaves out each argument's last `dropped` dimensions.
   [[nodiscard]] Shape broadcast_shape(Arguments arguments, size_t dropped = 0) const;
@@ -66,6 +71,9 @@ class Call {
   // pointwise losses also take a 0-d CPU tensor beside another device's; `host_scalars` allows that
   // too.
   [[nodiscard]] at::Device device(bool host_scalars) const;
+
+  // Sharded training frees a tensor's storage and keeps its shape. Not for meta tensors.
+  void check_memory() const;
 
   // The start of every message: "lossops::<operator>: ".
   [[nodiscard]] std::string prefix() const { return schema_.name() + ": "; }

@@ -75,11 +75,6 @@ Expr abs(const Expr& x) { return Expr(x.tensor().abs()); }
 Expr exp(const Expr& x) { return Expr(x.tensor().exp()); }
 Expr reciprocal(const Expr& x) { return Expr(x.tensor().reciprocal()); }
 
-Expr pow(const Expr& x, const Expr& y) {
-  return Expr(y.is_number() ? x.tensor().pow(y.number())
-                            : lifted(x, y.tensor().options()).pow(y.tensor()));
-}
-
 // Each branch gets a harmless argument where it is not taken, or its slope there could be a NaN.
 Expr log_near(const Expr& y, const Expr& excess) {
   const Expr::Mask near = abs(excess) < Expr(0.5);

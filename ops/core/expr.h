@@ -42,7 +42,6 @@ Expr::Mask operator||(const Expr::Mask& a, const Expr::Mask& b);
 Expr select(const Expr::Mask& condition, const Expr& a, const Expr& b);
 Expr abs(const Expr& x);
 Expr exp(const Expr& x);
-Expr pow(const Expr& x, const Expr& y);
 Expr reciprocal(const Expr& x);
 Expr log_near(const Expr& y, const Expr& excess);
 

@@ -30,7 +30,7 @@ void set_divisor(Job& job, const Pass& pass) {
 
 }  // namespace
 
-Job job_of(const Pass& pass) {
+Job job_of(const Pass& pass, int output) {
   const bool reduced = pass.plan.reduction != Reduction::none;
   Job job;
   job.loss = pass.is_forward();
@@ -39,10 +39,10 @@ Job job_of(const Pass& pass) {
   job.in_double = pass.plan.terms.type == at::kDouble;
   set_divisor(job, pass);
   if (job.reduces) {
-    job.total = cell_of(pass.outputs.front());
+    job.total = cell_of(pass.outputs[output]);
     job.upstream.value = pass.expected.value_or(1);
   } else if (reduced) {
-    job.upstream = cell_of(pass.upstream.front());
+    job.upstream = cell_of(pass.upstream[output]);
     if (pass.expected) {
       job.expected = *pass.expected;
       job.tolerance =

@@ -31,7 +31,8 @@ void on_backend(const Call& call, at::Device device, Visit visit) {
   visit.template operator()<Backend::portable>();
 }
 
-Job job_of(const Pass& pass);
+// The job that gives one of the outputs, or its share of the gradients.
+Job job_of(const Pass& pass, int output = 0);
 
 // One pass must know its divisor before it writes a gradient. If the terms' weights give that,
 // this has `weigh` sum them, and makes it known to `job`.

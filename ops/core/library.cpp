@@ -1,6 +1,10 @@
-// Registration: which kernel serves which dispatch key, for every loss.
+// Registration: which kernel serves which dispatch key, for every operator.
+#include <ATen/ops/empty.h>
+#include <c10/core/DeviceGuard.h>
+
 #include <deque>
 
+#include "ops/core/conversion.h"
 #include "ops/core/operator.h"
 
 namespace lossops {
@@ -57,6 +61,34 @@ void backward(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
   stack.emplace_back(std::move(grads));
 }
 
+class ConversionKernel : public c10::OperatorKernel {
+ public:
+  explicit ConversionKernel(const Conversion& conversion) : conversion_(conversion) {}
+
+  void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/,
+                  Stack* stack) const {
+    const c10::FunctionSchema& schema = handle.schema();
+    const Call call(schema, torch::jit::last(*stack, schema.arguments().size()));
+    const at::Device device = call.device(/*host_scalars=*/false);
+    Tensors outputs;
+    for (const Buffer& buffer : conversion_.plan(call)) {
+      outputs.push_back(at::empty_symint(buffer.shape, at::device(device).dtype(buffer.type)));
+    }
+    if (!device.is_meta()) {
+      call.check_memory();
+      const c10::DeviceGuard on_device(device);
+      conversion_.run(call, outputs);
+    }
+    return_from(call, std::move(outputs), *stack);
+  }
+
+ private:
+  const Conversion& conversion_;
+};
+
+// A build without CUDA takes that key too, to say how to get one with.
+constexpr DispatchKey kDeviceKeys[] = {DispatchKey::CPU, DispatchKey::CUDA, DispatchKey::Meta};
+
 c10::OperatorHandle define(torch::Library& library, const std::string& name,
                            const std::string& arguments, const char* returns) {
   library.def(c10::str(name, "(", arguments, ") -> ", returns).c_str(),
@@ -82,8 +114,7 @@ void define_loss(torch::Library& library, const Loss& loss) {
                  torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(
                                           std::make_unique<Kernel>(op, handler))));
   };
-  // A build without CUDA takes that key too, to say how to get one with.
-  for (const DispatchKey key : {DispatchKey::CPU, DispatchKey::CUDA, DispatchKey::Meta}) {
+  for (const DispatchKey key : kDeviceKeys) {
     serve(op.whole, key, whole);
     serve(op.forward, key, forward);
     serve(op.backward, key, backward);
@@ -92,6 +123,18 @@ void define_loss(torch::Library& library, const Loss& loss) {
   serve(op.whole, DispatchKey::CompositeExplicitAutograd, composite);
   // torch.func cannot transform a C++ autograd Function, so it gets the composite.
   serve(op.whole, DispatchKey::FuncTorchDynamicLayerFrontMode, composite);
+}
+
+void define_conversion(torch::Library& library, const Conversion& conversion) {
+  define(library, conversion.name, conversion.arguments, conversion.returns);
+  for (const DispatchKey key : kDeviceKeys) {
+    library.impl(conversion.name,
+                 torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(
+                                          std::make_unique<ConversionKernel>(conversion))));
+  }
+  // So the outputs never require a gradient.
+  library.impl(conversion.name,
+               torch::dispatch(DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
 }
 
 // Each operator's op.cpp adds a fragment.

@@ -52,6 +52,9 @@ struct Plan {
   }
 };
 
+// For a mean that divides by the argument `normalizer` or, without it, by a count of at least 1.
+void plan_normalizer(const Call& call, Plan& plan, int normalizer);
+
 // One run of a loss's kernels: forward, backward, or both at once.
 struct Pass {
   const Call& call;

@@ -1,5 +1,5 @@
 // Functions for formulas, over any value type V: a CUDA scalar (ops/cuda/scalar.cuh), a CPU vector
-// (ops/cpu/vec.h) or a tensor (ops/core/expr.h).
+// or scalar (ops/cpu/vec.h, scalar.h) or a tensor (ops/core/expr.h).
 //
 // Each V brings arithmetic, comparisons, `V(number)` and these primitives:
 //   select(condition, a, b), exp, sqrt, pow, abs, reciprocal,
@@ -11,6 +11,8 @@
 
 #ifdef __CUDACC__
 #include "ops/cuda/scalar.cuh"
+#else
+#include "ops/cpu/scalar.h"
 #endif
 
 namespace lossops {

@@ -71,13 +71,10 @@ void run(const Loss& loss, Pass pass, ArgumentSet wanted = 0, const Tensors& gra
   if (pass.plan.device.is_meta()) {
     return;
   }
+  pass.call.check_memory();
   auto grad = grads.begin();
   for (int i = 0; i < pass.call.size(); ++i) {
     const Tensor& input = pass.call.tensor(i);
-    // Sharded training frees a tensor's storage and keeps its shape.
-    TORCH_CHECK(!input.defined() || input.numel() == 0 || input.storage().nbytes() > 0,
-                pass.call.prefix(), "expected ", pass.call.name(i),
-                " to have memory, but its storage has been freed");
     if (contains(wanted, i)) {
       // In one pass the gradient is older than this call, and `.data` may have been replaced since.
       TORCH_CHECK(grad->sizes() == input.sizes() && grad->options().type_equal(input.options()) &&
@@ -119,6 +116,11 @@ void check_backward(const Loss& loss, const Call& call, const Plan& plan, const 
   TORCH_CHECK_VALUE((wanted & ~int64_t{loss.predictions}) == 0, call.prefix(),
                     "expected wanted to be within the bits ", loss.predictions, ", but got ",
                     wanted);
+  for (int i = 0; i < call.size(); ++i) {
+    TORCH_CHECK_VALUE(!contains(wanted, i) || call.has(i), call.prefix(),
+                      "expected wanted to leave out ", call.name(i), ", which is None, but got ",
+                      wanted);
+  }
   check_buffers(call, plan, "grads", upstream,
                 c10::SmallVector<Buffer, 3>(plan.outputs, output_of(plan)));
   c10::SmallVector<Buffer, 2> buffers(plan.finds_divisor() ? 1 : 0, scalar_of(plan));
@@ -129,6 +131,16 @@ void check_backward(const Loss& loss, const Call& call, const Plan& plan, const 
 }
 
 }  // namespace
+
+void plan_normalizer(const Call& call, Plan& plan, int normalizer) {
+  call.check_real(normalizer);
+  call.check_one_element(normalizer);
+  if (call.has(normalizer)) {
+    plan.normalizer = normalizer;
+  } else {
+    plan.mean = Mean::weights_or_one;
+  }
+}
 
 Plan Operator::plan(const Call& call) const {
   Plan plan;

@@ -1,5 +1,6 @@
 // The two ends of a job, the same on every back end: the scale of its gradients, and its total.
-// `Cells` reads and writes the device's memory, with static `get<Real>(cell)` and `put(cell, x)`.
+// `Cells` reads and writes the device's memory, with static `get<Real>(cell)` and `put(cell, x)`,
+// and reports an index out of range with `reject`.
 #pragma once
 
 #include "ops/core/work.h"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <utility>
 
 #ifdef __CUDACC__
@@ -25,9 +26,14 @@ struct Constant {
   double wide;
 
   constexpr Constant(double value) : narrow(static_cast<float>(value)), wide(value) {}
+  constexpr Constant(float narrow, double wide) : narrow(narrow), wide(wide) {}
   LOSSOPS_INLINE explicit operator float() const { return narrow; }
   LOSSOPS_INLINE explicit operator double() const { return wide; }
 };
+
+LOSSOPS_ANYWHERE constexpr Constant smallest_normal() {
+  return {std::numeric_limits<float>::min(), std::numeric_limits<double>::min()};
+}
 
 // A fixed array that can be returned, and may be empty.
 template <class V, int N>

@@ -47,6 +47,21 @@ LOSSOPS_INLINE auto visit_type(Type type, Visit visit) {
   }
 }
 
+// A label or an index.
+LOSSOPS_INLINE int64_t integer_at(const char* at, Type type) {
+  if (type == Type::i64) {
+    return *reinterpret_cast<const int64_t*>(at);
+  }
+  return type == Type::i32 ? *reinterpret_cast<const int32_t*>(at) : static_cast<uint8_t>(*at);
+}
+
+// What an error says of a label or index that is out of range.
+struct IndexName {
+  const char* op;
+  const char* argument;
+  const char* exception;  // the value that is allowed all the same
+};
+
 inline constexpr int kMaxDims = 8;
 inline constexpr int kMaxInputs = 5;
 inline constexpr int kMaxGrads = 3;

@@ -37,7 +37,7 @@ class Labels {
         columns_[lane] = 0;
         counts_.lanes[lane] = 0;
       } else if (static_cast<uint64_t>(columns_[lane]) >= classes) {
-        reject_label(name, columns_[lane], work.width);
+        reject_index({name, "target", "ignore_index"}, columns_[lane], work.width);
       }
     }
   }

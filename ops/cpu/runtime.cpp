@@ -64,9 +64,10 @@ void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t byte
 #endif
 }
 
-void reject_label(const char* name, int64_t label, int64_t classes) {
-  C10_THROW_ERROR(IndexError, c10::str("lossops::", name, ": expected target to be in [0, ",
-                                       classes, ") or ignore_index, but got ", label));
+void reject_index(IndexName name, int64_t index, int64_t limit) {
+  C10_THROW_ERROR(IndexError,
+                  c10::str("lossops::", name.op, ": expected ", name.argument, " to be in [0, ",
+                           limit, ") or ", name.exception, ", but got ", index));
 }
 
 }  // namespace lossops::cpu

@@ -37,6 +37,6 @@ LOSSOPS_INLINE Sums sum_tasks(int64_t tasks, const Task& task) {
 // otherwise take longer than the kernel that fills it.
 void prefer_huge_pages(void* data, size_t bytes);
 
-[[noreturn]] void reject_label(const char* name, int64_t label, int64_t classes);
+[[noreturn]] void reject_index(IndexName name, int64_t index, int64_t limit);
 
 }  // namespace lossops::cpu

@@ -60,6 +60,10 @@ struct Cells {
   static LOSSOPS_INLINE void put(const Cell& cell, double value) {
     store(cell.data, cell.type, value);
   }
+
+  [[noreturn]] static LOSSOPS_INLINE void reject(IndexName name, int64_t index, int64_t limit) {
+    reject_index(name, index, limit);
+  }
 };
 
 // The same tile of several operands, to be read.

@@ -45,6 +45,16 @@ struct Vec {
 
     friend LOSSOPS_INLINE Mask operator&&(Mask a, Mask b) { return {a.lanes & b.lanes}; }
     friend LOSSOPS_INLINE Mask operator||(Mask a, Mask b) { return {a.lanes | b.lanes}; }
+
+    friend LOSSOPS_INLINE bool any(Mask mask) {
+      const auto words = __builtin_bit_cast(Native<uint64_t, kVectorBytes / 8>, mask.lanes);
+      uint64_t all = 0;
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kVectorBytes / 8; ++i) {
+        all |= words[i];
+      }
+      return all != 0;
+    }
   };
 
   Reals lanes;

@@ -4,6 +4,9 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <cassert>
+#include <cstdio>
+
 #include "ops/core/math.h"
 #include "ops/core/work.h"
 
@@ -19,6 +22,12 @@ template <class T>
 LOSSOPS_INLINE void write(char* at, T value) {
   __builtin_assume(__isGlobal(at));
   *reinterpret_cast<T*>(at) = value;
+}
+
+inline constexpr int kCacheLine = 128;
+
+LOSSOPS_INLINE void prefetch_to_l2(const char* at) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
 }
 
 // The types that float arithmetic writes.
@@ -70,6 +79,17 @@ LOSSOPS_INLINE void store(char* at, Type type, Real value) {
   } else {
     store_rare(at, type, value);
   }
+}
+
+// Stops the kernel, as PyTorch does. `assert` would vanish under NDEBUG.
+[[noreturn]] static __device__ __noinline__ void reject_index(IndexName name, int64_t index,
+                                                              int64_t limit) {
+  printf("lossops::%s: expected %s to be in [0, %lld) or %s, but got %lld\n", name.op,
+         name.argument, static_cast<long long>(limit), name.exception,
+         static_cast<long long>(index));
+  __assert_fail("lossops: index out of range", __FILE_NAME__, __LINE__, name.op);
+  __trap();
+  __builtin_unreachable();
 }
 
 }  // namespace lossops::cuda

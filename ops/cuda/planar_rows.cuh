@@ -41,7 +41,6 @@ struct PlanarPack {
 
   template <bool kGradients>
   LOSSOPS_INLINE void run(const Job& job, float scale, Sums& sums) const {
-    prefetch();
     const auto fetched = fetch_labels<Program, kPlanarRows>(work, start.target);
     State<float, Program> states[kPlanarRows];
     const bool folds = !kGradients || job.loss || work.notes.data == nullptr;
@@ -97,16 +96,18 @@ struct PlanarPack {
     });
   }
 
- private:
   // One instruction asks for the columns after the first tile, each lane for another, so that the
   // tiles of a narrow row do not wait for memory one after the other.
-  LOSSOPS_INLINE void prefetch() const {
-    constexpr int kLanesPerLine = 128 / (kPlanarRows * sizeof(typename Access::Prediction));
-    const uint32_t column = kPacks + threadIdx.x % kLanesPerLine;
-    if (column < work.width) {
-      asm volatile(
-          "prefetch.global.L2 [%0];" ::"l"(start.inputs[0] + column * work.inputs[0].step));
+  LOSSOPS_INLINE void prefetch(uint32_t first) const {
+    constexpr int kLanesPerLine = kCacheLine / (kPlanarRows * sizeof(typename Access::Prediction));
+    LOSSOPS_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      const uint32_t column = first + i * kLanesPerLine + threadIdx.x % kLanesPerLine;
+      if (column < work.width) {
+        prefetch_to_l2(start.inputs[0] + column * work.inputs[0].step);
+      }
     }
+    if (first == 0 && work.target.data != nullptr) prefetch_to_l2(start.target);
   }
 
   template <class Visit>
@@ -161,7 +162,7 @@ __global__ void __launch_bounds__(kPlanarThreads, Program::kInputs > 1 ? 4
                                                   : kGradients         ? 6
                                                                        : 7)
     planar_rows_kernel(const __grid_constant__ Totals totals, const __grid_constant__ Work work,
-                       const __grid_constant__ Program program) {
+                       const __grid_constant__ Program program, uint32_t ahead) {
   const Job& job = totals.job;
   if (kGradients && is_done<Cells>(job)) {
     return;
@@ -170,6 +171,11 @@ __global__ void __launch_bounds__(kPlanarThreads, Program::kInputs > 1 ? 4
   Sums sums{};
   for (uint32_t row = (blockIdx.x * kPlanarThreads + threadIdx.x) * kPlanarRows; row < work.rows;
        row += gridDim.x * (kPlanarThreads * kPlanarRows)) {
+    if (ahead == 0)
+      PlanarPack<Access, Program>{work, program, {work, row}}.prefetch(
+          PlanarPack<Access, Program>::kPacks);
+    else if (row + ahead < work.rows)
+      PlanarPack<Access, Program>{work, program, {work, row + ahead}}.prefetch(0);
     PlanarPack<Access, Program>{work, program, {work, row}}.template run<kGradients>(job, scale,
                                                                                      sums);
   }
@@ -200,12 +206,14 @@ bool launch_planar(const Job& job, const Work& work, const Program& program) {
       !is_aligned(work.grads[0])) {
     return false;
   }
-  launch(job.gradients ? planar_rows_kernel<Access, true, Program>
-                       : planar_rows_kernel<Access, false, Program>,
-         job,
-         {ceil_div<int64_t>(work.rows, kPlanarThreads * kPlanarRows), kPlanarThreads, 0,
-          /*most_summing_per_multiprocessor=*/32},
-         work, program);
+  launch(
+      job.gradients ? planar_rows_kernel<Access, true, Program>
+                    : planar_rows_kernel<Access, false, Program>,
+      job,
+      {ceil_div<int64_t>(work.rows, kPlanarThreads * kPlanarRows), kPlanarThreads, 0,
+       /*most_summing_per_multiprocessor=*/knob("PSUM", 32)},
+      work, program,
+      static_cast<uint32_t>(knob("PAHEAD", 0) * multiprocessors() * kPlanarThreads * kPlanarRows));
   return true;
 }
 

@@ -135,9 +135,7 @@ struct PointwiseSweep {
       }
     }
     if (is_masked(spots)) {
-      return each_pack(spots, [&](int pack) {
-        store_gradients<Access>(work, row.grads, spots, pack, [](int /*i*/) { return Slopes{}; });
-      });
+      return store_zeros<Access>(work, row.grads, spots);
     }
     Inputs<Access, Formula, Where> inputs;
     inputs.template load<Reuse::never>(work, row.inputs, spots);
@@ -189,6 +187,12 @@ LOSSOPS_INLINE void sweep_block(const Job& job, const Part<Formula>& part, const
       job, part.formula, work, {work, row_index}, scale};
   auto& row = sweep.row;
   row.skip_columns(work, first);
+  if constexpr (kGradients && Formula::kCountedInput >= 0) {
+    if (part.blanks.zeros != nullptr && part.blanks.mark(item) == 0) {
+      char*& counted = row.inputs[Formula::kCountedInput];
+      counted = part.blanks.zeros + reinterpret_cast<uintptr_t>(counted) % 32;
+    }
+  }
   const Lead lead = kGradients ? Lead().then(work.grads, row.grads)
                                : Lead()
                                      .then(work.inputs[0], row.inputs[0])
@@ -197,8 +201,22 @@ LOSSOPS_INLINE void sweep_block(const Job& job, const Part<Formula>& part, const
   team.walk<Access::kWidth, packs_per_tile<Access, Formula>()>(
       lead, static_cast<int>(smaller<int64_t>(cut.piece, work.width - first)),
       [&](const auto& spots) { sweep.visit(spots); });
+  if constexpr (std::is_same_v<Formula, CountOnes>) {
+    if (part.blanks.zeros != nullptr && sweep.loss != 0) {
+      part.blanks.mark(item) = 1;
+    }
+  }
   sums[0] += sweep.loss;
   sums[1] += sweep.weight;
+}
+
+// Side parts are small, and have masks of any type. Not inlined, so that all kernels share it.
+template <class Real, bool kGradients, class Side>
+__device__ __noinline__ double sweep_side(const Job& job, const Part<Side>& part, const Cut& cut,
+                                          int64_t block, Real scale) {
+  Sums sums{};
+  sweep_block<General<Real>, kGradients>(job, part, cut, block, scale, sums);
+  return sums[0];
 }
 
 template <class Side>
@@ -229,9 +247,8 @@ __global__ void __launch_bounds__(kPointwiseThreads, kGradients ? 3 : 4)
     } else if constexpr (SideParts<Side>::kCount > 0) {
       block -= cuts.main.blocks;
       const int side = block < cuts.sides[0].blocks ? 0 : 1;
-      // Side parts are small, and have masks of any type.
-      sweep_block<General<Real>, kGradients>(job, sides.parts[side], cuts.sides[side],
-                                             block - side * cuts.sides[0].blocks, scale, sums);
+      sums[0] += sweep_side<Real, kGradients>(job, sides.parts[side], cuts.sides[side],
+                                              block - side * cuts.sides[0].blocks, scale);
     }
   }
   contribute(totals, sums);
@@ -239,10 +256,15 @@ __global__ void __launch_bounds__(kPointwiseThreads, kGradients ? 3 : 4)
 
 template <class Access, bool kGradients, class Formula, class Side>
 void launch_pointwise(const Job& job, const Part<Formula>& main, const SideParts<Side>& sides) {
-  constexpr int kMainBlocks = kGradients ? 48 : 12;  // for each multiprocessor
+  const int kMainBlocks =
+      kGradients ? knob("PWG", 48) : knob("PWF", 12);  // for each multiprocessor
   constexpr int kSideBlocks = 2;
   Cuts<Side> cuts{};
   cuts.main = cut_up(main.work, Access::kWidth * packs_per_tile<Access, Formula>(), kMainBlocks);
+  if (main.blanks.zeros != nullptr) {
+    const auto pieces = ceil_div<int64_t>(main.work.width, Blanks::kPiece);
+    cuts.main = {kPointwiseThreads, Blanks::kPiece, pieces, pieces};
+  }
   cuts.blocks = cuts.main.blocks;
   if constexpr (SideParts<Side>::kCount > 0) {
     for (int i = 0; i < SideParts<Side>::kCount; ++i) {
@@ -251,8 +273,8 @@ void launch_pointwise(const Job& job, const Part<Formula>& main, const SideParts
       cuts.blocks += cuts.sides[i].blocks;
     }
   }
-  launch(pointwise_kernel<Access, kGradients, Formula, Side>, job, {cuts.blocks, kPointwiseThreads},
-         main, sides, cuts);
+  launch(pointwise_kernel<Access, kGradients, Formula, Side>, job,
+         {cuts.blocks, kPointwiseThreads, 0, knob("PWSUM", 64)}, main, sides, cuts);
 }
 
 }  // namespace cuda

@@ -1,9 +1,6 @@
 // What every row kernel does before and after it goes along a row.
 #pragma once
 
-#include <cassert>
-#include <cstdio>
-
 #include "ops/cuda/totals.cuh"
 #include "ops/families/row_program.h"
 
@@ -18,16 +15,6 @@ inline constexpr int kMaxTilesInASum = 512;
 // A row's label is a column, or one of these.
 inline constexpr int64_t kIgnored = -1;
 inline constexpr int64_t kNoLabel = -2;
-
-// Stops the kernel, as PyTorch does. `assert` would vanish under NDEBUG.
-[[noreturn]] static __device__ __noinline__ void reject_label(const char* name, int64_t label,
-                                                              int64_t classes) {
-  printf("lossops::%s: expected target to be in [0, %lld) or ignore_index, but got %lld\n", name,
-         static_cast<long long>(classes), static_cast<long long>(label));
-  __assert_fail("lossops: target out of range", __FILE_NAME__, __LINE__, name);
-  __trap();
-  __builtin_unreachable();
-}
 
 // The load alone, so that a kernel can start it early.
 template <class Program, int kRows>
@@ -52,13 +39,12 @@ LOSSOPS_INLINE Values<int64_t, kRows> fetch_labels(const Work& work, const char*
 template <class Program>
 LOSSOPS_INLINE int64_t check_label(const Work& work, int64_t label) {
   if constexpr (Program::kLabelled) {
-    if (static_cast<uint64_t>(label) < static_cast<uint64_t>(work.width) &&
-        label != work.ignore_index) {
+    if (has_weight(work, label)) {
       return label;
     }
     if (work.target.data != nullptr) {
       if (label != work.ignore_index) {
-        reject_label(Program::kName, label, work.width);
+        reject_index({Program::kName, "target", "ignore_index"}, label, work.width);
       }
       return kIgnored;
     }

@@ -3,6 +3,7 @@
 
 #include "ops/cuda/narrow_rows.cuh"
 #include "ops/cuda/planar_rows.cuh"
+#include "ops/cuda/resident_rows.cuh"
 #include "ops/cuda/streamed_launch.cuh"
 
 namespace lossops {
@@ -18,7 +19,8 @@ void RowKernels<kTarget, Program>::run(const Job& job, const Work& work, const P
         }
       }
       if constexpr (Program::kCommon) {
-        if (launch_narrow<Access>(job, work, program)) {
+        if (launch_narrow<Access>(job, work, program) ||
+            launch_resident<Access>(job, work, program)) {
           return true;
         }
       }

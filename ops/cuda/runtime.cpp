@@ -20,6 +20,13 @@ int multiprocessors() {
   return count;
 }
 
+int shared_bytes_per_block() {
+  int bytes = 0;
+  check(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
+                               c10::cuda::current_device()));
+  return bytes;
+}
+
 int64_t capture_id(int device) {
   const c10::cuda::CUDAGuard on_device(static_cast<c10::DeviceIndex>(device));
   cudaStreamCaptureStatus status{};

@@ -9,9 +9,10 @@
 
 namespace lossops::cuda {
 
-// Both are for the current device, which the operator has set to its inputs'.
+// These are for the current device, which the operator has set to its inputs'.
 cudaStream_t current_stream();
 int multiprocessors();
+int shared_bytes_per_block();  // the most that a kernel can ask for
 
 // Identifies the CUDA graph that the current stream is being captured into; 0 if there is none.
 int64_t capture_id(int device);

@@ -29,9 +29,12 @@ struct Stage {
       }
       return;
     }
-    const int done = each_unit(operand, from, [&](int unit, const char* at) {
-      __pipeline_memcpy_async(shared + kUnit * unit, at, kUnit);
-    });
+    const int done = is_aligned(from)
+                         ? each_unit(operand, from,
+                                     [&](int unit, const char* at) {
+                                       __pipeline_memcpy_async(shared + kUnit * unit, at, kUnit);
+                                     })
+                         : gather_units(operand, from);
     constexpr int kInFlight = 8;
     LOSSOPS_NO_UNROLL
     for (int first = done + lane(); first < rows * width; first += kInFlight * kWarp) {
@@ -48,7 +51,7 @@ struct Stage {
     if (operand.data == nullptr) {
       return;
     }
-    const int done = each_unit(operand, to, [&](int unit, char* at) {
+    const int done = !is_aligned(to) ? 0 : each_unit(operand, to, [&](int unit, char* at) {
       __stcs(reinterpret_cast<uint4*>(at), reinterpret_cast<const uint4*>(shared)[unit]);
     });
     LOSSOPS_NO_UNROLL
@@ -69,13 +72,37 @@ struct Stage {
     return row * operand.strides[0] + (index - row * width) * operand.step;
   }
 
+  static LOSSOPS_INLINE bool is_aligned(const char* at) {
+    return reinterpret_cast<uintptr_t>(at) % kUnit == 0;
+  }
+
+  // For rows that lie back to back from a misaligned start. Returns how many elements it has moved.
+  LOSSOPS_INLINE int gather_units(const Operand& operand, const char* from) const {
+    using Unit = Pack<T, kUnit / sizeof(T)>;
+    if (operand.step != sizeof(T) || operand.strides[0] != width * operand.step) {
+      return 0;
+    }
+    constexpr int kInFlight = sizeof(T) == 2 ? 3 : 4;
+    const int units = static_cast<uint32_t>(rows * width) / (kUnit / sizeof(T));
+    LOSSOPS_NO_UNROLL
+    for (int first = lane(); first < units; first += kInFlight * kWarp) {
+      const Spots<1, kInFlight> spots{first, kWarp, units};
+      Unit values[kInFlight];
+      every_pack(spots, [&](int i) {
+        values[i] = Unit::gather(from + kUnit * spots.column(i), sizeof(T));
+      });
+      each_pack(spots,
+                [&](int i) { reinterpret_cast<Unit*>(shared)[spots.column(i)] = values[i]; });
+    }
+    return units * (kUnit / sizeof(T));
+  }
+
   // Visits what can move in aligned units, and returns how many elements that was.
   template <class Byte, class Visit>
   LOSSOPS_INLINE int each_unit(const Operand& operand, Byte* global, Visit visit) const {
     const int row_bytes = width * sizeof(T);
     const int64_t gap = rows == 1 ? 0 : operand.strides[0] - row_bytes;
-    if (operand.step != sizeof(T) || reinterpret_cast<uintptr_t>(global) % kUnit != 0 ||
-        (gap != 0 && (gap | row_bytes) % kUnit != 0)) {
+    if (operand.step != sizeof(T) || (gap != 0 && (gap | row_bytes) % kUnit != 0)) {
       return 0;
     }
     const int units = static_cast<uint32_t>(rows * row_bytes) / kUnit;

@@ -100,9 +100,11 @@ class StreamedLaunch {
     const int threads = plan.team > kWarp ? plan.team : kThreads / 2;
     // The general kernel is built once, for both jobs.
     const bool fits_forward = !job.gradients && threads <= kThreads;
+    Grid grid{ceil_div<int64_t>(items, threads / plan.team), threads};
+    grid.resident_per_multiprocessor = threads <= kThreads ? 3 : 1;
     launch(fits_forward ? streamed_rows_kernel < Access, kHasGradients && !Access::kPacked,
-           Program >    : streamed_rows_kernel<Access, kHasGradients, Program>, job,
-           {ceil_div<int64_t>(items, threads / plan.team), threads}, work_, program_, plan, items);
+           Program >    : streamed_rows_kernel<Access, kHasGradients, Program>, job, grid, work_,
+           program_, plan, items);
   }
 
   const Job& job_;

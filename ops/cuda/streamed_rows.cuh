@@ -1,7 +1,7 @@
 // Rows of any width and stride, streamed through the registers of a team each.
 #pragma once
 
-#include "ops/cuda/row_ends.cuh"
+#include "ops/cuda/row_tiles.cuh"
 
 namespace lossops::cuda {
 
@@ -101,17 +101,11 @@ class StreamedPiece {
     const Lead lead = Lead().then(work_.grads, place.grads);
     team.walk<kWidth, kPacks, true>(lead, count(), [&]<class Where>(Where spots) {
       if (!active) {
-        return each_pack(spots, [&](int pack) {
-          store_gradients<Access>(work_, place.grads, spots, pack,
-                                  [](int /*i*/) { return Values<Real, Program::kGrads>{}; });
-        });
+        return store_zeros<Access>(work_, place.grads, spots);
       }
       Inputs<Access, Program, Where> x;
       x.template load<Reuse::never>(work_, place.inputs, spots);
-      each_pack(spots, [&](int pack) {
-        store_gradients<Access>(work_, place.grads, spots, pack,
-                                [&](int i) { return program_.gradient(slopes, x.get(pack, i)); });
-      });
+      store_tile_gradients(work_, program_, slopes, place.grads, x, spots);
     });
     if constexpr (Program::kLabelled) {
       // The lane that has written the label's column writes it again.
@@ -148,14 +142,7 @@ class StreamedPiece {
   }
 
   LOSSOPS_INLINE RowTarget<Real> target_of(const RowOf<Program>& place) const {
-    return row_target<Real, Program>(work_, place.target, label_, [&](int64_t column) {
-      const char* at = place.inputs[0] + column * work_.inputs[0].step;
-      if constexpr (Access::kPacked) {
-        return Pack<typename Access::Prediction, 1>::gather(at, 0)[0];
-      } else {
-        return load<Real>(at, work_.inputs[0].type);
-      }
-    });
+    return target_of_row<Access, Program>(work_, place, label_);
   }
 
   LOSSOPS_INLINE void fold_columns(Folded& state) const {
@@ -165,18 +152,7 @@ class StreamedPiece {
     Team(plan_.team).walk<kWidth, kPacks>(lead, count(), [&]<class Where>(Where spots) {
       Inputs<Access, Program, Where> x;
       x.load(work_, place.inputs, spots);
-      if constexpr (Program::kPeaks > 0) {
-        auto peaks = state.peaks;
-        every_pack(spots, [&](int pack) {
-          each_in_pack(spots, [&](int i) { program_.raise(peaks, x.get(pack, i)); });
-        });
-        program_.rebase(state, peaks);
-      }
-      auto part = state.fresh();
-      each_pack(spots, [&](int pack) {
-        each_in_pack(spots, [&](int i) { program_.add(part, x.get(pack, i)); });
-      });
-      state.absorb(part);
+      fold_tile(program_, state, x, spots);
     });
   }
 

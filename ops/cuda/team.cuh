@@ -57,9 +57,10 @@ class Team {
   }
 
   // Calls `visit` with this lane's tiles of `count` columns. Packs start where `lead` is aligned;
-  // the few columns before the first and after the last go one by one.
+  // the few columns before the first and after the last go one by one. Going forwards, the
+  // packs of `skipped` columns can be left out.
   template <int kWidth, int kPacks, bool kBackwards = false, class Visit>
-  LOSSOPS_INLINE void walk(Lead lead, int count, Visit visit) const {
+  LOSSOPS_INLINE void walk(Lead lead, int count, Visit visit, int skipped = 0) const {
     using Body = Spots<kWidth, kPacks>;
     const int head = lead.head<kWidth>(count);
     const int body = (count - head) & -kWidth;
@@ -73,7 +74,7 @@ class Team {
       }
     } else {
       LOSSOPS_NO_UNROLL
-      for (int first = start; first < body; first += gap * kPacks) {
+      for (int first = start + skipped; first < body; first += gap * kPacks) {
         visit(Body{head + first, gap, head + body});
       }
     }

@@ -97,6 +97,13 @@ class PackedTile {
     }
   }
 
+  // From an aligned copy of the row in shared memory.
+  LOSSOPS_INLINE void load_shared(const char* row, const Where& spots) {
+    every_pack(spots, [&](int pack) {
+      packs_[pack] = *reinterpret_cast<const Unit*>(row + spots.column(pack) * uint32_t{sizeof(T)});
+    });
+  }
+
  private:
   using Unit = Pack<T, Where::kWidth>;
 
@@ -169,9 +176,7 @@ class Inputs {
     return values;
   }
 
- private:
-  static constexpr int kOthers = Kernel::kInputs - kPredictions<Kernel>;
-
+  // Calls `visit(tile, input)`.
   template <class Visit>
   LOSSOPS_INLINE void each(Visit visit) {
     LOSSOPS_UNROLL
@@ -185,6 +190,9 @@ class Inputs {
       }
     }
   }
+
+ private:
+  static constexpr int kOthers = Kernel::kInputs - kPredictions<Kernel>;
 
   Values<Tile<Access, typename Access::Prediction, Where>, kPredictions<Kernel>> predictions_;
   Values<Tile<Access, typename Access::Other, Where>, kOthers> others_;
@@ -239,6 +247,15 @@ LOSSOPS_INLINE void store_gradients(const Work& work, const Values<char*, kGrads
     store_pack<Access, typename Access::Prediction>(work.grads[grad], rows[grad], spots, pack,
                                                     [&](int i) { return values[i][grad]; });
   }
+}
+
+template <class Access, int kGrads, class Where>
+LOSSOPS_INLINE void store_zeros(const Work& work, const Values<char*, kGrads>& rows,
+                                const Where& spots) {
+  each_pack(spots, [&](int pack) {
+    store_gradients<Access>(work, rows, spots, pack,
+                            [](int /*i*/) { return Values<typename Access::Real, kGrads>{}; });
+  });
 }
 
 }  // namespace lossops::cuda

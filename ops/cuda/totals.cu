@@ -7,8 +7,6 @@ namespace {
 
 constexpr int kFinishThreads = 1024;
 
-constexpr int64_t kMaxBlocks = 1 << 20;
-
 // A backward that will most likely return at once should not wait for many blocks to do so.
 constexpr int kCheckingThreadsPerMultiprocessor = 1024;
 
@@ -22,6 +20,13 @@ __global__ void __launch_bounds__(kFinishThreads)
 
 }  // namespace
 
+int blocks_that_fit(const void* kernel, int threads, size_t shared_bytes, int most_bytes) {
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most_bytes));
+  int blocks = 0;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, threads, shared_bytes));
+  return std::max(blocks, 1);
+}
+
 void launch(const void* kernel, const Job& job, Grid grid, void** arguments) {
   int64_t limit =
       job.reduces ? int64_t{multiprocessors()} * grid.most_summing_per_multiprocessor : kMaxBlocks;
@@ -33,7 +38,8 @@ void launch(const void* kernel, const Job& job, Grid grid, void** arguments) {
   int blocks = static_cast<int>(ceil_div(wanted, ceil_div(wanted, limit)));
   const bool sums_blocks = job.reduces && blocks > 1;
   const Scratch scratch(sums_blocks ? blocks * sizeof(Sums) : 0);
-  Totals totals{job, scratch.as<Sums>(), sums_blocks && blocks <= multiprocessors()};
+  Totals totals{job, scratch.as<Sums>(),
+                sums_blocks && blocks <= multiprocessors() * grid.resident_per_multiprocessor};
   arguments[0] = &totals;
   const cudaStream_t stream = current_stream();
 

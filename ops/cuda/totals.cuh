@@ -6,6 +6,7 @@
 // depends only on the shape of the launch: there are no atomics.
 #pragma once
 
+#define _CG_LIMIT_INCLUDED_DEPENDENCIES  // libcu++ would add seconds to the build of every file
 #include <cooperative_groups.h>
 
 #include "ops/core/totals.h"
@@ -34,6 +35,10 @@ struct Cells {
 
   static LOSSOPS_INLINE void put(const Cell& cell, double value) {
     store(cell.data, cell.type, value);
+  }
+
+  [[noreturn]] static LOSSOPS_INLINE void reject(IndexName name, int64_t index, int64_t limit) {
+    reject_index(name, index, limit);
   }
 };
 
@@ -77,12 +82,17 @@ LOSSOPS_INLINE void contribute(const Totals& totals, const Sums& sums) {
   }
 }
 
+inline int knob(const char* name, int usual) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : usual;
+}  // KNOB
 struct Grid {
   int64_t blocks;  // that the work would fill; kernels loop if they get fewer
   int threads;
   size_t shared_bytes = 0;
   // Each block that sums costs a little, and makes the finish longer.
   int most_summing_per_multiprocessor = 64;
+  int resident_per_multiprocessor = 1;  // at least, by the kernel's launch bounds
 };
 
 // Launches `kernel`, whose first parameter is a Totals, and whatever else finishes the reduction.
@@ -93,6 +103,26 @@ void launch(void (*kernel)(Totals, Parameters...), const Job& job, Grid grid,
             const std::type_identity_t<Parameters>&... arguments) {
   void* addresses[] = {nullptr, const_cast<Parameters*>(&arguments)...};
   launch(reinterpret_cast<const void*>(kernel), job, grid, addresses);
+}
+
+// Lets `kernel` take up to `most_bytes` of shared memory, and returns how many of its blocks then
+// run on a multiprocessor at once.
+int blocks_that_fit(const void* kernel, int threads, size_t shared_bytes, int most_bytes);
+
+// For a kernel that sums nothing.
+template <class... Parameters>
+void launch_plain(void (*kernel)(Parameters...), dim3 blocks, int threads,
+                  const std::type_identity_t<Parameters>&... arguments) {
+  void* addresses[] = {const_cast<std::remove_const_t<Parameters>*>(&arguments)...};
+  check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), blocks, threads, addresses, 0,
+                         current_stream()));
+}
+
+inline constexpr int64_t kMaxBlocks = 1 << 20;
+
+// For a kernel that loops over its work.
+inline int capped_blocks(int64_t wanted) {
+  return static_cast<int>(std::clamp<int64_t>(wanted, 1, kMaxBlocks));
 }
 
 }  // namespace cuda

@@ -1,17 +1,19 @@
 #include "ops/families/pointwise.h"
 
+#include <ATen/ops/zeros.h>
+
 #include <algorithm>
 
 namespace lossops::pointwise {
 
-void plan(const Call& call, Plan& plan, Arguments inputs, bool unit_slopes) {
+void plan(const Call& call, Plan& plan, Arguments inputs, int predictions, bool unit_slopes) {
   plan.terms.shape = call.broadcast_shape(inputs);
   const auto is_whole = [&](int input) {
     return !call.has(input) || known_equal(call.tensor(input).sym_sizes(), plan.terms.shape);
   };
   plan.terms.like = is_whole(inputs[0]) ? inputs[0] : -1;
-  plan.one_pass = std::ranges::all_of(inputs, is_whole);
-  if (unit_slopes && plan.one_pass) {
+  plan.one_pass = std::ranges::all_of(inputs.slice(0, predictions), is_whole);
+  if (unit_slopes && std::ranges::all_of(inputs, is_whole)) {
     plan.notes.push_back({plan.terms.shape, at::kChar, inputs[0]});
   }
 }
@@ -58,6 +60,17 @@ Work only_input(const Work& work, int input) {
   std::ranges::copy(work.sizes, only.sizes);
   only.inputs[0] = work.inputs[input];
   return only;
+}
+
+Tensor blanks_for(const Pass& pass, const Work& work, int input) {
+  constexpr int64_t kFitsInCache = 1 << 22;
+  const Operand& counted = work.inputs[input];
+  if (!pass.plan.device.is_cuda() || work.rows > 1 || work.width <= kFitsInCache ||
+      counted.step != counted.bytes) {
+    return {};
+  }
+  return at::zeros(Blanks::kZeroBytes + ceil_div<int64_t>(work.width, Blanks::kPiece),
+                   at::device(pass.plan.device).dtype(at::kByte));
 }
 
 }  // namespace lossops::pointwise

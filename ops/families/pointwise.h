@@ -7,8 +7,13 @@
 
 namespace lossops::pointwise {
 
+void plan(const Call& call, Plan& plan, Arguments inputs, int predictions, bool unit_slopes);
+
 // `inputs` are the arguments that the formula takes, in its order.
-void plan(const Call& call, Plan& plan, Arguments inputs, bool unit_slopes);
+template <class Formula>
+void plan(const Call& call, Plan& result, Arguments inputs) {
+  plan(call, result, inputs, Formula::kGrads, Formula::kUnitSlopes);
+}
 
 // The sweep that gives the terms, and the gradients of the inputs that are not broadcast. `last`
 // stands in for the last input, if it is defined.
@@ -20,13 +25,27 @@ Work slope_rows_of(const Pass& pass, Arguments inputs, const Tensor& sums, int64
 // The same sweep, reading one of its inputs and nothing else.
 Work only_input(const Work& work, int input);
 
+template <class Formula>
+Work with_defaults(Work work) {
+  if constexpr (Formula::kOneIfAbsent >= 0) {
+    work.inputs[Formula::kOneIfAbsent].fill = 1;
+  }
+  return work;
+}
+
+// The memory of Blanks, all 0; undefined where they would not pay.
+Tensor blanks_for(const Pass& pass, const Work& work, int input);
+
 template <class Formula, class Side>
-void launch(const Pass& pass, const Part<Formula>& main, const SideParts<Side>& sides) {
+void launch(const Pass& pass, Part<Formula> main, const SideParts<Side>& sides) {
   Job job = job_of(pass);
+  Tensor blanks;
   on_backend(pass.call, pass.plan.device, [&]<Backend kTarget>() {
     if constexpr (Formula::kCountedInput >= 0) {
       find_divisor_first(job, [&](const Job& weighing) {
-        Part<CountOnes> weights{{}, only_input(main.work, Formula::kCountedInput)};
+        blanks = blanks_for(pass, main.work, Formula::kCountedInput);
+        main.blanks.zeros = blanks.defined() ? cell_of(blanks).data : nullptr;
+        Part<CountOnes> weights{{}, only_input(main.work, Formula::kCountedInput), main.blanks};
         PointwiseKernels<kTarget, CountOnes, void>::run(weighing, weights, {});
       });
     }
@@ -37,8 +56,8 @@ void launch(const Pass& pass, const Part<Formula>& main, const SideParts<Side>& 
 // For a formula whose inputs all have one shape.
 template <class Formula>
 void run(const Pass& pass, const Formula& formula, Arguments inputs) {
-  launch<Formula, void>(pass, {formula, work_of(pass, inputs, concrete(pass.plan.terms.shape))},
-                        {});
+  const c10::IntArrayRef shape = concrete(pass.plan.terms.shape);
+  launch<Formula, void>(pass, {formula, with_defaults<Formula>(work_of(pass, inputs, shape))}, {});
 }
 
 // For a formula whose inputs broadcast. The loss also instantiates RowKernels of its SlopeSum.
@@ -53,7 +72,7 @@ void run_broadcast(const Pass& pass, const Formula& formula, Arguments inputs) {
       job.loss = true;
       job.gradients = false;
       sum_into(pass, grad, shape, [&](const Tensor& sums, int64_t dim) {
-        run_rows(pass, job, slope_rows_of(pass, inputs, sums, dim),
+        run_rows(pass, job, with_defaults<Formula>(slope_rows_of(pass, inputs, sums, dim)),
                  SlopeSum<Formula>{{}, formula, i});
       });
     } else {
@@ -69,7 +88,8 @@ template <class Formula>
 Values<Expr, Formula::kInputs> expressions(const Call& call, const Plan& plan, Arguments inputs) {
   Values<Expr, Formula::kInputs> values;
   for (int i = 0; i < Formula::kInputs; ++i) {
-    values[i] = Expr(promoted(call, plan, inputs[i]));
+    values[i] = call.has(inputs[i]) ? Expr(promoted(call, plan, inputs[i]))
+                                    : Expr(i == Formula::kOneIfAbsent ? 1 : 0);
   }
   return values;
 }

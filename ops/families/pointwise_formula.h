@@ -23,6 +23,9 @@ struct PointwiseFormula {
   // If set, the value and the slopes are 0 wherever this input is not 1.
   static constexpr int kMaskInput = -1;
 
+  // An input that is left out reads as 0, but this one as 1.
+  static constexpr int kOneIfAbsent = -1;
+
   // It is often given all pairs of its first two inputs, as [N, 1] and [1, M].
   static constexpr bool kServesPairs = false;
 
@@ -66,10 +69,23 @@ LOSSOPS_INLINE Values<V, kGrads> slopes_of_note(V note) {
   }
 }
 
+// One pass reads the counted input twice: for the divisor, and then with the others. A heatmap is
+// mostly zeros, so on CUDA the count marks the pieces that hold anything else. In place of the
+// rest, the sweep reads one piece of zeros, which stays in the cache.
+struct Blanks {
+  static constexpr int kPiece = 8192;                               // elements
+  static constexpr int kZeroBytes = (kPiece + 4) * sizeof(double);  // at any alignment of a pack
+
+  char* zeros = nullptr;  // null if nothing is marked
+
+  [[nodiscard]] LOSSOPS_INLINE char& mark(int64_t piece) const { return zeros[kZeroBytes + piece]; }
+};
+
 template <class Formula>
 struct Part {
   Formula formula;
   Work work;
+  Blanks blanks{};
 };
 
 // Further sweeps that add to the same total in the same launch, such as CenterNet's two L1 terms.
@@ -96,9 +112,10 @@ struct CountOnes : PointwiseFormula {
   static constexpr int kGrads = 0;
   static constexpr int kCountedInput = 0;
 
+  // For Blanks.
   template <class V>
-  LOSSOPS_INLINE V value(V /*input*/) const {
-    return V(0);
+  LOSSOPS_INLINE V value(V input) const {
+    return abs(input);
   }
 };
 

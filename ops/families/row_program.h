@@ -83,16 +83,13 @@ struct RowTarget {
 };
 
 LOSSOPS_INLINE int64_t label_at(const Operand& target, const char* at) {
-  if (target.type == Type::i64) {
-    return *reinterpret_cast<const int64_t*>(at);
-  }
-  return target.type == Type::i32 ? *reinterpret_cast<const int32_t*>(at)
-                                  : static_cast<uint8_t>(*at);
+  return integer_at(at, target.type);
 }
 
 // A label out of range weighs nothing; the loss's own kernel, which follows, reports it.
 LOSSOPS_INLINE bool has_weight(const Work& work, int64_t label) {
-  return label != work.ignore_index && label >= 0 && label < work.width;
+  return static_cast<uint64_t>(label) < static_cast<uint64_t>(work.width) &&
+         label != work.ignore_index;
 }
 
 template <class V, int kNotes>

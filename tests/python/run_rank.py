@@ -11,7 +11,7 @@ from table import OPERATORS
 import lossops  # noqa: F401
 
 RANKS = 2
-TRAINABLE = [op for op in OPERATORS if op.differentiable]
+TRAINABLE = [op for op in OPERATORS if op.differentiable and op.independent_rows]
 
 
 class Model(torch.nn.Module):

@@ -35,14 +35,18 @@ def main():
     parser.add_argument("--shard", type=int, default=0)
     parser.add_argument("--shards", type=int, default=1)
     parser.add_argument("--only", default="", help="run the forms whose operator.form has this")
+    parser.add_argument("--every", type=int, default=1, help="take only every Nth shape of a form")
     options = parser.parse_args()
     torch.set_num_threads(1)
     forms = [(op, form) for op, form in FORMS if options.only in f"{op}.{form}"]
     failures = 0
-    for op, form in forms[options.shard :: options.shards]:
+    stride = options.every * options.shards
+    for index, (op, form) in enumerate(forms):
+        # Forms start at different shapes, so that those which share kernels complete each other.
+        part = slice((index + options.every * options.shard) % stride, None, stride)
         count = 0
         try:
-            for call, wanted in variants(op, form, options.device):
+            for call, wanted in variants(op, form, options.device, part):
                 run(op, call, wanted)
                 count += 1
         except Exception:

@@ -70,7 +70,7 @@ def test_an_index_out_of_range_is_an_index_error_on_the_cpu(op, width):
 def test_an_index_out_of_range_is_refused_on_the_slow_path(op):
     for call, _ in out_of_range(op, 3):
         function, tensors = calls.positional(op, call, op.predictions)
-        with pytest.raises((IndexError, RuntimeError), match=r"out of (range|bounds)"):
+        with pytest.raises((IndexError, RuntimeError), match=r"out of (range|bounds)|in \[0, "):
             torch.func.jvp(function, tensors, tensors)
 
 

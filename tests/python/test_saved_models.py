@@ -93,7 +93,8 @@ def test_a_trace_records_the_operator_and_serves_other_sizes(op, device):
     traced = torchscript.trace(*calls.positional(op, call))
     kinds = [node.kind() for node in traced.graph.nodes() if not node.kind().startswith("prim::")]
     assert kinds == [f"lossops::{op}"]
-    check(op, op.example(device, 14, 9), function=scripting.of_tensors(traced))
+    other = call | calls.tensors(op.example(device, 14, 9))
+    check(op, other, function=scripting.of_tensors(traced))
 
 
 def test_a_frozen_module_trains(op, device):

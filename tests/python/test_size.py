@@ -14,6 +14,7 @@ from table import BY_NAME
 ROWS = 61  # No width below equals it, so the batch dimension can be told by its size.
 
 differentiable = pytest.mark.operators(that=lambda op: op.differentiable)
+repeatable = pytest.mark.operators(that=lambda op: op.differentiable and op.independent_rows)
 
 
 def check_repeated(op, call, elements):
@@ -50,7 +51,7 @@ def half_example(op, device, width, form=None):
     return calls.cast(op.example(device, ROWS, width, form), torch.bfloat16)
 
 
-@differentiable
+@repeatable
 @pytest.mark.cuda
 @pytest.mark.huge
 def test_more_than_two_to_the_31_elements(op):
@@ -59,7 +60,7 @@ def test_more_than_two_to_the_31_elements(op):
         torch.cuda.empty_cache()  # Tests in other processes need the room.
 
 
-@differentiable
+@repeatable
 @pytest.mark.cuda
 @pytest.mark.huge
 @pytest.mark.parametrize("width", [24, 20_000])
@@ -76,7 +77,7 @@ def test_more_than_two_to_the_31_elements_in_aligned_planes(classes):
     check_repeated(BY_NAME["poly_loss"], call, 2**31)
 
 
-@differentiable
+@repeatable
 @pytest.mark.cuda
 def test_more_than_65535_rows_or_columns_in_every_form(op):
     for form in op.forms:
@@ -85,7 +86,7 @@ def test_more_than_65535_rows_or_columns_in_every_form(op):
         check(op, op.example("cuda", 2, 70_000, form))
 
 
-@differentiable
+@repeatable
 @pytest.mark.cuda
 @pytest.mark.huge
 def test_a_float32_mean_of_two_to_the_28_terms_keeps_its_accuracy(op):
@@ -101,7 +102,7 @@ def test_offsets_past_32_bits_on_the_cpu(op, width, dim):
         check(op, call | {name: spread(call[name], dim)}, hints=True)
 
 
-@differentiable
+@repeatable
 def test_a_float32_mean_of_two_to_the_24_terms_keeps_its_accuracy_on_the_cpu(op):
     check_repeated(op, op.example("cpu", ROWS, 2), 2**25)
 
@@ -126,7 +127,7 @@ def test_one_row_of_more_than_two_to_the_31_elements():
     assert gradients["positive"][0, -2:].tolist() == [0, 1]
 
 
-@differentiable
+@repeatable
 @pytest.mark.cuda
 @pytest.mark.huge
 def test_running_out_of_memory_is_pytorchs_error_and_the_next_call_works(op):

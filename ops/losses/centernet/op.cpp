@@ -1,5 +1,5 @@
+#include "ops/detection/focal/formula.h"
 #include "ops/families/pointwise.h"
-#include "ops/losses/centernet/formula.h"
 
 namespace lossops {
 namespace {

@@ -14,11 +14,19 @@ struct HingeEmbedding : PointwiseFormula {
   Constant margin;
 
   template <class V>
+  LOSSOPS_INLINE V push(V input, V target) const {
+    return select(target == V(1), V(0), relu(V(margin) - input));
+  }
+
+  template <class V>
+  LOSSOPS_INLINE V pull(V input, V target) const {
+    // NOLINTNEXTLINE(misc-redundant-expression): the other comparisons would hide a NaN target.
+    return select(target == V(-1), V(0), select(target == target, input, target));
+  }
+
+  template <class V>
   LOSSOPS_INLINE V value(V input, V target) const {
-    const V loss = select(target == V(1), V(0), relu(V(margin) - input)) +
-                   select(target == V(-1), V(0), input);
-    // NOLINTNEXTLINE(misc-redundant-expression): the comparisons above would hide a NaN target.
-    return select(target == target, loss, target);
+    return push(input, target) + pull(input, target);
   }
 
   template <class V>

@@ -13,7 +13,7 @@ void plan(const Call& call, Plan& plan) {
   formula_of(call);  // checks the options
   plan.reduction = call.reduction(kReduction);
   call.check_signs(kTarget);
-  pointwise::plan(call, plan, kInputs, HingeEmbedding::kUnitSlopes);
+  pointwise::plan<HingeEmbedding>(call, plan, kInputs);
 }
 
 void run(const Pass& pass) { pointwise::run_broadcast(pass, formula_of(pass.call), kInputs); }

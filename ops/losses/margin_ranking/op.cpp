@@ -14,7 +14,7 @@ void plan(const Call& call, Plan& plan) {
   plan.reduction = call.reduction(kReduction);
   call.check_signs(kTarget);
   call.check_same_dims(kInputs);
-  pointwise::plan(call, plan, kInputs, MarginRanking::kUnitSlopes);
+  pointwise::plan<MarginRanking>(call, plan, kInputs);
 }
 
 void run(const Pass& pass) { pointwise::run_broadcast(pass, formula_of(pass.call), kInputs); }

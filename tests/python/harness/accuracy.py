@@ -37,9 +37,10 @@ def gradient_allowance(expected, dtype, result_dtype, scale):
 
 def assert_outputs(op, call, outputs, expected):
     scales = calls.as_tuple(op.scale(**calls.cast(call, torch.float64))) if op.scale else expected
-    for output, value, scale in zip(outputs, expected, scales, strict=True):
+    dtypes = op.output_dtypes(call) if op.output_dtypes else [op.result_dtype(call)] * len(outputs)
+    for output, value, scale, dtype in zip(outputs, expected, scales, dtypes, strict=True):
         if value.is_floating_point():
-            assert output.dtype == op.result_dtype(call)
+            assert output.dtype == dtype
             assert_within(output, value, RELATIVE[output.dtype] * scale.abs(), "output")
         else:
             torch.testing.assert_close(output, value)

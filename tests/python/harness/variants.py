@@ -15,6 +15,8 @@ MANY_ROWS = [(40_001, 3), (4_096, 19), (601, 263)]
 FILL_A_GPU = [(300_000, 7), (2_048, 1_032), (300, 17_001)]
 # Wide rows that lie across memory get a thread each only if they are many.
 WIDE_PLANES = (140_000, 130)
+# Rows that wait in shared memory: for a warp, for a block, and too wide to fit whole.
+RESIDENT = [(5_000, 1_031), (280, 30_001), (140, 131_001)]
 # Past 2^24 elements blocks take longer pieces, and their sums need a second stage.
 LARGEST = (70_001, 257)
 
@@ -29,6 +31,8 @@ def _shapes(op, form, device):
         yield from FILL_A_GPU
         if "planar" in form:
             yield WIDE_PLANES
+        if op.on_row_kernels:
+            yield from RESIDENT
         if form == next(iter(op.forms)):
             yield LARGEST
 

@@ -31,6 +31,10 @@ class Operator:
     oddities: Callable[[], Iterable[dict]]
     bad_inputs: Callable[[], Iterable[Bad]]
     differentiable: bool = True
+    #: False if a row's term depends on the other rows, so that batches cannot be joined.
+    independent_rows: bool = True
+    #: It runs on the row kernels, which need a few more shapes to reach them all.
+    on_row_kernels: bool = False
     #: The other arguments that get a gradient when they are floating.
     rare_gradients: tuple[str, ...] = ()
     #: Call -> what the error of each output is relative to, if not the output itself.
@@ -43,6 +47,8 @@ class Operator:
     spare_bytes: Callable[[dict], int] = lambda call: 0
     #: Call -> further bytes that backward alone may take.
     backward_bytes: Callable[[dict], int] = lambda call: 0
+    #: Call -> the type of each floating output, if that is not the usual result type.
+    output_dtypes: Callable[[dict], tuple] | None = None
     #: Argument of labels or indices -> a function from the call to the first value out of range.
     index_limits: dict[str, Callable[[dict], int]] = field(default_factory=dict)
 
@@ -71,8 +77,7 @@ class Operator:
         return [call, *(call | {"expected_grad": hint} for hint in hints)]
 
     def result_dtype(self, call):
-        double = any(call[name].dtype == torch.float64 for name in self.predictions)
-        return torch.float64 if double else torch.float32
+        return widest(*(call[name] for name in self.predictions))
 
     def with_gradients(self, call):
         """The names of every argument of this call that can have a gradient."""
@@ -107,3 +112,8 @@ def near_zero(difference, scale):
 
 def signs(*shape, dtype=torch.float32):
     return (torch.randint(0, 2, shape) * 2 - 1).to(dtype)
+
+
+def widest(*tensors):
+    """The type of a result that depends on these."""
+    return torch.float64 if any(x.dtype == torch.float64 for x in tensors) else torch.float32

@@ -1,9 +1,7 @@
 import torch
-import torch.nn.functional as F
 
+from table._maps import focal_terms, heatmap, map_shape
 from table._row import Bad, Operator
-
-CLAMP = 1e-6
 
 
 def reference(
@@ -18,24 +16,16 @@ def reference(
     reg_weight=1.0,
     from_logits=False,
 ):
-    if from_logits:
-        p, q = pred_hm.sigmoid(), (-pred_hm).sigmoid()
-        log_p, log_q = F.logsigmoid(pred_hm), F.logsigmoid(-pred_hm)
-    else:
-        p = pred_hm.clamp(CLAMP, 1 - CLAMP)
-        q, log_p, log_q = 1 - p, p.log(), (-p).log1p()
-    centres = gt_hm == 1
-    focal = -torch.where(centres, q**2 * log_p, (1 - gt_hm) ** 4 * p**2 * log_q).sum()
+    focal = focal_terms(pred_hm, gt_hm, from_logits).sum()
     cells = (mask if mask.dim() == 4 else mask.unsqueeze(1)) == 1
     wh = torch.where(cells, pred_wh - gt_wh, 0).abs().sum()
     reg = torch.where(cells, pred_reg - gt_reg, 0).abs().sum()
-    return (focal + wh_weight * wh + reg_weight * reg) / centres.sum().clamp(min=1)
+    return (focal + wh_weight * wh + reg_weight * reg) / (gt_hm == 1).sum().clamp(min=1)
 
 
 def _call(shape, mask_dtype=torch.float32, channels=(2, 2), flat_mask=False, **options):
     batch, _, height, width = shape
-    heat = torch.where(torch.rand(shape) < 0.05, 1, torch.rand(shape) ** 4 * 0.95)
-    heat.view(-1)[-1:] = 1
+    heat = heatmap(shape)
     mask = torch.rand(batch, 1, height, width) < 0.2
     mask.view(-1)[-1:] = True
     logits = 2 * torch.randn(shape) - 1
@@ -44,10 +34,6 @@ def _call(shape, mask_dtype=torch.float32, channels=(2, 2), flat_mask=False, **o
         call[f"pred_{name}"] = torch.randn(batch, count, height, width)
         call[f"gt_{name}"] = torch.randn(batch, count, height, width)
     return call | {"mask": (mask[:, 0] if flat_mask else mask).to(mask_dtype)} | options
-
-
-def _maps(rows, width):
-    return (min(rows, 2), 3 if rows > 5 else 1, (rows + 5) // 6, width)
 
 
 def oddities():
@@ -76,10 +62,10 @@ ROW = Operator(
     predictions=("pred_hm", "pred_wh", "pred_reg"),
     rare_gradients=("gt_hm", "gt_wh", "gt_reg"),
     forms={
-        "probabilities": lambda n, d: _call(_maps(n, d)),
-        "logits": lambda n, d: _call(_maps(n, d), torch.bool, flat_mask=True, from_logits=True),
+        "probabilities": lambda n, d: _call(map_shape(n, d)),
+        "logits": lambda n, d: _call(map_shape(n, d), torch.bool, flat_mask=True, from_logits=True),
         "other_channels": lambda n, d: _call(
-            _maps(n, d), torch.uint8, (3, 1), wh_weight=0.5, reg_weight=2.0
+            map_shape(n, d), torch.uint8, (3, 1), wh_weight=0.5, reg_weight=2.0
         ),
     },
     oddities=oddities,

@@ -124,6 +124,7 @@ ROW = Operator(
         ),
         "planar_probabilities": lambda n, c: _probabilities(_planes(n, c)),
     },
+    on_row_kernels=True,
     oddities=oddities,
     bad_inputs=bad_inputs,
     scale=scale,

@@ -1,8 +1,9 @@
-#include "ops/cpu/pointwise.h"
-#include "ops/losses/centernet/formula.h"
+#include "ops/cuda/pointwise.cuh"
+#include "ops/detection/focal/formula.h"
 
 namespace lossops {
 
+// The focal loss alone runs these too, with empty side parts.
 template struct PointwiseKernels<kBackend, GaussianFocal<FromLogit>, MaskedL1>;
 template struct PointwiseKernels<kBackend, GaussianFocal<FromProbability>, MaskedL1>;
 

@@ -1,6 +1,7 @@
-// The terms of CenterNet's loss (Zhou et al., arXiv:1904.07850).
+// The dense terms of CenterNet's loss (Zhou et al., arXiv:1904.07850), which three losses share.
 #pragma once
 
+#include "ops/core/powers.h"
 #include "ops/families/pointwise_formula.h"
 
 namespace lossops {
@@ -45,13 +46,16 @@ struct FromProbability {
 };
 
 // The focal loss against a heatmap of Gaussians, whose peaks (exactly 1) are the objects.
-template <class Prediction>
+template <class Prediction, class Alpha = FixedPower<2>, class Beta = FixedPower<4>>
 struct GaussianFocal : PointwiseFormula {
   static constexpr int kInputs = 2;
   static constexpr int kGrads = 1;
   static constexpr int kCountedInput = 1;
+  static constexpr bool kCommon = Alpha::kCommon;
 
   Prediction prediction;
+  Alpha alpha{};
+  Beta beta{};
 
   template <class V>
   LOSSOPS_INLINE V value(V input, V target) const {
@@ -63,14 +67,15 @@ struct GaussianFocal : PointwiseFormula {
   LOSSOPS_INLINE Values<V, kGrads> slopes(V input, V target) const {
     const auto verdict = prediction.judge(input, target == V(1));
     return {focus(verdict, target) *
-            (V(2) * times(verdict.wrong_rate, verdict.surprise) + verdict.surprise_slope)};
+            (alpha.template exponent<V>() * times(verdict.wrong_rate, verdict.surprise) +
+             verdict.surprise_slope)};
   }
 
  private:
   // Plays down the cells that are already right, and the background close to an object.
   template <class V>
-  static LOSSOPS_INLINE V focus(const Verdict<V>& verdict, V target) {
-    return select(target == V(1), V(1), square(square(V(1) - target))) * square(verdict.wrong);
+  LOSSOPS_INLINE V focus(const Verdict<V>& verdict, V target) const {
+    return select(target == V(1), V(1), beta(V(1) - target)) * alpha(verdict.wrong);
   }
 };
 
@@ -79,7 +84,7 @@ struct MaskedL1 : PointwiseFormula {
   static constexpr int kGrads = 1;
   static constexpr int kMaskInput = 2;
 
-  Constant scale;
+  Constant scale = 1;
 
   template <class V>
   LOSSOPS_INLINE V value(V input, V target, V mask) const {

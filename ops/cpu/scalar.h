@@ -1,0 +1,19 @@
+// The primitives of ops/core/math.h for one double, where work is too scattered to fill a vector.
+#pragma once
+
+#include "ops/core/values.h"
+
+namespace lossops {
+
+LOSSOPS_INLINE double select(bool condition, double a, double b) { return condition ? a : b; }
+LOSSOPS_INLINE double exp(double x) { return __builtin_exp(x); }
+LOSSOPS_INLINE double sqrt(double x) { return __builtin_sqrt(x); }
+LOSSOPS_INLINE double abs(double x) { return __builtin_fabs(x); }
+LOSSOPS_INLINE double reciprocal(double x) { return 1 / x; }
+LOSSOPS_INLINE double larger(double a, double b) { return b > a ? b : a; }
+
+LOSSOPS_INLINE double log_near(double y, double excess) {
+  return abs(excess) < 0.5 ? __builtin_log1p(excess) : __builtin_log(y);
+}
+
+}  // namespace lossops

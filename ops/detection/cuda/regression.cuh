@@ -1,0 +1,87 @@
+// The gradient of the L1 loss at slots, on CUDA. A block owns a range of one plane's cells, sums
+// the slots that fall there, and writes the whole range, so there is no separate pass for the
+// zeros.
+#pragma once
+
+#include "ops/cuda/totals.cuh"
+#include "ops/detection/regression.h"
+
+namespace lossops::cuda {
+
+inline constexpr int kScatterThreads = 256;
+inline constexpr int kScatterCells =
+    13 * kScatterThreads;  // five blocks then share a multiprocessor
+
+struct ScatterRange {
+  double sums[kScatterCells];
+  uint32_t turns[kScatterCells];  // the first thread that waits to add to a cell
+
+  static constexpr uint32_t kNobody = ~0U;
+
+  // All threads call this, those with nothing to add with a negative `at`. Those that share a cell
+  // take turns in their order, so that the sum is the same on every run.
+  LOSSOPS_INLINE void add(int at, double value) {
+    while (__syncthreads_or(at >= 0)) {
+      if (at >= 0) {
+        atomicMin(turns + at, threadIdx.x);
+      }
+      __syncthreads();
+      const bool first = at >= 0 && turns[at] == threadIdx.x;
+      __syncthreads();
+      if (first) {
+        sums[at] += value;
+        turns[at] = kNobody;
+        at = -1;
+      }
+    }
+  }
+};
+
+template <class Source, int kCount>
+__global__ void __launch_bounds__(kScatterThreads)
+    scatter_kernel(const __grid_constant__ Values<Regression<Source>, kCount> regressions) {
+  __shared__ ScatterRange range;
+  const Regression<Source>& regression = regressions[blockIdx.y];
+  const Extent& map = regression.map;
+  const View& grad = regression.grad;
+  const auto ranges = ceil_div<int64_t>(map.cells(), kScatterCells);
+  const int64_t items = grad.data == nullptr ? 0 : map.images * map.channels * ranges;
+  for (int64_t item = blockIdx.x; item < items; item += gridDim.x) {
+    const int64_t plane = item / ranges;
+    const int64_t image = plane / map.channels;
+    const int64_t channel = plane - image * map.channels;
+    const int64_t first = (item - plane * ranges) * kScatterCells;
+    const int count = smaller<int64_t>(kScatterCells, map.cells() - first);
+    for (int i = threadIdx.x; i < count; i += kScatterThreads) {
+      range.sums[i] = 0;
+      range.turns[i] = ScatterRange::kNobody;
+    }
+    for (int64_t slot = threadIdx.x; slot - threadIdx.x < regression.slots;
+         slot += kScatterThreads) {
+      const int64_t cell =
+          slot < regression.slots ? regression.source.template cell<Cells>(image, slot) : -1;
+      const bool ours = cell >= first && cell < first + count;
+      range.add(ours ? cell - first : -1,
+                ours ? regression.template gradient<Cells>(image, slot, channel, cell) : 0);
+    }
+    const bool evenly_spaced = grad.strides[2] == map.width * grad.strides[3];
+    char* start = grad.at(image, channel, 0, first).data;
+    for (int i = threadIdx.x; i < count; i += kScatterThreads) {
+      char* at = evenly_spaced ? start + i * grad.strides[3]
+                               : map.at(grad, image, channel, first + i).data;
+      grad.type == Type::f64 ? write(at, range.sums[i])
+                             : store(at, grad.type, static_cast<float>(range.sums[i]));
+    }
+  }
+}
+
+// The maps have one shape.
+template <class Source, int kCount>
+void scatter_gradients(const Values<Regression<Source>, kCount>& regressions) {
+  const Extent& map = regressions[0].map;
+  const int64_t items = map.images * map.channels * ceil_div<int64_t>(map.cells(), kScatterCells);
+  launch_plain(scatter_kernel<Source, kCount>, dim3(capped_blocks(items), kCount), kScatterThreads,
+               regressions);
+}
+
+}  // namespace lossops::cuda

@@ -1,0 +1,206 @@
+// Each task scans some rows of an image with vectors, and keeps its best peaks in a heap.
+#include <algorithm>
+#include <limits>
+#include <vector>
+
+#include "ops/cpu/tile.h"
+#include "ops/detection/peaks/work.h"
+
+namespace lossops {
+namespace cpu {
+inline namespace LOSSOPS_ISA {
+namespace {
+
+constexpr double kLowest = -std::numeric_limits<double>::infinity();
+
+struct Peak {
+  double value;
+  int64_t position;
+
+  // Better peaks sort first.
+  bool operator<(const Peak& other) const {
+    return value > other.value || (value == other.value && position < other.position);
+  }
+};
+
+class Shortlist {
+ public:
+  explicit Shortlist(int64_t places) : places_(places) {}
+
+  // What a newcomer has to beat.
+  [[nodiscard]] Peak bar() const { return is_full() ? heap_.front() : Peak{kLowest, INT64_MAX}; }
+
+  void offer(const Peak& peak) {
+    if (!(peak < bar())) {
+      return;
+    }
+    if (is_full()) {
+      std::pop_heap(heap_.begin(), heap_.end());
+      heap_.pop_back();
+    }
+    heap_.push_back(peak);
+    std::push_heap(heap_.begin(), heap_.end());
+  }
+
+  // Best first. Nothing may be offered afterwards.
+  const std::vector<Peak>& ranked() {
+    std::sort_heap(heap_.begin(), heap_.end());
+    return heap_;
+  }
+
+ private:
+  [[nodiscard]] bool is_full() const { return static_cast<int64_t>(heap_.size()) == places_; }
+
+  int64_t places_;
+  std::vector<Peak> heap_;  // the worst on top
+};
+
+// Goes down some columns of one plane, with the last three rows at hand.
+template <class Real>
+class StripScan {
+ public:
+  using V = Vec<Real>;
+  static constexpr int kColumns = kTileVectors * V::kLanes;
+
+  StripScan(const PeakSearch& search, int64_t image, int64_t channel, int64_t left)
+      : search_(search),
+        image_(image),
+        channel_(channel),
+        left_(left),
+        shape_{static_cast<int>(smaller<int64_t>(kColumns, search.map.width - left)), 1, false} {
+    operand_.data = search.heatmap.data;
+    operand_.type = search.heatmap.type;
+    operand_.step = search.heatmap.strides[3];
+  }
+
+  void run(int64_t top, int64_t end, Shortlist& list) {
+    load(top - 1);
+    load(top);
+    for (int64_t y = top; y < end; ++y) {
+      load(y + 1);
+      const Peak bar = list.bar();
+      // On a plateau every cell is a peak, and nearly all lose the tie.
+      const bool wins_ties = search_.position(channel_, y, left_) < bar.position;
+      for (int vector = 0; vector < shape_.vectors<Real>(); ++vector) {
+        const V value = line(y).cells[vector + 1];
+        const V around = search_.reach == 0
+                             ? value
+                             : larger(larger(lines_[0].highs[vector], lines_[1].highs[vector]),
+                                      lines_[2].highs[vector]);
+        const auto passes =
+            value == around && (wins_ties ? V(bar.value) <= value : V(bar.value) < value);
+        if (any(passes)) {
+          offer(y, vector, passes, list);
+        }
+      }
+    }
+  }
+
+ private:
+  struct Line {
+    V cells[kTileVectors + 2];  // with a vector of margin on each side
+    V highs[kTileVectors];      // of each cell and its neighbours to the left and right
+  };
+
+  Line& line(int64_t y) { return lines_[(y + 1) % 3]; }
+
+  // The map's first and last rows stand in for those beyond them.
+  void load(int64_t y) {
+    Line& target = line(y);
+    const int64_t row = y < 0 ? 0 : smaller(y, search_.map.height - 1);
+    const auto cell = [&](int64_t x) { return search_.heatmap.at(image_, channel_, row, x); };
+    const TileView<Real> view = load_tile(operand_, cell(left_).data, shape_, target.highs);
+    for (int vector = 0; vector < shape_.vectors<Real>(); ++vector) {
+      target.cells[vector + 1] = view[vector];
+    }
+    char* cells = reinterpret_cast<char*>(target.cells + 1);
+    const auto set_margin = [&](int column) {
+      const int64_t x = left_ + column;
+      const Real value = x < 0 || x == search_.map.width ? kLowest : Cells::get<Real>(cell(x));
+      __builtin_memcpy(cells + column * int{sizeof(Real)}, &value, sizeof(Real));
+    };
+    target.cells[shape_.vectors<Real>() + 1] = V(0);
+    set_margin(-1);
+    set_margin(shape_.columns);
+    const TileView<Real> before{cells - sizeof(Real), sizeof(V)};
+    const TileView<Real> after{cells + sizeof(Real), sizeof(V)};
+    for (int vector = 0; vector < shape_.vectors<Real>(); ++vector) {
+      target.highs[vector] = larger(
+          larger(larger(V(kLowest), before[vector]), target.cells[vector + 1]), after[vector]);
+    }
+  }
+
+  void offer(int64_t y, int vector, typename V::Mask passes, Shortlist& list) {
+    for (int lane = 0; lane < smaller(V::kLanes, shape_.columns - vector * V::kLanes); ++lane) {
+      const int64_t x = left_ + int64_t{vector} * V::kLanes + lane;
+      const Real value = line(y).cells[vector + 1].lanes[lane];
+      if (passes.lanes[lane] != 0 &&
+          search_.tops_far_neighbours<Cells>(value, image_, channel_, y, x)) {
+        list.offer({value, search_.position(channel_, y, x)});
+      }
+    }
+  }
+
+  const PeakSearch& search_;
+  int64_t image_;
+  int64_t channel_;
+  int64_t left_;
+  TileShape shape_;
+  Operand operand_;
+  Line lines_[3];
+};
+
+// Rows are counted through all of the image's planes.
+template <class Real>
+void scan_rows(const PeakSearch& search, int64_t image, int64_t row, int64_t end, Shortlist& list) {
+  const Extent& map = search.map;
+  while (row < end) {
+    const int64_t top = row % map.height;
+    const int64_t rows = smaller(end - row, map.height - top);
+    for (int64_t left = 0; left < map.width; left += StripScan<Real>::kColumns) {
+      StripScan<Real>(search, image, row / map.height, left).run(top, top + rows, list);
+    }
+    row += rows;
+  }
+}
+
+}  // namespace
+}  // namespace LOSSOPS_ISA
+}  // namespace cpu
+
+template <Backend kTarget>
+void PeakKernels<kTarget>::run(const PeakSearch& search) {
+  using namespace cpu;
+  // A longer task has a higher bar, so tasks are only as many as can keep the threads busy.
+  constexpr int64_t kWantedTasks = 32;
+  const Extent& map = search.map;
+  const int64_t rows = map.channels * map.height;
+  const int64_t parts =
+      1 + smaller(map.elements() / (4 * kTaskElements), kWantedTasks / map.images);
+  std::vector<Shortlist> lists(map.images * parts, Shortlist(search.k));
+  sum_tasks(map.images * parts, [&](int64_t task) {
+    const int64_t part = task % parts;
+    (search.heatmap.type == Type::f64 ? scan_rows<double>
+                                      : scan_rows<float>)(search, task / parts, rows * part / parts,
+                                                          rows * (part + 1) / parts, lists[task]);
+    return Sums{};
+  });
+  sum_tasks(map.images, [&](int64_t image) {
+    Shortlist& list = lists[image * parts];
+    for (int64_t part = 1; part < parts; ++part) {
+      for (const Peak& peak : lists[image * parts + part].ranked()) {
+        list.offer(peak);
+      }
+    }
+    const std::vector<Peak>& peaks = list.ranked();
+    for (int64_t rank = 0; rank < search.k; ++rank) {
+      const bool found = rank < static_cast<int64_t>(peaks.size());
+      search.record<Cells>(image, rank, found ? peaks[rank].position : -1);
+    }
+    return Sums{};
+  });
+}
+
+template struct PeakKernels<kBackend>;
+
+}  // namespace lossops

@@ -1,0 +1,27 @@
+#include "ops/detection/cpu/canvas.h"
+#include "ops/detection/targets/work.h"
+
+namespace lossops {
+
+template <Backend kTarget>
+void TargetKernels<kTarget>::run(const Targets& targets) {
+  using namespace cpu;
+  const Scene scene(targets.boxes, Targets::kName,
+                    [&](int64_t image, int64_t slot, const Slot& found) {
+                      targets.record<Cells>(image, slot, found);
+                    });
+  const Extent& map = targets.boxes.heatmap;
+  prefer_huge_pages(targets.heatmap, map.images * map.elements() * sizeof(float));
+  sum_tasks(Piece::in_batch(map, kTaskElements), [&](int64_t task) {
+    const Piece piece = Piece::at(map, kTaskElements, task);
+    float* cells = targets.heatmap + piece.image * map.elements() + piece.first;
+    if (!scene.paint(piece, cells)) {
+      __builtin_memset(cells, 0, piece.count * sizeof(float));
+    }
+    return Sums{};
+  });
+}
+
+template struct TargetKernels<kBackend>;
+
+}  // namespace lossops

@@ -1,0 +1,48 @@
+#include "ops/core/conversion.h"
+#include "ops/detection/host.h"
+#include "ops/detection/targets/work.h"
+
+namespace lossops {
+namespace {
+
+enum : uint8_t { kBoxes, kLabels, kClasses, kHeight, kWidth, kMinOverlap, kMinRadius, kRadiusRule };
+constexpr detection::BoxArguments kBoxArguments{kBoxes, kLabels, kMinOverlap, kMinRadius,
+                                                kRadiusRule};
+
+std::vector<Buffer> plan(const Call& call) {
+  detection::check_boxes(call, kBoxArguments);
+  const Tensor& boxes = call.tensor(kBoxes);
+  Shape heatmap{boxes.sym_size(0)};
+  for (const int size : {kClasses, kHeight, kWidth}) {
+    heatmap.push_back(call.length(size));
+    call.check_option(size, heatmap.back().sym_ge(0).expect_true(__FILE__, __LINE__), "at least 0");
+  }
+  const Buffer pairs{{boxes.sym_size(0), boxes.sym_size(1), c10::SymInt(2)},
+                     boxes.scalar_type() == at::kDouble ? at::kDouble : at::kFloat};
+  return {{heatmap, at::kFloat}, {{boxes.sym_size(0), boxes.sym_size(1)}, at::kLong}, pairs, pairs};
+}
+
+void run(const Call& call, c10::ArrayRef<Tensor> outputs) {
+  const Tensor& heatmap = outputs[0];
+  const Targets targets{detection::boxes_of(call, kBoxArguments, detection::extent_of(heatmap)),
+                        heatmap.mutable_data_ptr<float>(), outputs[1].mutable_data_ptr<int64_t>(),
+                        detection::view_of(outputs[2]), detection::view_of(outputs[3])};
+  on_backend(call, heatmap.device(),
+             [&]<Backend kTarget>() { TargetKernels<kTarget>::run(targets); });
+}
+
+constexpr Conversion kTargets{
+    .name = Targets::kName,
+    .arguments =
+        "Tensor boxes, Tensor labels, SymInt num_classes, SymInt height, SymInt width, "
+        "float min_overlap=0.7, int min_radius=0, str radius_rule='original'",
+    .returns = "(Tensor heatmap, Tensor index, Tensor wh, Tensor reg)",
+    .plan = plan,
+    .run = run,
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_conversion(library, kTargets); }
+
+}  // namespace lossops

@@ -1,0 +1,91 @@
+#include "lossops/functional.h"
+#include "ops/core/expr.h"
+#include "ops/detection/host.h"
+#include "ops/losses/centernet_box/work.h"
+
+namespace lossops {
+namespace {
+
+using detection::view_of;
+
+enum : uint8_t {
+  kLogits,
+  kPredWh,
+  kPredReg,
+  kBoxes,
+  kLabels,
+  kMinOverlap,
+  kMinRadius,
+  kRadiusRule,
+  kNormalizer,
+};
+constexpr detection::BoxArguments kBoxArguments{kBoxes, kLabels, kMinOverlap, kMinRadius,
+                                                kRadiusRule};
+
+void plan(const Call& call, Plan& plan) {
+  detection::check_boxes(call, kBoxArguments);
+  call.check_dims(kLogits, 4);
+  detection::check_pair_map(call, kPredWh, kLogits);
+  detection::check_pair_map(call, kPredReg, kLogits);
+  call.check_shape(kBoxes, Shape{call.tensor(kLogits).sym_size(0), call.tensor(kBoxes).sym_size(1),
+                                 c10::SymInt(4)});
+  plan_normalizer(call, plan, kNormalizer);
+  plan.outputs = 3;
+}
+
+// Each prediction has the position of its term among the outputs.
+void run(const Pass& pass) {
+  const Call& call = pass.call;
+  const Boxes boxes =
+      detection::boxes_of(call, kBoxArguments, detection::extent_of(call.tensor(kLogits)));
+  const auto regression_of = [&](int prediction) -> Regression<BoxTargets> {
+    return {.job = job_of(pass, prediction),
+            .input = view_of(call.tensor(prediction)),
+            .grad = view_of(pass.grads.at(prediction)),
+            .upstream = {},
+            .map = detection::extent_of(call.tensor(prediction)),
+            .slots = boxes.slots,
+            .source = {boxes, prediction == kPredReg}};
+  };
+  const BoxLoss loss{job_of(pass, kLogits), view_of(call.tensor(kLogits)),
+                     view_of(pass.grads[kLogits]), boxes};
+  on_backend(call, pass.plan.device, [&]<Backend kTarget>() {
+    BoxLossKernels<kTarget>::run(loss, {regression_of(kPredWh), regression_of(kPredReg)});
+  });
+}
+
+std::vector<Tensor> composite(const Call& call, const Plan& plan) {
+  const Tensor logits = promoted(call, plan, kLogits);
+  const auto [heatmap, index, wh, reg] = centernet_targets(
+      call.tensor(kBoxes).to(at::kDouble), call.tensor(kLabels), logits.sym_size(1),
+      logits.sym_size(2), logits.sym_size(3), call.number(kMinOverlap), call.integer(kMinRadius),
+      call.values()[kRadiusRule].toStringView());
+  const at::ScalarType type = plan.terms.type;
+  std::vector<Tensor> terms{
+      BoxLoss::Focal{}.value(Expr(logits), Expr(heatmap.to(type))).tensor(),
+      detection::regression_terms(promoted(call, plan, kPredWh), index, wh.to(type)),
+      detection::regression_terms(promoted(call, plan, kPredReg), index, reg.to(type))};
+  for (Tensor& term : terms) {
+    term = reduce(call, plan, term, index.ge(0));
+  }
+  return terms;
+}
+
+constexpr Loss kLoss{
+    .name = BoxLoss::kName,
+    .arguments =
+        "Tensor logits, Tensor pred_wh, Tensor pred_reg, Tensor boxes, Tensor labels, "
+        "float min_overlap=0.7, int min_radius=0, str radius_rule='original', "
+        "Tensor? normalizer=None",
+    .returns = "(Tensor focal, Tensor wh, Tensor reg)",
+    .predictions = set_of(kLogits, kPredWh, kPredReg),
+    .plan = plan,
+    .run = run,
+    .composite = composite,
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+
+}  // namespace lossops

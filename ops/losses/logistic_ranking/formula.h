@@ -1,0 +1,32 @@
+#pragma once
+
+#include "ops/families/pointwise_formula.h"
+
+namespace lossops {
+
+// The negative log-likelihood that input1 outranks input2 by the margin if the target is 1, and the
+// reverse if it is -1.
+struct LogisticRanking : PointwiseFormula {
+  static constexpr int kInputs = 4;
+  static constexpr int kGrads = 2;
+  static constexpr int kOneIfAbsent = 2;
+
+  template <class V>
+  LOSSOPS_INLINE V value(V input1, V input2, V target, V margin) const {
+    return misranking(input1, input2, target, margin).softplus;
+  }
+
+  template <class V>
+  LOSSOPS_INLINE Values<V, kGrads> slopes(V input1, V input2, V target, V margin) const {
+    const V slope = target * misranking(input1, input2, target, margin).sigmoid;
+    return {-slope, slope};
+  }
+
+ private:
+  template <class V>
+  static LOSSOPS_INLINE Logistic<V> misranking(V input1, V input2, V target, V margin) {
+    return logistic(margin - target * (input1 - input2));
+  }
+};
+
+}  // namespace lossops

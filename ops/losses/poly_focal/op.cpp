@@ -1,0 +1,58 @@
+#include "ops/families/pointwise.h"
+#include "ops/losses/poly_focal/formula.h"
+
+namespace lossops {
+namespace {
+
+enum : uint8_t { kInput, kTarget, kEpsilon, kAlpha, kGamma, kReduction };
+constexpr int kInputs[] = {kInput, kTarget};
+
+template <class Visit>
+auto with_formula(const Call& call, Visit visit) {
+  const double epsilon = call.finite_number(kEpsilon);
+  const double alpha = call.number(kAlpha);
+  call.check_option(kAlpha, alpha <= 1, "in [0, 1], or negative for no class balance");
+  const double gamma = call.exponent(kGamma);
+  const auto with_power = [&]<class Power>(Power power) {
+    return visit(
+        PolyFocal<Power>{{}, power, epsilon, alpha < 0 ? 1 : alpha, alpha < 0 ? 1 : 1 - alpha});
+  };
+  return gamma == 2 ? with_power(FixedPower<2>()) : with_power(AnyPower{gamma});
+}
+
+void plan(const Call& call, Plan& plan) {
+  plan.reduction = call.reduction(kReduction);
+  call.check_mask(kTarget);
+  call.check_shape(kTarget, call.tensor(kInput).sym_sizes());
+  with_formula(call, [&]<class Formula>(const Formula& /*formula*/) {
+    pointwise::plan<Formula>(call, plan, kInputs);
+  });
+}
+
+void run(const Pass& pass) {
+  with_formula(pass.call, [&](const auto& formula) { pointwise::run(pass, formula, kInputs); });
+}
+
+std::vector<Tensor> composite(const Call& call, const Plan& plan) {
+  return with_formula(call, [&](const auto& formula) {
+    return pointwise::composite(call, plan, formula, kInputs);
+  });
+}
+
+constexpr Loss kLoss{
+    .name = "poly_focal_loss",
+    .arguments =
+        "Tensor input, Tensor target, float epsilon=1.0, float alpha=0.25, float gamma=2.0, "
+        "str reduction='mean', float? expected_grad=None",
+    .predictions = set_of(kInput),
+    .differentiable = set_of(kTarget),
+    .plan = plan,
+    .run = run,
+    .composite = composite,
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+
+}  // namespace lossops

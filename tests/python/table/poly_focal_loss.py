@@ -1,0 +1,61 @@
+import math
+
+import torch
+import torch.nn.functional as F
+
+from table._maps import UNDERFLOW
+from table._row import Bad, Operator, reduce
+
+
+def reference(input, target, epsilon=1.0, alpha=0.25, gamma=2.0, reduction="mean"):
+    target = target.double()
+
+    def surprise(share, logit):  # What has no share adds nothing, even at an infinite logit.
+        return -share * F.logsigmoid(logit.masked_fill((share == 0) & logit.isinf(), 0))
+
+    entropy = surprise(target, input) + surprise(1 - target, -input)
+    miss = target * (-input).sigmoid() + (1 - target) * input.sigmoid()
+    balance = alpha * target + (1 - alpha) * (1 - target) if alpha >= 0 else 1
+    return reduce(balance * (miss**gamma * entropy + epsilon * miss ** (gamma + 1)), reduction)
+
+
+def scale(epsilon=1.0, **rest):
+    return reference(epsilon=abs(epsilon), **rest) + UNDERFLOW
+
+
+def _call(shape, dtype=torch.float32, **options):
+    return {
+        "input": 3 * torch.randn(shape),
+        "target": (torch.rand(shape) < 0.3).to(dtype),
+    } | options
+
+
+def oddities():
+    for shape in [(), (0,), (2, 3, 4, 5), (2, 1, 2, 1, 2, 1, 1, 2, 3)]:
+        yield _call(shape)
+    yield _call((3, 4), torch.int64, gamma=0.0, epsilon=0.0)
+    yield _call((3, 4), torch.uint8, gamma=0.5, alpha=1.0)
+    yield {"input": torch.zeros(3), "target": torch.tensor([0.0, 0.25, 1.0])}
+
+
+def bad_inputs():
+    for name, value in [("alpha", 1.5), ("gamma", -1.0), ("epsilon", math.inf)]:
+        yield Bad(f"{name} {value}", ValueError, name, {name: value})
+    yield Bad("target that broadcasts", RuntimeError, "target", {"target": torch.ones(6, 1)})
+    yield Bad("complex target", TypeError, "target", {"target": torch.ones(6, 5).cfloat()})
+
+
+ROW = Operator(
+    name="poly_focal_loss",
+    reference=reference,
+    predictions=("input",),
+    rare_gradients=("target",),
+    forms={
+        "hard": lambda n, d: _call((n, d)),
+        "soft": lambda n, d: _call((n, d), epsilon=-0.5, alpha=-1.0) | {"target": torch.rand(n, d)},
+        "other_gamma": lambda n, d: _call((n, d), [torch.bool, torch.float32][d % 2], gamma=1.5),
+    },
+    oddities=oddities,
+    bad_inputs=bad_inputs,
+    scale=scale,
+)

@@ -1,0 +1,115 @@
+"""batch_triplet_loss against plain PyTorch, and on the CPU against two libraries' own losses."""
+
+import importlib
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from benchmarks.case import Case, Function, Inputs
+
+MARGIN = 1.0
+
+
+def pairs(embeddings: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The distances, and which pairs are positive and which negative."""
+    points = embeddings.float()
+    squares = points.square().sum(1)
+    distances = (squares[:, None] + squares - 2 * points @ points.T).clamp_min(1e-12).sqrt()
+    same = labels[:, None] == labels
+    rows = torch.arange(labels.shape[0], device=labels.device)
+    return distances, same & (rows[:, None] != rows), ~same
+
+
+def hard(embeddings: Tensor, labels: Tensor, mining: str, margin: float = MARGIN) -> Tensor:
+    """Every anchor of these rows has a positive and a negative."""
+    distances, positive, negative = pairs(embeddings, labels)
+    farthest = distances.masked_fill(~positive, 0).max(1).values
+    nearest = distances.masked_fill(~negative, float("inf")).min(1).values
+    return (farthest - nearest + margin).relu().mean()
+
+
+def hard_by_index(
+    embeddings: Tensor, labels: Tensor, mining: str, margin: float = MARGIN
+) -> Tensor:
+    """Chooses without a graph, so that backward needs no matrix product."""
+    points = embeddings.float()
+    distances, positive, negative = pairs(points.detach(), labels)
+    farthest = points[distances.masked_fill(~positive, 0).argmax(1)]
+    nearest = points[distances.masked_fill(~negative, float("inf")).argmin(1)]
+    return ((points - farthest).norm(dim=1) - (points - nearest).norm(dim=1) + margin).relu().mean()
+
+
+def semihard(embeddings: Tensor, labels: Tensor, mining: str, margin: float = MARGIN) -> Tensor:
+    distances, positive, negative = pairs(embeddings, labels)
+    ordered = distances.masked_fill(~negative, float("inf")).sort(1)[0]
+    ranks = torch.searchsorted(ordered.detach(), distances.detach(), right=True)
+    chosen = ordered.gather(1, ranks.minimum(negative.sum(1, keepdim=True) - 1))
+    return ((distances - chosen + margin).relu() * positive).sum() / positive.sum()
+
+
+def every(embeddings: Tensor, labels: Tensor, mining: str, margin: float = MARGIN) -> Tensor:
+    distances, positive, negative = pairs(embeddings, labels)
+    costs = (distances[:, :, None] - distances[:, None] + margin).relu()
+    costs = costs * (positive[:, :, None] & negative[:, None])
+    return costs.sum() / (costs > 0).sum().clamp_min(1)
+
+
+PLAIN: dict[str, Function] = {"hard": hard, "semihard": semihard, "all": every}
+
+
+def metric_learning(mining: str) -> Function:
+    """pytorch-metric-learning's. Its "semihard" takes other triplets than ours."""
+    distances, losses, miners, reducers = (
+        importlib.import_module(f"pytorch_metric_learning.{name}")
+        for name in ("distances", "losses", "miners", "reducers")
+    )
+    distance = distances.LpDistance(normalize_embeddings=False)
+    if mining == "all":
+        return losses.TripletMarginLoss(MARGIN, distance=distance)
+    loss = losses.TripletMarginLoss(MARGIN, distance=distance, reducer=reducers.MeanReducer())
+    if mining == "hard":
+        miner = miners.BatchHardMiner(distance=distance)
+    else:
+        miner = miners.TripletMarginMiner(MARGIN, "semihard", distance=distance)
+    return lambda embeddings, labels: loss(embeddings, labels, miner(embeddings, labels))
+
+
+def sentence_transformers(mining: str) -> Function:
+    losses = importlib.import_module("sentence_transformers.sentence_transformer.losses")
+    name = {"hard": "Hard", "semihard": "SemiHard", "all": "All"}[mining]
+    loss = getattr(losses, f"Batch{name}TripletLoss")(model=None, margin=MARGIN)
+    return lambda embeddings, labels: loss.compute_loss_from_embeddings([embeddings], labels)
+
+
+def make(width: int, classes: int | None, rows: int) -> Inputs:
+    return [torch.randn(rows, width), torch.randperm(rows) % (classes or rows // 4)]
+
+
+def row(mining: str, rows: int, width: int, classes: int | None = None) -> Case:
+    """Four samples a class, unless `classes` says how many there are."""
+    return Case(
+        group="mining",
+        name=f"{mining} {rows} x {width}" + (f", {classes} classes" if classes else ""),
+        operator="batch_triplet_loss",
+        make=partial(make, width, classes),
+        batch=rows,
+        plain=PLAIN[mining],
+        wanted=(0,),
+        options={"mining": mining},
+        alternatives=(hard_by_index,) if mining == "hard" else (),
+        subtracted=lambda inputs: (2 * width) ** 0.5,
+        floor_target=None,
+        shrinks=False,
+    )
+
+
+def cases() -> Iterator[Case]:
+    yield row("hard", 256, 2048)
+    for rows in (512, 16_384, 131_072):
+        yield row("hard", rows, 256)
+    for mining in ("semihard", "all"):
+        for rows in (512, 1024, 16_384):
+            yield row(mining, rows, 256)
+            yield row(mining, rows, 256, classes=10)

@@ -1,0 +1,128 @@
+// The team of a step on the CPU: one thread, so that working together is trivial.
+#pragma once
+
+#include <algorithm>
+
+#include "ops/cpu/tile.h"
+#include "ops/losses/batch_triplet/steps/kernels.h"
+
+namespace lossops::cpu {
+inline namespace LOSSOPS_ISA {
+
+template <class Task>
+LOSSOPS_INLINE void each_task(int64_t tasks, const Task& task) {
+  sum_tasks(tasks, [&](int64_t index) {
+    task(index);
+    return Sums{};
+  });
+}
+
+// Kahan's summation. An infinite total stays one.
+template <class V>
+LOSSOPS_INLINE void add_compensated(V& total, V& lost, V term) {
+  const V owed = term + lost;
+  const V sum = total + owed;
+  const V missing = owed - (sum - total);
+  lost = select(abs(missing) < abs(sum), missing, V(0));
+  total = sum;
+}
+
+// For load_tile and store_tile.
+LOSSOPS_INLINE Operand operand_of(const mining::Matrix& matrix) {
+  return {matrix.data, matrix.step, {matrix.stride}, 0, matrix.type, matrix.bytes};
+}
+
+template <class Real>
+struct Alone {
+  using Cells = cpu::Cells;
+  using V = Vec<Real>;
+  static constexpr int kLanes = V::kLanes;
+  static constexpr Type kType = sizeof(Real) == 4 ? Type::f32 : Type::f64;
+
+  struct RunningTotal {
+    int before;
+    int all;
+  };
+
+  static LOSSOPS_INLINE int lane() { return 0; }
+  static LOSSOPS_INLINE int size() { return 1; }
+  static LOSSOPS_INLINE void sync() {}
+  static LOSSOPS_INLINE RunningTotal running_total(int own) { return {0, own}; }
+  static LOSSOPS_INLINE void increment(int& counter) { ++counter; }
+
+  template <class T>
+  static LOSSOPS_INLINE T total(const T& own) {
+    return own;
+  }
+
+  template <class T>
+  static LOSSOPS_INLINE T best(const T& own) {
+    return own;
+  }
+
+  template <class T>
+  static LOSSOPS_INLINE void lower(T& least, T value) {
+    least = smaller(least, value);
+  }
+
+  static void sort(mining::Candidate<Real>* items, int count) {
+    std::sort(items, items + count, [](const auto& a, const auto& b) { return a.value < b.value; });
+  }
+
+  static LOSSOPS_INLINE Real get(const mining::Matrix& matrix, int64_t row, int64_t column) {
+    const char* at = matrix.at(row, column);
+    return matrix.type == kType ? *reinterpret_cast<const Real*>(at)
+                                : static_cast<Real>(load(at, matrix.type));
+  }
+
+  static LOSSOPS_INLINE void put(const mining::Matrix& matrix, int64_t row, int64_t column,
+                                 Real value) {
+    char* at = matrix.at(row, column);
+    if (matrix.type == kType) {
+      *reinterpret_cast<Real*>(at) = value;
+    } else {
+      store(at, matrix.type, value);
+    }
+  }
+
+  static LOSSOPS_INLINE V read(const Real* at) {
+    return TileView<Real>{reinterpret_cast<const char*>(at), 0}[0];
+  }
+
+  static LOSSOPS_INLINE void write(Real* at, V value) {
+    __builtin_memcpy(at, &value.lanes, sizeof(value));
+  }
+
+  static LOSSOPS_INLINE V load_unless_signed(const Real* at, Real otherwise) {
+    const V value = read(at);
+    return select(typename V::Mask{value.bits() < 0}, V(otherwise), value);
+  }
+
+  static LOSSOPS_INLINE void add_to(Real* at, V value) { write(at, read(at) + value); }
+  static LOSSOPS_INLINE Real first_lane(V value) { return value.lanes[0]; }
+  static LOSSOPS_INLINE Real sum_of_lanes(V value) { return first_lane(value.total()); }
+};
+
+}  // namespace LOSSOPS_ISA
+}  // namespace lossops::cpu
+
+namespace lossops::mining {
+
+template <Backend kTarget, class Real, class Step>
+void each_row(const Step& step, int64_t rows, int64_t width) {
+  // A step does far more for an element than a pointwise kernel.
+  const int64_t task_rows = ceil_div(cpu::kTaskElements / 4, width + 1);
+  cpu::each_task(ceil_div(rows, task_rows), [&](int64_t task) {
+    const Step own = step;  // which no store can change, so its fields stay in registers
+    for (int64_t row = task * task_rows; row < smaller(rows, (task + 1) * task_rows); ++row) {
+      if constexpr (NeedsRoom<Step>) {
+        typename Step::Room room;
+        own(cpu::Alone<Real>(), row, room);
+      } else {
+        own(cpu::Alone<Real>(), row);
+      }
+    }
+  });
+}
+
+}  // namespace lossops::mining

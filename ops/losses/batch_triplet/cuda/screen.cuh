@@ -1,0 +1,250 @@
+// Hard mining at the speed of tensor cores, with the results of exact distances.
+//
+// Points are centred and rounded to bfloat16, and cuBLAS multiplies those. The rounded points'
+// distance is then known but for the error of a float32 sum, and the real points' differs from it
+// by no more than each was moved. That bounds how far a positive and how near a negative can be.
+// Only references whose bound beats the best so far are measured, which is one or two for most
+// anchors. An anchor that needs many, or meets a number that is not finite, is left to the exact
+// kernels.
+#pragma once
+
+#include "ops/losses/batch_triplet/cuda/quads.cuh"
+
+namespace lossops::mining {
+
+struct SketchPoints {
+  Side side;
+  Quads<float> points;
+  const float* centre;
+  Matrix rounded;
+  Sketch* sketches;
+
+  LOSSOPS_INLINE void operator()(const Block<float>& team, int64_t row) const {
+    Values<double, 2> squares{};  // of the rounded point, and of what rounding took away
+    for (int64_t column = team.lane() * kQuad; column < rounded.columns;
+         column += team.size() * kQuad) {
+      const Quad<float> quad = points.read(row, column);
+      Values<float, 2> run{};
+      Values<unsigned, 2> words{};
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kQuad; ++i) {
+        const float centred = column + i < side.points.columns ? quad[i] - centre[column + i] : 0;
+        const __nv_bfloat16 narrow = __float2bfloat16(centred);
+        words[i / 2] |= unsigned{__bfloat16_as_ushort(narrow)} << (i % 2 * 16);
+        run[0] += square(__bfloat162float(narrow));
+        run[1] += square(centred - __bfloat162float(narrow));
+      }
+      cuda::write(rounded.at(row, column), uint2{words[0], words[1]});
+      squares = {squares[0] + run[0], squares[1] + run[1]};
+    }
+    squares = team.total(squares);
+    if (team.lane() == 0 && row < side.points.rows) {
+      // A zero vector is as far from all others as a unit vector in a dimension of its own.
+      const auto own_square = static_cast<float>(squares[0] + (side.is_zero(row) ? 1 : 0));
+      // This covers every float32 rounding on the way, as no distance exceeds two lengths together.
+      constexpr float kRoundings = 0x1p-17F;
+      sketches[row] = {side.labels[row], own_square,
+                       sqrt(static_cast<float>(squares[1])) + kRoundings * sqrt(own_square)};
+    }
+  }
+};
+
+// A block takes this many anchors, so that a reference's sketch is read once for all of them, and
+// then each warp searches for the positive or the negative of one.
+inline constexpr int kScreenRows = kWarps / 2;
+
+struct ScreenLaunch {
+  Tile<float> tile;
+  Quads<float> anchor_points;
+  Quads<float> reference_points;
+  const Sketch* anchors;
+  const Sketch* references;
+  float sum_error;  // of twice a product, relative to the sum of its points' squares
+  int patience;     // the most references that a search measures
+
+  // The most that a positive's distance, or a negative's negated distance, can be.
+  LOSSOPS_INLINE float bound(const Sketch& anchor, const Sketch& reference, float product,
+                             bool positive) const {
+    const float sign = positive ? 1 : -1;
+    const float square = (anchor.square + reference.square) * (1 + sign * sum_error) - 2 * product;
+    const float root = rough_sqrt(larger(square, 0.0F));
+    return sign * larger(root + sign * (anchor.doubt + reference.doubt), 0.0F);
+  }
+
+  // For a whole warp to call.
+  LOSSOPS_INLINE float measure(int64_t anchor, int reference) const {
+    constexpr int kInFlight = 2;
+    Values<double, 1> sum{};
+    for (int64_t column = threadIdx.x % kWarp * kQuad; column < anchor_points.matrix.columns;
+         column += kInFlight * kWarp * kQuad) {
+      Values<Quad<float>, kInFlight> lefts;
+      Values<Quad<float>, kInFlight> rights;
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kInFlight; ++i) {
+        lefts[i] = anchor_points.fetch(anchor, column + i * kWarp * kQuad);
+        rights[i] = reference_points.fetch(reference, column + i * kWarp * kQuad);
+      }
+      float run = 0;
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kInFlight; ++i) {
+        const Quad<float> left = anchor_points.widen(lefts[i]);
+        const Quad<float> right = reference_points.widen(rights[i]);
+        LOSSOPS_UNROLL
+        for (int j = 0; j < kQuad; ++j) {
+          run = SquareTerm::add(run, left[j], right[j], 0.0F);
+        }
+      }
+      sum[0] += run;
+    }
+    const auto total = static_cast<float>(cuda::Team(kWarp).total(sum)[0]);
+    return tile.batch.square(anchor, reference, total);
+  }
+
+  // Within two units in the last place.
+  static LOSSOPS_INLINE float rough_sqrt(float x) {
+    float root;
+    asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(x));
+    return root;
+  }
+};
+
+// Sums of squares and products of such points cannot overflow.
+LOSSOPS_INLINE bool is_tame(const Sketch& sketch) { return sketch.square < 0x1p120F; }
+
+// One warp's search. Thread t of the block has looked at references t, t + kThreads and so on, and
+// `leaders` has the best bound among each thread's. Returns false if it runs out of patience.
+LOSSOPS_INLINE bool search(const ScreenLaunch& work, int64_t row, bool positive,
+                           const Candidate<float>* leaders, Candidate<float>& best) {
+  const int lane = threadIdx.x % kWarp;
+  const int64_t anchor = work.tile.first + row;
+  const Sketch own = work.anchors[anchor];
+  const int twin = work.tile.batch.twin_of(anchor);
+  const auto references = static_cast<int>(work.reference_points.matrix.rows);
+  const Role wanted = positive ? Role::positive : Role::negative;
+  const float sign = positive ? 1 : -1;
+
+  Values<Candidate<float>, 1> favourite{Candidate<float>::nobody()};
+  for (int thread = lane; thread < kThreads; thread += kWarp) {
+    favourite[0].consider(leaders[thread]);
+  }
+  best = best_in_warp(favourite)[0];
+  if (!best.exists()) {
+    return true;
+  }
+  const int measured_first = best.index;
+  best.value = sign * work.measure(anchor, best.index);
+  const auto could_win = [&](const Candidate<float>& bound) {
+    return bound.beats({sign * sqrt(abs(best.value)), best.index});
+  };
+
+  int patience = work.patience;
+  for (int base = 0; base < kThreads; base += kWarp) {
+    for (unsigned threads = __ballot_sync(kEveryLane, could_win(leaders[base + lane]));
+         threads != 0; threads &= threads - 1) {
+      for (int first = base + __ffs(threads) - 1; first < references; first += kWarp * kThreads) {
+        Candidate<float> bound = Candidate<float>::nobody();
+        if (const int index = first + lane * kThreads; index < references) {
+          const Sketch other = work.references[index];
+          const float product = work.tile.squares.row(row)[index];
+          if (Batch::role_of(other.label == own.label, index == twin) == wanted &&
+              index != measured_first) {
+            bound = {work.bound(own, other, product, positive), index};
+          }
+        }
+        while (const unsigned lanes = __ballot_sync(kEveryLane, could_win(bound))) {
+          if (--patience < 0) {
+            return false;
+          }
+          const int next = __ffs(lanes) - 1;
+          const int index = first + next * kThreads;
+          best.consider({sign * work.measure(anchor, index), index});
+          bound = lane == next ? Candidate<float>::nobody() : bound;
+        }
+      }
+    }
+  }
+  return true;
+}
+
+__global__ void __launch_bounds__(kThreads, 4)
+    screen_kernel(const __grid_constant__ ScreenLaunch work) {
+  constexpr int kInFlight = 4;
+  __shared__ Candidate<float> leaders[kScreenRows][2][kThreads];
+  __shared__ Candidate<float> winners[kScreenRows][2];
+  __shared__ bool decided[kScreenRows][2];
+  const Tile<float>& tile = work.tile;
+  const int64_t first_row = int64_t{blockIdx.x} * kScreenRows;
+  const auto references = static_cast<int>(work.reference_points.matrix.rows);
+
+  // Rows beyond the tile repeat its last, and references beyond the last repeat that.
+  Values<Sketch, kScreenRows> own;
+  Values<const float*, kScreenRows> products;
+  Values<int, kScreenRows> twins;
+  Values<Candidate<float>, kScreenRows> farthest;
+  Values<Candidate<float>, kScreenRows> nearest;
+  LOSSOPS_UNROLL
+  for (int i = 0; i < kScreenRows; ++i) {
+    const int64_t row = smaller(first_row + i, tile.rows - 1);
+    own[i] = work.anchors[tile.first + row];
+    products[i] = tile.squares.row(row);
+    twins[i] = tile.batch.twin_of(tile.first + row);
+    farthest[i] = nearest[i] = Candidate<float>::nobody();
+  }
+  bool tame = true;
+  for (int base = threadIdx.x; base < references; base += kInFlight * kThreads) {
+    Values<Values<float, kScreenRows>, kInFlight> loaded;
+    LOSSOPS_UNROLL
+    for (int turn = 0; turn < kInFlight; ++turn) {
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kScreenRows; ++i) {
+        loaded[turn][i] = __ldcs(products[i] + smaller(base + turn * kThreads, references - 1));
+      }
+    }
+    LOSSOPS_UNROLL
+    for (int turn = 0; turn < kInFlight; ++turn) {
+      const int index = smaller(base + turn * kThreads, references - 1);
+      const Sketch other = work.references[index];
+      tame = tame && is_tame(other);
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kScreenRows; ++i) {
+        // A thread's indices rise, so a tie needs no look at them.
+        if (other.label != own[i].label) {
+          const float bound = work.bound(own[i], other, loaded[turn][i], false);
+          nearest[i] = bound > nearest[i].value ? Candidate<float>{bound, index} : nearest[i];
+        } else if (index != twins[i]) {
+          const float bound = work.bound(own[i], other, loaded[turn][i], true);
+          farthest[i] = bound > farthest[i].value ? Candidate<float>{bound, index} : farthest[i];
+        }
+      }
+    }
+  }
+  LOSSOPS_UNROLL
+  for (int i = 0; i < kScreenRows; ++i) {
+    leaders[i][0][threadIdx.x] = farthest[i];
+    leaders[i][1][threadIdx.x] = nearest[i];
+  }
+  tame = __syncthreads_and(tame);
+
+  const int place = threadIdx.x / kWarp / 2;
+  const int kind = threadIdx.x / kWarp % 2;
+  const int64_t row = first_row + place;
+  if (row < tile.rows) {
+    Candidate<float> best = Candidate<float>::nobody();
+    const bool found = tame && is_tame(work.anchors[tile.first + row]) &&
+                       search(work, row, kind == 0, leaders[place][kind], best);
+    if (threadIdx.x % kWarp == 0) {
+      winners[place][kind] = {abs(best.value), best.index};
+      decided[place][kind] = found;
+    }
+  }
+  __syncthreads();
+  if (row < tile.rows && threadIdx.x % (2 * kWarp) == 0) {
+    const bool done = decided[place][0] && decided[place][1];
+    tile.pending[row] = done ? 0 : 1;
+    if (done) {
+      record_hardest<Block<float>>(tile, row, {winners[place][0], winners[place][1], {}, false});
+    }
+  }
+}
+
+}  // namespace lossops::mining

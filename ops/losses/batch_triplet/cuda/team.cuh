@@ -1,0 +1,159 @@
+// The team of a step on a GPU: one block.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "ops/cuda/totals.cuh"
+#include "ops/losses/batch_triplet/steps/kernels.h"
+
+namespace lossops::mining {
+
+using cuda::kWarp;
+
+inline constexpr int kThreads = 256;
+inline constexpr int kWarps = kThreads / kWarp;
+inline constexpr unsigned kEveryLane = ~0U;
+
+// Of the first `lanes`, a power of two.
+template <class Real, int kCount>
+LOSSOPS_INLINE Values<Candidate<Real>, kCount> best_in_warp(Values<Candidate<Real>, kCount> best,
+                                                            int lanes = kWarp) {
+  LOSSOPS_NO_UNROLL
+  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      best[i].consider({__shfl_xor_sync(kEveryLane, best[i].value, distance),
+                        __shfl_xor_sync(kEveryLane, best[i].index, distance)});
+    }
+  }
+  return best;
+}
+
+template <class Real>
+struct Block : cuda::Team {
+  using Cells = cuda::Cells;
+  using V = Real;
+  static constexpr int kLanes = 1;
+
+  struct RunningTotal {
+    int before;  // this lane
+    int all;
+  };
+
+  LOSSOPS_INLINE Block() : cuda::Team(blockDim.x) {}
+
+  LOSSOPS_INLINE void sync() const { __syncthreads(); }
+
+  template <int kCount>
+  LOSSOPS_INLINE Values<Candidate<Real>, kCount> best(Values<Candidate<Real>, kCount> own) const {
+    __shared__ Values<Candidate<Real>, kCount> of_warp[kWarps];
+    const int warps = size() / kWarp;
+    own = best_in_warp(own);
+    if (lane() % kWarp == 0) {
+      of_warp[lane() / kWarp] = own;
+    }
+    sync();
+    own = of_warp[lane() & (warps - 1)];
+    sync();
+    return best_in_warp(own, warps);
+  }
+
+  LOSSOPS_INLINE RunningTotal running_total(int own) const {
+    __shared__ int of_warp[kWarps];
+    int through = own;
+    LOSSOPS_UNROLL
+    for (int distance = 1; distance < kWarp; distance *= 2) {
+      const int earlier = __shfl_up_sync(kEveryLane, through, distance);
+      through += lane() % kWarp >= distance ? earlier : 0;
+    }
+    if (lane() % kWarp == kWarp - 1) {
+      of_warp[lane() / kWarp] = through;
+    }
+    sync();
+    RunningTotal total{through - own, 0};
+    for (int warp = 0; warp < size() / kWarp; ++warp) {
+      total.before += warp < lane() / kWarp ? of_warp[warp] : 0;
+      total.all += of_warp[warp];
+    }
+    sync();
+    return total;
+  }
+
+  // By rising value; ends with a barrier. A bitonic network whose comparators all point one way, so
+  // that those beyond `count` can be left out.
+  LOSSOPS_INLINE void sort(Candidate<Real>* items, int count) const {
+    for (int run = 1; run < count; run *= 2) {
+      for (int distance = run; distance > 0; distance /= 2) {
+        for (int pair = lane();; pair += size()) {
+          const int low = 2 * pair - (pair & (distance - 1));
+          if (low >= count) {
+            break;
+          }
+          const int high = low ^ (distance == run ? 2 * run - 1 : distance);
+          if (high < count) {
+            const Candidate<Real> first = items[low];
+            const Candidate<Real> second = items[high];
+            if (second.value < first.value) {
+              items[low] = second;
+              items[high] = first;
+            }
+          }
+        }
+        sync();
+      }
+    }
+    sync();
+  }
+
+  // Atomics on integers in shared memory, whose results do not depend on their order.
+  static LOSSOPS_INLINE void increment(int& counter) { atomicAdd(&counter, 1); }
+
+  template <class T>
+  static LOSSOPS_INLINE void lower(T& least, T value) {
+    atomicMin(&least, value);
+  }
+
+  static LOSSOPS_INLINE Real get(const Matrix& matrix, int64_t row, int64_t column) {
+    return cuda::load<Real>(matrix.at(row, column), matrix.type);
+  }
+
+  static LOSSOPS_INLINE void put(const Matrix& matrix, int64_t row, int64_t column, Real value) {
+    cuda::store(matrix.at(row, column), matrix.type, value);
+  }
+
+  static LOSSOPS_INLINE V load_unless_signed(const Real* at, Real otherwise) {
+    return std::signbit(*at) ? otherwise : *at;
+  }
+  static LOSSOPS_INLINE void add_to(Real* at, V value) { *at += value; }
+  static LOSSOPS_INLINE Real first_lane(V value) { return value; }
+  static LOSSOPS_INLINE Real sum_of_lanes(V value) { return value; }
+};
+
+template <class Work>
+void launch(void (*kernel)(Work), int64_t blocks, int threads, Work work) {
+  void* arguments[] = {&work};
+  if (blocks > 0) {
+    cuda::check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), blocks, threads, arguments,
+                                 0, cuda::current_stream()));
+  }
+}
+
+template <class Real, class Step>
+__global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 2)
+    step_kernel(const __grid_constant__ Step step) {
+  if constexpr (NeedsRoom<Step>) {
+    __shared__ typename Step::Room room;
+    step(Block<Real>(), blockIdx.x, room);
+  } else {
+    step(Block<Real>(), blockIdx.x);
+  }
+}
+
+template <Backend kTarget, class Real, class Step>
+void each_row(const Step& step, int64_t rows, int64_t width) {
+  const auto threads = std::bit_ceil(std::clamp<uint64_t>(width, kWarp, kThreads));
+  launch(step_kernel<Real, Step>, rows, static_cast<int>(threads), step);
+}
+
+}  // namespace lossops::mining

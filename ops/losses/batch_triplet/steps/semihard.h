@@ -1,0 +1,71 @@
+// The rule for "semihard": each positive with the nearest negative beyond it, else the farthest.
+#pragma once
+
+#include "ops/losses/batch_triplet/steps/each_positive.h"
+
+namespace lossops::mining {
+
+// The sorted positives cut the distances into intervals, each starting at a positive. The nearest
+// negative of an interval serves that positive, and those before it whose intervals are empty.
+struct Semihard {
+  template <class Team, class Real>
+  static LOSSOPS_INLINE Tally match(const Team& team, const Anchor<Real>& anchor,
+                                    Positives<Real>& positives, int count) {
+    constexpr Bits<Real> kEmpty = ~Bits<Real>{0};
+    Bits<Real>* nearest = positives.bits;
+    int* index_of_nearest = positives.numbers;
+    for (int rank = team.lane(); rank < count; rank += team.size()) {
+      nearest[rank] = kEmpty;
+      index_of_nearest[rank] = kNobody;
+    }
+    team.sort(positives.items, count);
+
+    const auto each_in_an_interval = [&](auto visit) {
+      anchor.each_negative(team, [&](int index, Real distance) {
+        const int nearer =
+            positives.leading(count, [&](Real to_positive) { return to_positive < distance; });
+        if (nearer > 0) {
+          visit(nearer - 1, index, __builtin_bit_cast(Bits<Real>, distance));
+        }
+      });
+      team.sync();
+    };
+    each_in_an_interval([&](int rank, int, Bits<Real> bits) { Team::lower(nearest[rank], bits); });
+    if (anchor.slopes != nullptr) {
+      each_in_an_interval([&](int rank, int index, Bits<Real> bits) {
+        if (bits == nearest[rank]) {
+          Team::lower(index_of_nearest[rank], index);
+        }
+      });
+    }
+
+    Tally tally{};
+    const auto serve = [&](int rank, Candidate<Real> negative) {
+      double slopes = 0;
+      do {
+        const Candidate<Real> positive = positives.items[rank];
+        const Values<Real, 2> cost = cost_of<Team>(anchor.cost, positive.value, negative.value);
+        tally = {tally[0] + cost[0], tally[1] + 1};
+        slopes += cost[1];
+        if (anchor.slopes != nullptr) {
+          anchor.slopes[positive.index] = cost[1];
+        }
+      } while (--rank >= 0 && nearest[rank] == kEmpty);
+      if (anchor.slopes != nullptr) {
+        anchor.slopes[negative.index] -= static_cast<Real>(slopes);
+      }
+    };
+    for (int rank = team.lane(); rank < count; rank += team.size()) {
+      if (const Bits<Real> bits = nearest[rank]; bits != kEmpty) {
+        serve(rank, {__builtin_bit_cast(Real, bits), index_of_nearest[rank]});
+      }
+    }
+    team.sync();  // the farthest negative may have served an interval too
+    if (team.lane() == 0 && nearest[count - 1] == kEmpty) {
+      serve(count - 1, anchor.farthest_negative);
+    }
+    return tally;
+  }
+};
+
+}  // namespace lossops::mining

@@ -18,6 +18,9 @@ enum : uint8_t {
   kRefOffset,
 };
 
+// "semihard" and "all" leave every pair's pull for backward, if there are no more than this.
+inline constexpr int64_t kMostNotedPulls = 1 << 21;
+
 struct Options {
   Mining mining;
   Distance distance;

@@ -116,7 +116,7 @@ class Composite {
                                  const Tensor& to_negative) const {
     const Cost& cost = options_.cost;
     const Tensor excess = cost.excess(Expr(to_positive), Expr(to_negative)).tensor();
-    const Tensor costs = cost.value(Expr(at::where(counts, excess, 0))).tensor();
+    const Tensor costs = cost.value_and_slope(Expr(at::where(counts, excess, 0)))[0].tensor();
     return mean_of(at::where(counts, costs, 0).sum(), counts);
   }
 

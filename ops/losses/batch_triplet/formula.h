@@ -17,13 +17,12 @@ struct Cost {
   }
 
   template <class V>
-  LOSSOPS_INLINE V value(V excess) const {
-    return soft ? logistic(excess).softplus : relu(excess);
-  }
-
-  template <class V>
-  LOSSOPS_INLINE V slope(V excess) const {
-    return soft ? logistic(excess).sigmoid : step(excess);
+  LOSSOPS_INLINE Values<V, 2> value_and_slope(V excess) const {
+    if (soft) {
+      const Logistic<V> curve = logistic(excess);
+      return {curve.softplus, curve.sigmoid};
+    }
+    return {relu(excess), step(excess)};
   }
 };
 
@@ -43,12 +42,13 @@ LOSSOPS_INLINE Real distance_of(Distance kind, Real square) {
 
 // A pair's "pull": it adds pull * (x - y) to the gradient of x, and the opposite to that of y.
 // `slope` is the loss's, by the pair's distance.
-template <class Real>
-LOSSOPS_INLINE Real pull_of(Distance kind, Real distance, Real slope) {
+template <class V>
+LOSSOPS_INLINE V pull_of(Distance kind, V distance, V slope) {
   if (kind == Distance::euclidean) {
-    return distance == 0 || slope == 0 ? 0 : slope / distance;
+    const auto rests = distance == V(0) || slope == V(0);
+    return select(rests, V(0), slope / select(rests, V(1), distance));
   }
-  return kind == Distance::squared ? 2 * slope : slope;
+  return kind == Distance::squared ? slope + slope : slope;
 }
 
 // Note [Differences, not products]

@@ -40,10 +40,15 @@ void plan(const Call& call, Plan& plan) {
   check_references(call);
   plan.mean = Mean::weights_or_one;
   plan.one_pass = false;
+  const c10::SymInt anchors = call.tensor(kEmbeddings).sym_size(0);
   if (options.mining == Mining::hard) {
-    const Shape choices{call.tensor(kEmbeddings).sym_size(0), 2};
-    plan.notes = {{choices, at::kInt}, {choices, plan.terms.type}};
+    plan.notes = {{{anchors, 2}, at::kInt}, {{anchors, 2}, plan.terms.type}};
+    return;
   }
+  // Room for padded rows. A branch on the sizes would make torch.compile start again for others.
+  const c10::SymInt references =
+      options.has_references ? call.tensor(kRefLabels).sym_size(0) : anchors;
+  plan.notes = {{{(anchors * (references + kPadding)).min(kMostNotedPulls)}, plan.terms.type}};
 }
 
 void write_zeros(const Pass& pass) {

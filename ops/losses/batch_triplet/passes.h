@@ -1,8 +1,8 @@
 // The order of the kernels in forward and backward, and their scratch.
 //
 // Anchors are taken a tile at a time: their squares against every reference, then the mining of
-// each row. Hard mining leaves its choices for backward. The others would have to leave a number
-// for each pair, so backward mines again, and sums each tile's pulls.
+// each row. Hard mining leaves its choices for backward. The others leave a pull for each pair if
+// those are few; if not, backward mines again, and sums the pulls of each tile.
 #pragma once
 
 #include <ATen/ops/empty.h>
@@ -55,10 +55,15 @@ class Passes {
 
   void forward() {
     Tile<Real> tile{.batch = batch_, .tallies = scratch<Tally>(anchors())};
-    if (!pass_.notes.empty()) {
+    if (has_choices()) {
       tile.choices = noted_choices();
+    } else if (has_pulls()) {
+      tile.pulls = noted_pulls();
     }
     mine(tile, [](const Tile<Real>&) {});
+    if (has_pulls() && !options_.has_references) {
+      Run::merge_pulls(tile.pulls, anchors());
+    }
     Run::total(job_, tile.tallies, anchors());
   }
 
@@ -112,11 +117,22 @@ class Passes {
     Run::normalise(side, centre);
   }
 
-  Choices<Real> noted_choices() {
-    const auto data_of = [&](const Tensor& note) { return cell_of(keep(note.contiguous())).data; };
-    return {reinterpret_cast<int32_t*>(data_of(pass_.notes[0])),
-            reinterpret_cast<Real*>(data_of(pass_.notes[1]))};
+  [[nodiscard]] bool has_choices() const {
+    return !pass_.notes.empty() && options_.mining == Mining::hard;
   }
+
+  [[nodiscard]] bool has_pulls() const {
+    return !pass_.notes.empty() && options_.mining != Mining::hard && tile_rows() == anchors() &&
+           anchors() * round_up(references(), kPadding) <= pass_.notes[0].numel();
+  }
+
+  template <class T>
+  T* note(int index) {
+    return reinterpret_cast<T*>(cell_of(keep(pass_.notes[index].contiguous())).data);
+  }
+
+  Choices<Real> noted_choices() { return {note<int32_t>(0), note<Real>(1)}; }
+  Planes<Real> noted_pulls() { return {note<Real>(0), round_up(references(), kPadding), 0, 1}; }
 
   // Tiles grow past their usual size, up to a limit, to keep enough rows to occupy the device.
   [[nodiscard]] int64_t tile_rows() const {
@@ -201,7 +217,7 @@ class Passes {
 
   void backward_of_choices() {
     Choices<Real> choices;
-    if (pass_.notes.empty()) {
+    if (!has_choices()) {
       choices = {scratch<int32_t>(2 * anchors()), scratch<Real>(2 * anchors())};
       mine({.batch = batch_, .choices = choices}, [](const Tile<Real>&) {});
     } else {
@@ -231,9 +247,10 @@ class Passes {
   }
 
   void backward_of_pairs() {
+    const bool has_references = options_.has_references;
     const Tensor& of_anchors = pass_.grads[kEmbeddings];
-    const Tensor& of_references =
-        pass_.grads[options_.has_references ? kRefEmbeddings : kEmbeddings];
+    const Tensor& of_references = pass_.grads[kRefEmbeddings];
+    const bool sums_references = has_references ? of_references.defined() : !has_pulls();
     const int64_t rows = tile_rows();
     // For `count` points, which are summed `at_once` at a time over `partners`.
     const auto sums_for = [&](int64_t count, int64_t at_once, int64_t partners) {
@@ -245,10 +262,9 @@ class Passes {
     const Planes<Real> as_anchors =
         of_anchors.defined() ? sums_for(anchors(), rows, references()) : Planes<Real>();
     const Planes<Real> as_references =
-        of_references.defined() ? sums_for(references(), references(), rows) : Planes<Real>();
+        sums_references ? sums_for(references(), references(), rows) : Planes<Real>();
 
-    const Planes<Real> room_for_pulls = planes_of(allocate_planes(1, rows, references()));
-    mine({.batch = batch_, .pulls = room_for_pulls}, [&](const Tile<Real>& tile) {
+    const auto sum_pulls = [&](const Tile<Real>& tile) {
       const Matrix pulls = first_plane(tile.pulls, tile.rows, references());
       const Matrix own = batch_.anchors.points.slice(tile.first, tile.rows);
       const Matrix& others = batch_.references.points;
@@ -257,16 +273,22 @@ class Passes {
         out.data = out.row(tile.first);
         Run::sum_pulls({pulls, others.transposed(), own, out});
       }
-      if (of_references.defined()) {
+      if (sums_references) {
         Run::sum_pulls({.left = pulls.transposed(),
                         .right = own.transposed(),
                         .own = others,
                         .out = as_references,
                         .adds = tile.first > 0});
       }
-    });
+    };
+    if (has_pulls()) {
+      sum_pulls({.batch = batch_, .rows = rows, .pulls = noted_pulls()});
+    } else {
+      mine({.batch = batch_, .pulls = planes_of(allocate_planes(1, rows, references()))},
+           sum_pulls);
+    }
 
-    if (!options_.has_references) {
+    if (!has_references) {
       return Run::finish({batch_.anchors, as_anchors, as_references, job_, matrix_of(of_anchors)});
     }
     if (of_anchors.defined()) {

@@ -106,12 +106,6 @@ struct Batch {
   [[nodiscard]] LOSSOPS_INLINE Real square(int64_t anchor, int64_t reference, Real sum) const {
     return has_zero(anchor, reference) && !std::isnan(sum) ? kOrthogonal : sum;
   }
-
-  template <class Real>
-  [[nodiscard]] LOSSOPS_INLINE Real pull(int64_t anchor, int64_t reference, Real apart,
-                                         Real slope) const {
-    return has_zero(anchor, reference) ? 0 : pull_of(distance, apart, slope);
-  }
 };
 
 // The sum of an anchor's costs, and how many of them count towards the mean.
@@ -217,6 +211,7 @@ struct Kernels {
   static void sum_pulls(const PairSums<Real>& sums);
 
   static void mine(Mining mining, const Tile<Real>& tile);
+  static void merge_pulls(const Planes<Real>& pulls, int64_t rows);
   static void total(const Job& job, const Tally* tallies, int64_t count);
 
   static void gather(const Gather<Real>& gather);

@@ -21,6 +21,8 @@ def _distance(x, y, kind):
     if kind != "cosine":
         square = (x - y).square().sum(-1)
         return square if kind == "squared" else _root(square)
+    if x.shape[-1] == 1:  # Only a sign is left, and autograd would find rounding errors.
+        x, y = (z.detach() + 0 * z.nan_to_num(0, 0, 0) for z in (x, y))
     lengths = [_root(z.square().sum(-1, keepdim=True)) for z in (x, y)]
     x, y = (z / torch.where(n == 0, 1, n) for z, n in zip((x, y), lengths, strict=True))
     apart = (x - y).square().sum(-1) / 2  # 1 - cosine, without the cancellation

@@ -37,6 +37,7 @@ struct Alone {
   using Cells = cpu::Cells;
   using V = Vec<Real>;
   static constexpr int kLanes = V::kLanes;
+  static constexpr int kInFlight = 8;
   static constexpr Type kType = sizeof(Real) == 4 ? Type::f32 : Type::f64;
 
   struct RunningTotal {
@@ -48,7 +49,9 @@ struct Alone {
   static LOSSOPS_INLINE int size() { return 1; }
   static LOSSOPS_INLINE void sync() {}
   static LOSSOPS_INLINE RunningTotal running_total(int own) { return {0, own}; }
-  static LOSSOPS_INLINE void increment(int& counter) { ++counter; }
+  static LOSSOPS_INLINE void increment_if(bool condition, int& counter) {
+    counter += condition ? 1 : 0;
+  }
 
   template <class T>
   static LOSSOPS_INLINE T total(const T& own) {
@@ -61,8 +64,17 @@ struct Alone {
   }
 
   template <class T>
-  static LOSSOPS_INLINE void lower(T& least, T value) {
-    least = smaller(least, value);
+  static LOSSOPS_INLINE bool lower(T& least, T value) {
+    if (value > least) {
+      return false;
+    }
+    least = value;
+    return true;
+  }
+
+  template <class Replaces>
+  static LOSSOPS_INLINE void replace_if(int& holder, int value, Replaces replaces) {
+    holder = replaces(holder) ? value : holder;
   }
 
   static void sort(mining::Candidate<Real>* items, int count) {
@@ -98,7 +110,6 @@ struct Alone {
     return select(typename V::Mask{value.bits() < 0}, V(otherwise), value);
   }
 
-  static LOSSOPS_INLINE void add_to(Real* at, V value) { write(at, read(at) + value); }
   static LOSSOPS_INLINE Real first_lane(V value) { return value.lanes[0]; }
   static LOSSOPS_INLINE Real sum_of_lanes(V value) { return first_lane(value.total()); }
 };
@@ -112,17 +123,18 @@ template <Backend kTarget, class Real, class Step>
 void each_row(const Step& step, int64_t rows, int64_t width) {
   // A step does far more for an element than a pointwise kernel.
   const int64_t task_rows = ceil_div(cpu::kTaskElements / 4, width + 1);
-  cpu::each_task(ceil_div(rows, task_rows), [&](int64_t task) {
-    const Step own = step;  // which no store can change, so its fields stay in registers
-    for (int64_t row = task * task_rows; row < smaller(rows, (task + 1) * task_rows); ++row) {
-      if constexpr (NeedsRoom<Step>) {
-        typename Step::Room room;
-        own(cpu::Alone<Real>(), row, room);
-      } else {
-        own(cpu::Alone<Real>(), row);
-      }
-    }
-  });
+  cpu::each_task(
+      ceil_div(rows, task_rows), [&](int64_t task) __attribute__((flatten)) {
+        const Step own = step;  // which no store can change, so its fields stay in registers
+        for (int64_t row = task * task_rows; row < smaller(rows, (task + 1) * task_rows); ++row) {
+          if constexpr (NeedsRoom<Step>) {
+            typename Step::Room room;
+            own(cpu::Alone<Real>(), row, room);
+          } else {
+            own(cpu::Alone<Real>(), row);
+          }
+        }
+      });
 }
 
 }  // namespace lossops::mining

@@ -207,13 +207,10 @@ __global__ void __launch_bounds__(kThreads, 4)
       tame = tame && is_tame(other);
       LOSSOPS_UNROLL
       for (int i = 0; i < kScreenRows; ++i) {
-        // A thread's indices rise, so a tie needs no look at them.
         if (other.label != own[i].label) {
-          const float bound = work.bound(own[i], other, loaded[turn][i], false);
-          nearest[i] = bound > nearest[i].value ? Candidate<float>{bound, index} : nearest[i];
+          nearest[i].consider_later({work.bound(own[i], other, loaded[turn][i], false), index});
         } else if (index != twins[i]) {
-          const float bound = work.bound(own[i], other, loaded[turn][i], true);
-          farthest[i] = bound > farthest[i].value ? Candidate<float>{bound, index} : farthest[i];
+          farthest[i].consider_later({work.bound(own[i], other, loaded[turn][i], true), index});
         }
       }
     }

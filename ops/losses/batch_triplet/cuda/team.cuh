@@ -35,6 +35,7 @@ struct Block : cuda::Team {
   using Cells = cuda::Cells;
   using V = Real;
   static constexpr int kLanes = 1;
+  static constexpr int kInFlight = 4;
 
   struct RunningTotal {
     int before;  // this lane
@@ -107,11 +108,28 @@ struct Block : cuda::Team {
   }
 
   // Atomics on integers in shared memory, whose results do not depend on their order.
-  static LOSSOPS_INLINE void increment(int& counter) { atomicAdd(&counter, 1); }
+  static LOSSOPS_INLINE void increment_if(bool condition, int& counter) {
+    if (condition) {
+      atomicAdd(&counter, 1);
+    }
+  }
 
+  // Returns whether nothing so far was less.
   template <class T>
-  static LOSSOPS_INLINE void lower(T& least, T value) {
-    atomicMin(&least, value);
+  static LOSSOPS_INLINE bool lower(T& least, T value) {
+    return value <= static_cast<volatile T&>(least) && value <= atomicMin(&least, value);
+  }
+
+  template <class Replaces>
+  static LOSSOPS_INLINE void replace_if(int& holder, int value, Replaces replaces) {
+    int held = static_cast<volatile int&>(holder);
+    while (replaces(held)) {
+      const int found = atomicCAS(&holder, held, value);
+      if (found == held) {
+        return;
+      }
+      held = found;
+    }
   }
 
   static LOSSOPS_INLINE Real get(const Matrix& matrix, int64_t row, int64_t column) {
@@ -125,7 +143,8 @@ struct Block : cuda::Team {
   static LOSSOPS_INLINE V load_unless_signed(const Real* at, Real otherwise) {
     return std::signbit(*at) ? otherwise : *at;
   }
-  static LOSSOPS_INLINE void add_to(Real* at, V value) { *at += value; }
+  static LOSSOPS_INLINE V read(const Real* at) { return *at; }
+  static LOSSOPS_INLINE void write(Real* at, V value) { *at = value; }
   static LOSSOPS_INLINE Real first_lane(V value) { return value; }
   static LOSSOPS_INLINE Real sum_of_lanes(V value) { return value; }
 };

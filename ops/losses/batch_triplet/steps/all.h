@@ -12,26 +12,29 @@ struct AllHinges {
   static LOSSOPS_INLINE Tally match(const Team& team, const Anchor<Real>& anchor,
                                     Positives<Real>& positives, int count) {
     int* first_for = positives.numbers;  // how many negatives have this as their first active one
-    for (int rank = team.lane(); rank < count; rank += team.size()) {
+    for (int rank = team.lane(); rank <= count; rank += team.size()) {
       first_for[rank] = 0;
     }
     team.sort(positives.items, count);
 
     double sum = 0;
     int64_t triplets = 0;
-    anchor.each_negative(team, [&](int index, Real distance) {
-      const int inactive = positives.leading(
-          count, [&](Real to_positive) { return anchor.cost.excess(to_positive, distance) <= 0; });
-      if (const int active = count - inactive; active > 0) {
-        Team::increment(first_for[inactive]);
-        sum -= active * static_cast<double>(distance);
-        triplets += active;
-        if (anchor.slopes != nullptr) {
-          anchor.slopes[index] -= static_cast<Real>(active);
-        }
-      }
-    });
-    team.sync();
+    const Cost cost = anchor.cost;
+    anchor.place_negatives(
+        team, positives.items, count,
+        [&](Real to_negative, Real to_positive) {
+          return cost.excess(to_positive, to_negative) <= 0;
+        },
+        [&](int index, Real distance, int inactive) {
+          const int active = count - inactive;
+          Team::increment_if(active > 0, first_for[inactive]);
+          // A negative at infinity is never active.
+          sum -= active * static_cast<double>(smaller(distance, std::numeric_limits<Real>::max()));
+          triplets += active;
+          if (anchor.slopes != nullptr) {
+            anchor.slopes[index] -= static_cast<Real>(active);
+          }
+        });
 
     const int piece = ceil_div(count, team.size());
     const int begin = smaller(count, team.lane() * piece);
@@ -67,14 +70,10 @@ struct AllSoft {
       const Candidate<Real>* group = positives.items + first;
       const int size = smaller(count - first, int{kGroup});
       if (anchor.slopes == nullptr) {
-        const Values<double, kGroup> costs = sweep</*kSlopes=*/false>(team, anchor, group, size);
-        LOSSOPS_UNROLL
-        for (int i = 0; i < kGroup; ++i) {
-          sum += costs[i];
-        }
+        sweep</*kSlopes=*/false>(team, anchor, group, size, sum);
         continue;
       }
-      const auto slopes = team.total(sweep</*kSlopes=*/true>(team, anchor, group, size));
+      const auto slopes = team.total(sweep</*kSlopes=*/true>(team, anchor, group, size, sum));
       team.sync();
       LOSSOPS_UNROLL
       for (int i = 0; i < kGroup; ++i) {
@@ -88,38 +87,45 @@ struct AllSoft {
   }
 
  private:
-  // For each positive, the sum of the costs, or of the slopes, with this lane's negatives.
+  // Adds the group's costs with this lane's negatives to `costs`. Returns each positive's slope.
   template <bool kSlopes, class Team, class Real>
   static LOSSOPS_INLINE Values<double, kGroup> sweep(const Team& team, const Anchor<Real>& anchor,
-                                                     const Candidate<Real>* group, int size) {
+                                                     const Candidate<Real>* group, int size,
+                                                     double& costs) {
     using V = typename Team::V;
     const Cost cost{anchor.cost.margin, /*soft=*/true};
     const int gap = team.size() * Team::kLanes;
-    Values<double, kGroup> sums{};
+    Values<double, kGroup> slopes{};
     for (int index = team.lane() * Team::kLanes; index < anchor.references;) {
-      Values<V, kGroup> runs{};
+      V run_of_costs(0);
+      Values<V, kGroup> runs_of_slopes{};
+      LOSSOPS_NO_UNROLL
       for (int turn = 0; turn < kRun && index < anchor.references; ++turn, index += gap) {
         const V to_negative = Team::load_unless_signed(anchor.distances + index, kInfinity<Real>);
-        V of_negative(0);
+        V cost_of_negative(0);
+        V slope_of_negative(0);
         LOSSOPS_UNROLL
         for (int i = 0; i < kGroup; ++i) {
           if (i < size) {
-            const V excess = cost.excess(V(group[i].value), to_negative);
-            const V term = kSlopes ? cost.slope(excess) : cost.value(excess);
-            runs[i] = runs[i] + term;
-            of_negative = of_negative - term;
+            const Values<V, 2> term =
+                cost.value_and_slope(cost.excess(V(group[i].value), to_negative));
+            cost_of_negative = cost_of_negative + term[0];
+            slope_of_negative = slope_of_negative - term[1];
+            runs_of_slopes[i] = runs_of_slopes[i] + term[1];
           }
         }
+        run_of_costs = run_of_costs + cost_of_negative;
         if constexpr (kSlopes) {
-          Team::add_to(anchor.slopes + index, of_negative);
+          Team::write(anchor.slopes + index, Team::read(anchor.slopes + index) + slope_of_negative);
         }
       }
+      costs += Team::sum_of_lanes(run_of_costs);
       LOSSOPS_UNROLL
       for (int i = 0; i < kGroup; ++i) {
-        sums[i] += Team::sum_of_lanes(runs[i]);
+        slopes[i] += Team::sum_of_lanes(runs_of_slopes[i]);
       }
     }
-    return sums;
+    return slopes;
   }
 };
 

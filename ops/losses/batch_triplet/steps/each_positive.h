@@ -18,19 +18,8 @@ struct Positives {
 
   Candidate<Real> items[kCapacity];  // values are distances
   // For the rule's use.
-  int numbers[kCapacity];
+  int numbers[kCapacity + 1];
   Bits<Real> bits[kCapacity];
-
-  // How many of the first `count`, once sorted, have a distance for which `holds`.
-  template <class Predicate>
-  [[nodiscard]] LOSSOPS_INLINE int leading(int count, Predicate holds) const {
-    int low = 0;
-    LOSSOPS_NO_UNROLL
-    for (; count > 1; count -= count / 2) {
-      low += holds(items[low + count / 2].value) ? count / 2 : 0;
-    }
-    return low + (holds(items[low].value) ? 1 : 0);
-  }
 };
 
 // An anchor that has triplets, no NaN, and no positive at infinity.
@@ -38,21 +27,45 @@ template <class Real>
 struct Anchor {
   // By reference. A positive's has its sign bit set. The anchor itself and padding are at infinity.
   const Real* distances;
-  Real* slopes;  // of the loss by each distance, starting at 0; null in forward
+  Real* slopes;  // of the loss by each distance, starting at 0; null if not wanted
   int references;
   int twin;  // if it is at infinity
   Cost cost;
   Candidate<Real> farthest_negative;
   int negatives;  // that fall to this lane
 
-  template <class Team, class Visit>
-  LOSSOPS_INLINE void each_negative(const Team& team, Visit visit) const {
+  // Shows `visit` each of this lane's negatives: its index, its distance, and how many of the
+  // `count` sorted positives it follows. Several searches run side by side, to hide their latency.
+  template <class Team, class Follows, class Visit>
+  LOSSOPS_INLINE void place_negatives(const Team& team, const Candidate<Real>* sorted, int count,
+                                      Follows follows, Visit visit) const {
+    constexpr int kSearches = Team::kInFlight;
     LOSSOPS_NO_UNROLL
-    for (int index = team.lane(); index < references; index += team.size()) {
-      if (const Real distance = distances[index]; !std::signbit(distance) && index != twin) {
-        visit(index, distance);
+    for (int first = team.lane(); first < references; first += kSearches * team.size()) {
+      Values<Real, kSearches> own;
+      Values<int, kSearches> places{};
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kSearches; ++i) {
+        const int index = first + i * team.size();
+        own[i] = index < references && index != twin ? distances[index] : -1;
+      }
+      LOSSOPS_NO_UNROLL
+      for (int left = count; left > 0; left = left == 1 ? 0 : left - left / 2) {
+        const int stride = left == 1 ? 1 : left / 2;
+        const Candidate<Real>* probes = sorted + left / 2;
+        LOSSOPS_UNROLL
+        for (int i = 0; i < kSearches; ++i) {
+          places[i] += stride & -static_cast<int>(follows(own[i], probes[places[i]].value));
+        }
+      }
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kSearches; ++i) {
+        if (!std::signbit(own[i])) {
+          visit(first + i * team.size(), own[i], places[i]);
+        }
       }
     }
+    team.sync();
   }
 };
 
@@ -150,10 +163,48 @@ struct MineEachPositive {
     if (anchor.slopes == nullptr) {
       return;
     }
-    for (int index = team.lane(); index < anchor.references; index += team.size()) {
-      const Real distance = std::fabs(anchor.distances[index]);
-      if (const Real slope = anchor.slopes[index]; slope != 0) {
-        anchor.slopes[index] = tile.batch.pull(index_of_anchor, index, distance, slope);
+    const Batch& batch = tile.batch;
+    if (batch.distance == Distance::cosine) {  // whose pulls are its slopes, but for zero vectors
+      for (int index = team.lane(); index < anchor.references; index += team.size()) {
+        if (batch.has_zero(index_of_anchor, index)) {
+          anchor.slopes[index] = 0;
+        }
+      }
+      return;
+    }
+    const int gap = team.size() * Team::kLanes;
+    for (int index = team.lane() * Team::kLanes; index < anchor.references; index += gap) {
+      Real* at = anchor.slopes + index;
+      Team::write(
+          at, pull_of(batch.distance, abs(Team::read(anchor.distances + index)), Team::read(at)));
+    }
+  }
+};
+
+// Where the anchors are their own references, a pair's two pulls act on the same two points. Their
+// sum in both places lets one pass over the pulls give the whole gradient.
+template <class Real>
+struct MergePulls {
+  static constexpr int kRows = 8;  // that a team takes, so that it uses what it reads of a column
+
+  Planes<Real> pulls;
+  int64_t size;
+
+  template <class Team>
+  LOSSOPS_INLINE void operator()(const Team& team, int64_t strip) const {
+    const int64_t first = strip * kRows;
+    for (int64_t column = first + team.lane(); column < size; column += team.size()) {
+      Values<Real, kRows> sums;
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        const int64_t row = first + i;
+        sums[i] = row < column ? pulls.row(row)[column] + pulls.row(column)[row] : 0;
+      }
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        if (const int64_t row = first + i; row < column) {
+          pulls.row(row)[column] = pulls.row(column)[row] = sums[i];
+        }
       }
     }
   }

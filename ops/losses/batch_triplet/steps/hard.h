@@ -21,8 +21,12 @@ LOSSOPS_INLINE void record_hardest(const Tile<Real>& tile, int64_t row, const Su
     // A loss that is not finite shows in the gradients, where loss scaling looks for it.
     const Real slope = std::isfinite(cost[0]) ? cost[1] : kNaN<Real>;
     tally = {cost[0], 1};
-    pulls = {batch.pull(anchor, indices[0], to_positive, slope),
-             batch.pull(anchor, indices[1], to_negative, -slope)};
+    const auto pull = [&](int index, Real distance, Real by_distance) {
+      using V = typename Team::V;
+      const V of_pair = pull_of(batch.distance, V(distance), V(by_distance));
+      return batch.has_zero(anchor, index) ? 0 : Team::first_lane(of_pair);
+    };
+    pulls = {pull(indices[0], to_positive, slope), pull(indices[1], to_negative, -slope)};
   }
   if (tile.tallies != nullptr) {
     tile.tallies[anchor] = tally;

@@ -43,6 +43,12 @@ void Kernels<kTarget, Real>::mine(Mining mining, const Tile<Real>& tile) {
 }
 
 template <Backend kTarget, class Real>
+void Kernels<kTarget, Real>::merge_pulls(const Planes<Real>& pulls, int64_t rows) {
+  each_row<kTarget, Real>(MergePulls<Real>{pulls, rows},
+                          ceil_div<int64_t>(rows, MergePulls<Real>::kRows), rows);
+}
+
+template <Backend kTarget, class Real>
 void Kernels<kTarget, Real>::finish(const Finish<Real>& finish) {
   each_row<kTarget, Real>(FinishGradient<Real>{finish}, finish.grad.rows, finish.grad.columns);
 }

@@ -20,24 +20,18 @@ struct Semihard {
     }
     team.sort(positives.items, count);
 
-    const auto each_in_an_interval = [&](auto visit) {
-      anchor.each_negative(team, [&](int index, Real distance) {
-        const int nearer =
-            positives.leading(count, [&](Real to_positive) { return to_positive < distance; });
-        if (nearer > 0) {
-          visit(nearer - 1, index, __builtin_bit_cast(Bits<Real>, distance));
-        }
-      });
-      team.sync();
-    };
-    each_in_an_interval([&](int rank, int, Bits<Real> bits) { Team::lower(nearest[rank], bits); });
-    if (anchor.slopes != nullptr) {
-      each_in_an_interval([&](int rank, int index, Bits<Real> bits) {
-        if (bits == nearest[rank]) {
-          Team::lower(index_of_nearest[rank], index);
-        }
-      });
-    }
+    anchor.place_negatives(
+        team, positives.items, count,
+        [](Real to_negative, Real to_positive) { return to_negative > to_positive; },
+        [&](int index, Real distance, int nearer) {
+          if (nearer > 0 &&
+              Team::lower(nearest[nearer - 1], __builtin_bit_cast(Bits<Real>, distance))) {
+            Team::replace_if(index_of_nearest[nearer - 1], index, [&](int held) {
+              return held == kNobody ||
+                     Candidate<Real>{-distance, index}.beats({-anchor.distances[held], held});
+            });
+          }
+        });
 
     Tally tally{};
     const auto serve = [&](int rank, Candidate<Real> negative) {

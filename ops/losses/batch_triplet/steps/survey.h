@@ -34,6 +34,13 @@ struct Candidate {
       *this = other;
     }
   }
+
+  // The same, for less, where indices only rise.
+  LOSSOPS_INLINE void consider_later(const Candidate& other) {
+    if (other.value > value || !exists()) {
+      *this = other;
+    }
+  }
 };
 
 // Values are squares.
@@ -69,10 +76,10 @@ LOSSOPS_INLINE Survey<Real> survey(const Team& team, const Tile<Real>& tile, int
       square = kInfinity<Real>;
     }
     if (role == Role::negative) {
-      best[1].consider({-square, index});
-      best[2].consider({square, index});
+      best[1].consider_later({-square, index});
+      best[2].consider_later({square, index});
     } else if (role == Role::positive) {
-      best[0].consider({square, index});
+      best[0].consider_later({square, index});
     }
     visit(index, role, square);
   }
@@ -83,8 +90,8 @@ LOSSOPS_INLINE Survey<Real> survey(const Team& team, const Tile<Real>& tile, int
 // The cost of one triplet, and its slope.
 template <class Team, class Real>
 LOSSOPS_INLINE Values<Real, 2> cost_of(const Cost& cost, Real to_positive, Real to_negative) {
-  const typename Team::V excess(cost.excess(to_positive, to_negative));
-  return {Team::first_lane(cost.value(excess)), Team::first_lane(cost.slope(excess))};
+  const auto term = cost.value_and_slope(typename Team::V(cost.excess(to_positive, to_negative)));
+  return {Team::first_lane(term[0]), Team::first_lane(term[1])};
 }
 
 }  // namespace lossops::mining

@@ -1,4 +1,4 @@
-"""Places images of the same digit close together, with the triplet, hinge and ranking losses."""
+"""Places images of the same digit close together, from their labels alone."""
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,26 @@ from export_examples.demo.layers import digit_encoder
 from export_examples.demo.task import Task
 
 DIMENSIONS = 8
-TRIPLETS_PER_IMAGE = 8
+
+
+def random_partners(allowed: Tensor) -> Tensor:
+    """For each row, a column that is true."""
+    return torch.rand(allowed.shape, device=allowed.device).masked_fill(~allowed, -1.0).argmax(1)
+
+
+def given_triplet_losses(anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+    """The losses for triplets and pairs that are already chosen."""
+    near = F.pairwise_distance(anchor, positive)
+    far = F.pairwise_distance(anchor, negative)
+    same = torch.ones_like(near)
+    distances, signs = torch.cat([near, far]), torch.cat([same, -same])
+    triplet = lossops.triplet_margin_loss(
+        anchor, positive, negative, margin=0.5, swap=True, expected_grad=1.0
+    )
+    hinge = lossops.hinge_embedding_loss(distances, signs, expected_grad=1.0)
+    # Every negative pair of the batch should lie farther apart than every positive pair.
+    ranking = lossops.margin_ranking_loss(far[:, None], near[None], same[None], margin=0.5)
+    return triplet + hinge + ranking
 
 
 class Embedding(nn.Module):
@@ -21,19 +40,12 @@ class Embedding(nn.Module):
     def embed(self, images: Tensor) -> Tensor:
         return F.normalize(self.encoder(images))
 
-    def forward(self, anchors: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:
-        anchor, positive, negative = self.embed(torch.cat([anchors, positives, negatives])).chunk(3)
-        near = F.pairwise_distance(anchor, positive)
-        far = F.pairwise_distance(anchor, negative)
-        same = torch.ones_like(near)
-        distances, signs = torch.cat([near, far]), torch.cat([same, -same])
-        triplet = lossops.triplet_margin_loss(
-            anchor, positive, negative, margin=0.5, swap=True, expected_grad=1.0
-        )
-        hinge = lossops.hinge_embedding_loss(distances, signs, expected_grad=1.0)
-        # Every negative pair of the batch should lie farther apart than every positive pair.
-        ranking = lossops.margin_ranking_loss(far[:, None], near[None], same[None], margin=0.5)
-        return triplet + hinge + ranking
+    def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+        points = self.embed(images)
+        mined = lossops.batch_triplet_loss(points, labels, margin=0.5, mining="hard")
+        same = labels[:, None] == labels
+        positives, negatives = points[random_partners(same)], points[random_partners(~same)]
+        return mined + given_triplet_losses(points, positives, negatives)
 
     @torch.jit.export
     def quality(
@@ -43,23 +55,15 @@ class Embedding(nn.Module):
         return (gallery_labels[nearest] == query_labels).float().mean()
 
 
-def draw_triplets(digits: Digits) -> tuple[Tensor, ...]:
-    """Gives each image random partners: some of its own digit, and as many of other digits."""
-    same = (digits.labels[:, None] == digits.labels).float()
-    anchors = torch.arange(len(same)).repeat_interleave(TRIPLETS_PER_IMAGE)
-    positives = torch.multinomial(same - torch.eye(len(same)), TRIPLETS_PER_IMAGE).flatten()
-    negatives = torch.multinomial(1 - same, TRIPLETS_PER_IMAGE).flatten()
-    return tuple(digits.images[rows] for rows in (anchors, positives, negatives))
-
-
 def make_task(training: Digits, held_out: Digits) -> Task:
     return Task(
         name="embedding",
-        losses="triplet + hinge + ranking",
+        losses="mined triplets + triplet + hinge + ranking",
         quality_name="nearest-neighbour accuracy",
         model=Embedding(),
-        training=draw_triplets(training),
+        training=(training.images, training.labels),
         held_out=(held_out.images, held_out.labels, training.images, training.labels),
         python_steps=30,
         cpp_steps=500,
+        batch_size=64,
     )

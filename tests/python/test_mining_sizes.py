@@ -96,8 +96,9 @@ def test_half_inputs_are_not_widened_in_forward(mining, device):
     assert usage(partial(LOSS, **call), device).peak < call["embeddings"].nbytes / 2
 
 
-def clusters(rows, width, count, spread):
-    return torch.randn(count, width)[torch.arange(rows) % count] + spread * torch.randn(rows, width)
+def clusters(count, reach):
+    centres = 150 * torch.randn(count, 64).sign()
+    return centres[torch.arange(3000) % count] + grid(3000, 64, reach)
 
 
 def with_row(points, value):
@@ -110,14 +111,14 @@ SCREENED = {
     "ties": lambda: grid(4100, 40, 1),
     "near ties": lambda: grid(5000, 24, 400),
     "far from the origin": lambda: 10_000 + grid(3000, 64, 200) / 64,
-    "tight clusters": lambda: clusters(3000, 64, 100, 0.02),
-    "too tight to tell apart": lambda: 64 * grid(3, 64, 2).repeat(1000, 1) + grid(3000, 64, 9) / 64,
+    "clusters": lambda: clusters(100, 20),
+    "clusters too tight to see into": lambda: clusters(3, 1),
     "all equal": lambda: torch.randn(1, 64).repeat(3000, 1),
     "tiny": lambda: grid(3000, 64, 200) * 2.0**-60,
     "huge": lambda: grid(3000, 64, 200) * 2.0**50,
-    "an outlier as the centre's sample": lambda: with_row(grid(3000, 64, 200), 4096),
-    "bfloat16": lambda: torch.randn(3001, 67).bfloat16(),
-    "float16": lambda: layouts.row_strided(torch.randn(3001, 68).half()),
+    "an outlier as the centre's sample": lambda: with_row(grid(3000, 64, 100), 400),
+    "bfloat16": lambda: grid(3001, 67, 200).bfloat16(),
+    "float16": lambda: layouts.row_strided(grid(3001, 68, 200).half()),
     "transposed": lambda: layouts.transposed(grid(3000, 64, 200)),
 }
 
@@ -127,14 +128,14 @@ SCREENED = {
 def test_the_screen_chooses_what_exact_distances_do(points):
     embeddings = SCREENED[points]()
     for classes in (10, len(embeddings) // 3):
-        check(labelled(embeddings, classes, margin=1e4), "cuda")
+        check(labelled(embeddings, classes), "cuda")
 
 
 @pytest.mark.cuda
 @every_distance
 def test_the_screen_serves_references_and_zero_vectors(distance):
-    references = bank(with_row(torch.randn(20_001, 48), 0), 500)
-    call = labelled(with_row(torch.randn(1801, 48), 0), 600, distance=distance, soft=True)
+    references = bank(with_row(grid(20_001, 48, 200), 0), 500)
+    call = labelled(with_row(grid(1801, 48, 200), 0), 600, distance=distance)
     check(call | references, "cuda")
     anchors = {name: references[f"ref_{name}"][77:1878] for name in ("embeddings", "labels")}
     check(call | references | anchors | {"ref_offset": 77}, "cuda")

@@ -1,0 +1,23 @@
+"""Mining across two processes, with gloo on the loopback interface."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from harness import processes
+from run_mining_rank import RANKS, joined_batch, train
+
+import lossops
+
+
+def test_two_ranks_mine_as_one_process_does_on_the_joined_batch(tmp_path):
+    def run(rank):
+        script = processes.TESTS / "run_mining_rank.py"
+        processes.python(script, rank, tmp_path, GLOO_SOCKET_IFNAME="lo")
+        return torch.load(tmp_path / f"{rank}.pt")
+
+    with ThreadPoolExecutor(RANKS) as pool:
+        losses, changes = zip(*pool.map(run, range(RANKS)), strict=True)
+    expected_losses, expected_change = train(*joined_batch(), lossops.batch_triplet_loss)
+    assert expected_change.all()
+    torch.testing.assert_close(sum(losses) / RANKS, expected_losses)
+    torch.testing.assert_close(changes, (expected_change,) * RANKS, rtol=1e-4, atol=3e-7)

@@ -32,12 +32,13 @@ enum class Distance : uint8_t { euclidean, squared, cosine };
 // The square of two unit vectors whose cosine is 0.
 inline constexpr float kOrthogonal = 2;
 
-template <class Real>
-LOSSOPS_INLINE Real distance_of(Distance kind, Real square) {
+template <class V>
+LOSSOPS_INLINE V distance_of(Distance kind, V square) {
+  using std::sqrt;
   if (kind == Distance::euclidean) {
-    return std::sqrt(square);
+    return sqrt(square);
   }
-  return kind == Distance::squared ? square : square / 2;
+  return kind == Distance::squared ? square : square * V(0.5);
 }
 
 // A pair's "pull": it adds pull * (x - y) to the gradient of x, and the opposite to that of y.

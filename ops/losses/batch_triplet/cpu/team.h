@@ -105,11 +105,7 @@ struct Alone {
     __builtin_memcpy(at, &value.lanes, sizeof(value));
   }
 
-  static LOSSOPS_INLINE V load_unless_signed(const Real* at, Real otherwise) {
-    const V value = read(at);
-    return select(typename V::Mask{value.bits() < 0}, V(otherwise), value);
-  }
-
+  static LOSSOPS_INLINE typename V::Mask is_signed(V value) { return {value.bits() < 0}; }
   static LOSSOPS_INLINE Real first_lane(V value) { return value.lanes[0]; }
   static LOSSOPS_INLINE Real sum_of_lanes(V value) { return first_lane(value.total()); }
 };

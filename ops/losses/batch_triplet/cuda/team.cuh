@@ -140,9 +140,7 @@ struct Block : cuda::Team {
     cuda::store(matrix.at(row, column), matrix.type, value);
   }
 
-  static LOSSOPS_INLINE V load_unless_signed(const Real* at, Real otherwise) {
-    return std::signbit(*at) ? otherwise : *at;
-  }
+  static LOSSOPS_INLINE bool is_signed(V value) { return std::signbit(value); }
   static LOSSOPS_INLINE V read(const Real* at) { return *at; }
   static LOSSOPS_INLINE void write(Real* at, V value) { *at = value; }
   static LOSSOPS_INLINE Real first_lane(V value) { return value; }

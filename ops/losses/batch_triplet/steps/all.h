@@ -101,7 +101,8 @@ struct AllSoft {
       Values<V, kGroup> runs_of_slopes{};
       LOSSOPS_NO_UNROLL
       for (int turn = 0; turn < kRun && index < anchor.references; ++turn, index += gap) {
-        const V to_negative = Team::load_unless_signed(anchor.distances + index, kInfinity<Real>);
+        const V distance = Team::read(anchor.distances + index);
+        const V to_negative = select(Team::is_signed(distance), V(kInfinity<Real>), distance);
         V cost_of_negative(0);
         V slope_of_negative(0);
         LOSSOPS_UNROLL

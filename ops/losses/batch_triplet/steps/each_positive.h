@@ -82,30 +82,34 @@ struct MineEachPositive {
     const auto references = static_cast<int>(batch.references.points.rows);
     Real* distances = tile.squares.row(row);
     Real* slopes = tile.pulls.data == nullptr ? nullptr : tile.pulls.row(row);
-    const auto start = [&](int index, Real distance) {
-      distances[index] = distance;
-      if (slopes != nullptr) {
-        slopes[index] = 0;
-      }
-    };
     int positives = 0;
     int negatives = 0;
     int twin = -1;
     const Survey<Real> found = survey(team, tile, row, [&](int index, Role role, Real square) {
-      const Real distance = distance_of(batch.distance, square);
       if (role == Role::negative) {
-        start(index, distance);
+        distances[index] = square;
         ++negatives;
       } else if (role == Role::positive) {
-        start(index, -distance);
+        distances[index] = -square;
         ++positives;
       } else {
-        start(index, kInfinity<Real>);
+        distances[index] = kInfinity<Real>;
         twin = index;
       }
     });
     for (int index = references + team.lane(); index < tile.squares.pitch; index += team.size()) {
-      start(index, kInfinity<Real>);
+      distances[index] = kInfinity<Real>;
+    }
+    team.sync();
+    using V = typename Team::V;
+    const int gap = team.size() * Team::kLanes;
+    for (int index = team.lane() * Team::kLanes; index < tile.squares.pitch; index += gap) {
+      const V square = Team::read(distances + index);
+      const V distance = distance_of(batch.distance, abs(square));
+      Team::write(distances + index, select(Team::is_signed(square), -distance, distance));
+      if (slopes != nullptr) {
+        Team::write(slopes + index, V(0));
+      }
     }
     team.sync();
 

@@ -14,6 +14,7 @@ RUN_CLANG_TIDY ?= $(lastword run-clang-tidy $(sort $(wildcard /usr/bin/run-clang
 
 ifneq ($(MAKECMDGOALS),clean)
 groups := build $(filter demo test bench lint,$(patsubst sanitize,test,$(MAKECMDGOALS:test-packaging=test)))
+groups += $(if $(filter test bench,$(MAKECMDGOALS)),peers)
 python := $(shell $(PYTHON) scripts/prepare_python.py $(BUILD) $(groups))
 $(if $(python),,$(error Could not prepare a Python environment from $(PYTHON)))
 export PATH := $(dir $(python)):$(PATH)

@@ -1,4 +1,4 @@
-"""Compiles a model with all five losses ahead of time, for lossops_run_aoti to run from C++."""
+"""Compiles a model with every operator ahead of time, for lossops_run_aoti to run from C++."""
 
 import argparse
 from pathlib import Path
@@ -23,14 +23,26 @@ class Losses(nn.Module):
         outputs, signs = self.layer(inputs), goals.sign()
         maps, goal_maps = outputs.view(-1, 1, 4, 4), goals.view(-1, 1, 4, 4)
         centres = goal_maps > 1
+        pairs, labels = outputs.view(-1, 2, 2, 4), goals.argmax(1)
+        cells, boxes = labels.unsqueeze(1) % 8, goals[:, None, :4].sigmoid().cumsum(2)
         return (
             lossops.triplet_margin_loss(outputs, goals, inputs),
             lossops.margin_ranking_loss(outputs, inputs, signs),
             lossops.hinge_embedding_loss(outputs, signs),
-            lossops.poly_loss(outputs, goals.argmax(1)),
+            lossops.poly_loss(outputs, labels),
             lossops.centernet_loss(
                 maps, centres.float(), maps, goal_maps, maps, goal_maps, centres, from_logits=True
             ),
+            lossops.contrastive_loss(outputs, inputs, signs[:, 0]),
+            lossops.logistic_ranking_loss(outputs, inputs),
+            lossops.batch_triplet_loss(outputs, labels % 3),
+            lossops.gaussian_focal_loss(maps, centres.float(), from_logits=True),
+            lossops.indexed_l1_loss(pairs, cells, boxes[..., :2]),
+            lossops.poly_focal_loss(maps, centres),
+            lossops.centernet_targets(boxes, cells % 2, 2, 2, 4)[0].mean(),
+            lossops.centernet_box_loss(pairs, pairs, pairs, boxes, cells % 2)[0],
+            lossops.heatmap_peaks(maps, 3, from_logits=True)[0].mean(),
+            lossops.centernet_decode(pairs, pairs, pairs, 3)[0].mean(),
         )
 
 

@@ -17,6 +17,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 OLDEST_CMAKE = (3, 24)
 _PRINT_INSTALLED = "import importlib.metadata as m; print(*(d.name for d in m.distributions()))"
+_PRINT_TORCH_PIN = (
+    "import importlib.metadata as m; "
+    "print(*{f'torch=={d.version}' for d in m.distributions(name='torch')})"
+)
+#: Not every torch has a release of these to match, and without them only comparisons skip.
+OPTIONAL_GROUP = "peers"
 
 
 def output_of(*command: str | Path) -> str:
@@ -60,22 +66,33 @@ def ensure_environment(build: Path) -> Path:
     return python
 
 
+def install(python: Path, requirements: list[str]) -> bool:
+    """Never replaces torch, as a peer that pins its own would."""
+    pin = output_of(python, "-c", _PRINT_TORCH_PIN).split()
+    command = [str(python), "-m", "pip", "install", *requirements, *pin]
+    return subprocess.run(command, check=False, stdout=sys.stderr).returncode == 0
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the build folder")
     parser.add_argument("groups", nargs="+")
     arguments = parser.parse_args()
 
-    requirements = missing_build_tools()
+    required = missing_build_tools()
+    optional: list[str] = []
     for group in arguments.groups:
-        requirements += read_requirements(f"{group}.txt")
+        (optional if group == OPTIONAL_GROUP else required).extend(
+            read_requirements(f"{group}.txt")
+        )
     python = Path(sys.executable)
-    if missing_from(python, requirements):
+    if missing_from(python, required + optional):
         python = ensure_environment(arguments.build)
-        if missing := missing_from(python, requirements):
-            install = [str(python), "-m", "pip", "install", *missing]
-            if subprocess.run(install, check=False, stdout=sys.stderr).returncode != 0:
-                sys.exit(f"lossops: could not install {', '.join(missing)}")
+        if (missing := missing_from(python, required)) and not install(python, missing):
+            sys.exit(f"lossops: could not install {', '.join(missing)}")
+        for peer in missing_from(python, optional):
+            if not install(python, [peer]):
+                print(f"lossops: going on without {peer}", file=sys.stderr)
     print(python)
 
 

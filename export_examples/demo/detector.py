@@ -1,19 +1,17 @@
-"""Finds and names the digits on a canvas, with centernet_loss."""
+"""Finds and names the digits on a canvas: trained from boxes and decoded inside the model."""
 
 from typing import Final
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 import lossops
-from export_examples.demo.canvases import CANVAS_SIZE, MOST_DIGITS, Canvases, draw_canvases
+from export_examples.demo.canvases import MOST_DIGITS, draw_canvases
 from export_examples.demo.digits import CLASSES, Digits
 from export_examples.demo.layers import conv_block
 from export_examples.demo.task import Task
 
 STRIDE = 4
-CELLS = CANVAS_SIZE // STRIDE
 
 
 def intersection_over_union(a: Tensor, b: Tensor) -> Tensor:
@@ -46,28 +44,25 @@ class Detector(nn.Module):
         self.offset = nn.Conv2d(48, 2, 1)
         # Nearly every cell is background, so start from that guess.
         self.heatmap.bias = nn.Parameter(torch.full((CLASSES,), -4.0))
-        self.criterion = lossops.CenterNetLoss(wh_weight=0.5, from_logits=True, expected_grad=1.0)
+        self.criterion = lossops.CenterNetBoxLoss(min_radius=1)
 
-    def forward(
-        self, images: Tensor, heatmap: Tensor, size: Tensor, offset: Tensor, mask: Tensor
-    ) -> Tensor:
+    def maps(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         x = self.features(images)
-        return self.criterion(
-            self.heatmap(x), heatmap, self.size(x), size, self.offset(x), offset, mask
-        )
+        return self.heatmap(x), self.size(x), self.offset(x)
+
+    def forward(self, images: Tensor, boxes: Tensor, labels: Tensor) -> Tensor:
+        logits, size, offset = self.maps(images)
+        focal, wh, reg = self.criterion(logits, size, offset, boxes / self.stride, labels)
+        return focal + 0.5 * wh + reg
 
     @torch.jit.export
     def detect(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Boxes in pixels and labels, laid out as in Canvases."""
-        x = self.features(images)
-        scores, classes = self.heatmap(x).sigmoid().max(1)
-        peaks = scores * (scores == F.max_pool2d(scores, 3, stride=1, padding=1))
-        best, cells = peaks.flatten(1).topk(self.most_digits)
-        regression = torch.cat([self.size(x), self.offset(x)], 1).flatten(2).mT
-        size, offset = regression.take_along_dim(cells[..., None], 1).chunk(2, -1)
-        centres = torch.stack([cells % x.size(3), cells // x.size(3)], -1) + offset
-        boxes = torch.cat([centres - size / 2, centres + size / 2], -1) * self.stride
-        return boxes, classes.flatten(1).gather(1, cells).masked_fill(best < self.least_score, -1)
+        logits, size, offset = self.maps(images)
+        boxes, scores, labels = lossops.centernet_decode(
+            logits, size, offset, self.most_digits, from_logits=True
+        )
+        return boxes * self.stride, labels.masked_fill(scores < self.least_score, -1)
 
     @torch.jit.export
     def quality(self, images: Tensor, boxes: Tensor, labels: Tensor) -> Tensor:
@@ -77,36 +72,14 @@ class Detector(nn.Module):
         return found[labels >= 0].float().mean()
 
 
-def draw_targets(canvases: Canvases) -> tuple[Tensor, ...]:
-    """The heatmap, size, offset and mask maps, in cells."""
-    count = len(canvases.images)
-    canvas, slot = (canvases.labels >= 0).nonzero(as_tuple=True)
-    top_left, bottom_right = (canvases.boxes[canvas, slot] / STRIDE).chunk(2, -1)
-    centres = (top_left + bottom_right) / 2
-    cells = centres.long()
-    x, y = cells.unbind(-1)
-
-    dx, dy = (torch.arange(CELLS) - cells[..., None]).unbind(1)
-    bumps = torch.exp(-(dx[:, None] ** 2 + dy[..., None] ** 2))
-    planes = (canvas * CLASSES + canvases.labels[canvas, slot])[:, None, None].expand_as(bumps)
-    heatmap = torch.zeros(count * CLASSES, CELLS, CELLS).scatter_reduce(0, planes, bumps, "amax")
-
-    size, offset = torch.zeros(count, 2, CELLS, CELLS), torch.zeros(count, 2, CELLS, CELLS)
-    mask = torch.zeros(count, CELLS, CELLS, dtype=torch.bool)
-    size[canvas, :, y, x] = bottom_right - top_left
-    offset[canvas, :, y, x] = centres - cells
-    mask[canvas, y, x] = True
-    return heatmap.unflatten(0, (count, CLASSES)), size, offset, mask
-
-
 def make_task(training: Digits, held_out: Digits) -> Task:
     seen, unseen = draw_canvases(training, 5000), draw_canvases(held_out, 400)
     return Task(
         name="detector",
-        losses="CenterNet",
+        losses="CenterNet, from boxes",
         quality_name="digits found with the right class",
         model=Detector(),
-        training=(seen.images, *draw_targets(seen)),
+        training=(seen.images, seen.boxes, seen.labels),
         held_out=(unseen.images, unseen.boxes, unseen.labels),
         python_steps=120,
         cpp_steps=600,

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "ops/core/math.h"
 #include "ops/core/work.h"
 
 #ifdef __AVX2__
@@ -125,4 +126,8 @@ struct Vec {
 
 }  // namespace LOSSOPS_ISA
 }  // namespace cpu
+
+template <>
+inline constexpr bool kIsSingle<cpu::Vec<float>> = true;
+
 }  // namespace lossops

@@ -24,12 +24,6 @@ LOSSOPS_INLINE void write(char* at, T value) {
   *reinterpret_cast<T*>(at) = value;
 }
 
-inline constexpr int kCacheLine = 128;
-
-LOSSOPS_INLINE void prefetch_to_l2(const char* at) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
-}
-
 // The types that float arithmetic writes.
 template <class Visit>
 LOSSOPS_INLINE void with_narrow_type(Type type, Visit visit) {

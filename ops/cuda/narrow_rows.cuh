@@ -17,7 +17,6 @@ struct Chunking {
   uint32_t by_units[kMaxInputs];
   uint32_t chunks_per_run;  // a run is the innermost dimension of the rows
   uint32_t chunks;
-  uint32_t ahead;  // the rows by which a warp runs ahead with its prefetches; 0 for none
 };
 
 template <class Access, class Program>
@@ -32,11 +31,9 @@ struct NarrowChunk {
   RowOf<Program> start;
   int rows;
   char* shared;
-  bool has_successor;
 
   LOSSOPS_INLINE void load() const {
     each_input([&]<class T>(int i) { stage<T>(i).load(work.inputs[i], start.inputs[i]); });
-    prefetch();
     wait_for_stages();
   }
 
@@ -97,21 +94,6 @@ struct NarrowChunk {
   }
 
  private:
-  LOSSOPS_INLINE void prefetch() const {
-    const auto ask = [&](const Operand& operand, const char* first) {
-      const int pitch = static_cast<int>(operand.strides[0]);
-      const char* next = first + int64_t{plan.ahead} * pitch;
-      LOSSOPS_NO_UNROLL
-      for (int at = threadIdx.x % kWarp * kCacheLine; at < rows * pitch; at += kWarp * kCacheLine) {
-        prefetch_to_l2(next + at);
-      }
-    };
-    if (has_successor) {
-      each_input([&]<class T>(int i) { ask(work.inputs[i], start.inputs[i]); });
-      ask(work.target, start.target);
-    }
-  }
-
   LOSSOPS_INLINE int width() const { return static_cast<int>(work.width); }
 
   template <class Visit>
@@ -216,8 +198,7 @@ __global__ void __launch_bounds__(4 * kWarp, 8)
         plan,
         RowOf<Program>(work, run * run_length + first),
         static_cast<int>(smaller<uint32_t>(plan.rows, run_length - first)),
-        reinterpret_cast<char*>(shared) + warp.index() * plan.bytes,
-        plan.ahead > 0 && first + plan.ahead + plan.rows <= run_length};
+        reinterpret_cast<char*>(shared) + warp.index() * plan.bytes};
     // Each label is fetched a turn ahead, so that its latency is hidden.
     int64_t next_label = chunk.label_of(warp.lane());
     chunk.load();
@@ -245,9 +226,9 @@ __global__ void __launch_bounds__(4 * kWarp, 8)
 // False if the work does not suit this kernel.
 template <class Access, class Program>
 bool launch_narrow(const Job& job, const Work& work, const Program& program) {
-  constexpr int kMaxRowBytes = 520;  // wider rows would leave too few warps on a multiprocessor
-  const int kChunkBytes = knob("CHUNK", 6144);  // which lets the most warps share it
-  constexpr int kBlockBytes = 46 << 10;         // what a kernel gets without asking
+  constexpr int kMaxRowBytes = 520;      // wider rows would leave too few warps on a multiprocessor
+  constexpr int kChunkBytes = 6144;      // which lets the most warps share it
+  constexpr int kBlockBytes = 46 << 10;  // what a kernel gets without asking
   if (work.across || work.width == 0 || work.width > kMaxRowBytes || work.rows == 0 ||
       (work.dims > 1 && work.sizes[0] < kWarp)) {
     return false;
@@ -277,12 +258,10 @@ bool launch_narrow(const Job& job, const Work& work, const Program& program) {
   plan.by_width = stage_reciprocal(width);
   plan.chunks_per_run = ceil_div<int64_t>(work.sizes[0], plan.rows);
   plan.chunks = plan.chunks_per_run * (work.rows / work.sizes[0]);
-  plan.ahead = knob("NAHEAD", 0) * multiprocessors() * plan.rows;
   const int warps = power_of_two_below(kBlockBytes / plan.bytes, 4);
   launch(narrow_rows_kernel<Access, Program>, job,
          {ceil_div<int64_t>(plan.chunks, warps), warps * kWarp,
-          static_cast<size_t>(warps * plan.bytes),
-          /*most_summing_per_multiprocessor=*/knob("NSUM", 24)},
+          static_cast<size_t>(warps * plan.bytes), /*most_summing_per_multiprocessor=*/24},
          work, program, plan);
   return true;
 }

@@ -39,8 +39,10 @@ struct PlanarPack {
   const Program& program;
   RowOf<Program> start;
 
+  // Returns the sums of the terms and, in forward, of their weights.
   template <bool kGradients>
-  LOSSOPS_INLINE void run(const Job& job, float scale, Sums& sums) const {
+  LOSSOPS_INLINE Values<float, 2> run(const Job& job, float scale) const {
+    prefetch();
     const auto fetched = fetch_labels<Program, kPlanarRows>(work, start.target);
     State<float, Program> states[kPlanarRows];
     const bool folds = !kGradients || job.loss || work.notes.data == nullptr;
@@ -49,14 +51,19 @@ struct PlanarPack {
     int labels[kPlanarRows];
     each_row(
         [&](int row) { labels[row] = static_cast<int>(check_label<Program>(work, fetched[row])); });
+    // With no condition, or each of these loads would wait for the one before.
+    using Element = Pack<typename Access::Prediction, 1>;
+    Element picked[kPlanarRows];
+    each_row([&](int row) {
+      const uint32_t column = labels[row] < 0 ? 0 : labels[row];
+      picked[row] = Element::gather(start.inputs[0] + row * Element::kBytes +
+                                        size_t{column} * static_cast<uint32_t>(work.inputs[0].step),
+                                    0);
+    });
     RowTarget<float> targets[kPlanarRows];
     each_row([&](int row) {
-      targets[row] = row_target<float, Program>(work, nullptr, labels[row], [&](uint32_t column) {
-        using Element = Pack<typename Access::Prediction, 1>;
-        return Element::gather(start.inputs[0] + row * Element::kBytes +
-                                   size_t{column} * static_cast<uint32_t>(work.inputs[0].step),
-                               0)[0];
-      });
+      targets[row] = row_target<float, Program>(work, nullptr, labels[row],
+                                                [&](int /*column*/) { return picked[row][0]; });
     });
     if (!kGradients) {
       Values<float, 2> pack_sums{};
@@ -64,9 +71,7 @@ struct PlanarPack {
         record_row(work, start, row, labels[row], program.finish(states[row], targets[row]),
                    targets[row], pack_sums);
       });
-      sums[0] += pack_sums[0];
-      sums[1] += pack_sums[1];
-      return;
+      return pack_sums;
     }
 
     typename Program::template Slopes<float> slopes[kPlanarRows];
@@ -82,7 +87,6 @@ struct PlanarPack {
           result.notes, row_scale(work, start.upstream + row * work.upstream.strides[0], scale));
       label_gradients[row] = program.label_gradient(slopes[row], targets[row]);
     });
-    sums[0] += loss;
     each_tile(static_cast<int>(work.width), [&]<class Where>(const Where& spots) {
       auto x = load<Reuse::never>(spots);
       each_pack(spots, [&](int pack) {
@@ -94,20 +98,19 @@ struct PlanarPack {
         });
       });
     });
+    return {loss, 0};
   }
 
+ private:
   // One instruction asks for the columns after the first tile, each lane for another, so that the
   // tiles of a narrow row do not wait for memory one after the other.
-  LOSSOPS_INLINE void prefetch(uint32_t first) const {
-    constexpr int kLanesPerLine = kCacheLine / (kPlanarRows * sizeof(typename Access::Prediction));
-    LOSSOPS_UNROLL
-    for (int i = 0; i < 2; ++i) {
-      const uint32_t column = first + i * kLanesPerLine + threadIdx.x % kLanesPerLine;
-      if (column < work.width) {
-        prefetch_to_l2(start.inputs[0] + column * work.inputs[0].step);
-      }
+  LOSSOPS_INLINE void prefetch() const {
+    constexpr int kLanesPerLine = 128 / (kPlanarRows * sizeof(typename Access::Prediction));
+    const uint32_t column = kPacks + threadIdx.x % kLanesPerLine;
+    if (column < work.width) {
+      asm volatile(
+          "prefetch.global.L2 [%0];" ::"l"(start.inputs[0] + column * work.inputs[0].step));
     }
-    if (first == 0 && work.target.data != nullptr) prefetch_to_l2(start.target);
   }
 
   template <class Visit>
@@ -162,22 +165,23 @@ __global__ void __launch_bounds__(kPlanarThreads, Program::kInputs > 1 ? 4
                                                   : kGradients         ? 6
                                                                        : 7)
     planar_rows_kernel(const __grid_constant__ Totals totals, const __grid_constant__ Work work,
-                       const __grid_constant__ Program program, uint32_t ahead) {
+                       const __grid_constant__ Program program) {
   const Job& job = totals.job;
   if (kGradients && is_done<Cells>(job)) {
     return;
   }
   const float scale = kGradients ? gradient_scale<Cells, float>(job) : 0;
   Sums sums{};
-  for (uint32_t row = (blockIdx.x * kPlanarThreads + threadIdx.x) * kPlanarRows; row < work.rows;
-       row += gridDim.x * (kPlanarThreads * kPlanarRows)) {
-    if (ahead == 0)
-      PlanarPack<Access, Program>{work, program, {work, row}}.prefetch(
-          PlanarPack<Access, Program>::kPacks);
-    else if (row + ahead < work.rows)
-      PlanarPack<Access, Program>{work, program, {work, row + ahead}}.prefetch(0);
-    PlanarPack<Access, Program>{work, program, {work, row}}.template run<kGradients>(job, scale,
-                                                                                     sums);
+  // The loop is the same for a whole block, which keeps its addresses in uniform registers. Threads
+  // past the end repeat the last pack.
+  constexpr uint32_t kBlockRows = kPlanarThreads * kPlanarRows;
+  const auto rows = static_cast<uint32_t>(work.rows);
+  for (uint32_t first = blockIdx.x * kBlockRows; first < rows; first += gridDim.x * kBlockRows) {
+    const uint32_t row = first + threadIdx.x * kPlanarRows;
+    const PlanarPack<Access, Program> pack{work, program, {work, smaller(row, rows - kPlanarRows)}};
+    const Values<float, 2> pack_sums = pack.template run<kGradients>(job, scale);
+    sums[0] += row < rows ? pack_sums[0] : 0;
+    sums[1] += row < rows ? pack_sums[1] : 0;
   }
   contribute(totals, sums);
 }
@@ -201,19 +205,17 @@ bool launch_planar(const Job& job, const Work& work, const Program& program) {
   // A few wide rows need cutting up, which the streamed kernel does.
   const bool fills_gpu =
       work.width <= kNarrowRow || work.rows >= int64_t{multiprocessors()} * 256 * kPlanarRows;
-  if (!work.across || work.width > kMaxWidth || !fills_gpu || work.sizes[0] % kPlanarRows != 0 ||
-      !std::ranges::all_of(work.inputs, is_readable) || !is_aligned(work.inputs[0]) ||
-      !is_aligned(work.grads[0])) {
+  if (!work.across || work.width == 0 || work.width > kMaxWidth || !fills_gpu ||
+      work.sizes[0] % kPlanarRows != 0 || !std::ranges::all_of(work.inputs, is_readable) ||
+      !is_aligned(work.inputs[0]) || !is_aligned(work.grads[0])) {
     return false;
   }
-  launch(
-      job.gradients ? planar_rows_kernel<Access, true, Program>
-                    : planar_rows_kernel<Access, false, Program>,
-      job,
-      {ceil_div<int64_t>(work.rows, kPlanarThreads * kPlanarRows), kPlanarThreads, 0,
-       /*most_summing_per_multiprocessor=*/knob("PSUM", 32)},
-      work, program,
-      static_cast<uint32_t>(knob("PAHEAD", 0) * multiprocessors() * kPlanarThreads * kPlanarRows));
+  launch(job.gradients ? planar_rows_kernel<Access, true, Program>
+                       : planar_rows_kernel<Access, false, Program>,
+         job,
+         {ceil_div<int64_t>(work.rows, kPlanarThreads * kPlanarRows), kPlanarThreads, 0,
+          /*most_summing_per_multiprocessor=*/32},
+         work, program);
   return true;
 }
 

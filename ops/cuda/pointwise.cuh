@@ -256,11 +256,13 @@ __global__ void __launch_bounds__(kPointwiseThreads, kGradients ? 3 : 4)
 
 template <class Access, bool kGradients, class Formula, class Side>
 void launch_pointwise(const Job& job, const Part<Formula>& main, const SideParts<Side>& sides) {
-  const int kMainBlocks =
-      kGradients ? knob("PWG", 48) : knob("PWF", 12);  // for each multiprocessor
+  // For each multiprocessor. Short pieces keep the streams close together in memory, which pays
+  // unless arithmetic, or a note that is all there is to read, makes their start count.
+  const bool streams_floats = Access::kWidth == 4 && main.work.notes.data == nullptr;
+  const int main_blocks = !kGradients ? 8 : streams_floats ? 96 : 48;
   constexpr int kSideBlocks = 2;
   Cuts<Side> cuts{};
-  cuts.main = cut_up(main.work, Access::kWidth * packs_per_tile<Access, Formula>(), kMainBlocks);
+  cuts.main = cut_up(main.work, Access::kWidth * packs_per_tile<Access, Formula>(), main_blocks);
   if (main.blanks.zeros != nullptr) {
     const auto pieces = ceil_div<int64_t>(main.work.width, Blanks::kPiece);
     cuts.main = {kPointwiseThreads, Blanks::kPiece, pieces, pieces};
@@ -273,8 +275,9 @@ void launch_pointwise(const Job& job, const Part<Formula>& main, const SideParts
       cuts.blocks += cuts.sides[i].blocks;
     }
   }
-  launch(pointwise_kernel<Access, kGradients, Formula, Side>, job,
-         {cuts.blocks, kPointwiseThreads, 0, knob("PWSUM", 64)}, main, sides, cuts);
+  Grid grid{cuts.blocks, kPointwiseThreads};
+  grid.resident_per_multiprocessor = 3;
+  launch(pointwise_kernel<Access, kGradients, Formula, Side>, job, grid, main, sides, cuts);
 }
 
 }  // namespace cuda

@@ -14,13 +14,13 @@ void RowKernels<kTarget, Program>::run(const Job& job, const Work& work, const P
   if constexpr (!Program::kAlwaysDouble) {
     const bool launched = with_packed<Program>(job, work, [&]<class Access>(Access /*access*/) {
       if constexpr (Program::kLabelled) {
-        if (launch_planar<Access>(job, work, program)) {
+        if (launch_planar<Access>(job, work, program) ||
+            launch_resident<Access>(job, work, program)) {
           return true;
         }
       }
       if constexpr (Program::kCommon) {
-        if (launch_narrow<Access>(job, work, program) ||
-            launch_resident<Access>(job, work, program)) {
+        if (launch_narrow<Access>(job, work, program)) {
           return true;
         }
       }

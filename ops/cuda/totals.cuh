@@ -82,10 +82,6 @@ LOSSOPS_INLINE void contribute(const Totals& totals, const Sums& sums) {
   }
 }
 
-inline int knob(const char* name, int usual) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : usual;
-}  // KNOB
 struct Grid {
   int64_t blocks;  // that the work would fill; kernels loop if they get fewer
   int threads;

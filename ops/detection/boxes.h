@@ -10,7 +10,7 @@ struct Boxes {
   View corners;  // [images, slots, 4]
   View labels;   // [images, slots]
   int64_t slots;
-  Extent heatmap;  // no size in it is above INT32_MAX
+  Extent heatmap;  // its height, and its width times its classes, fit an int32_t
   double min_overlap;
   int32_t min_radius;
   bool exact_radius;

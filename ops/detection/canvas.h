@@ -6,22 +6,26 @@
 
 namespace lossops {
 
+inline constexpr int kPieceElements = 8192;
+
 // Consecutive elements of one image, in the extent's order.
 struct Piece {
   int64_t image;
-  int64_t first;
+  uint32_t number;  // in the image
   int count;
 
-  static LOSSOPS_ANYWHERE int64_t in_batch(const Extent& map, int size) {
-    return map.images * ceil_div<int64_t>(map.elements(), size);
+  static LOSSOPS_ANYWHERE int64_t in_image(const Extent& map) {
+    return ceil_div<int64_t>(map.elements(), kPieceElements);
   }
 
-  static LOSSOPS_INLINE Piece at(const Extent& map, int size, int64_t index) {
-    const auto in_image = ceil_div<int64_t>(map.elements(), size);
-    const int64_t image = index / in_image;
-    const int64_t first = (index - image * in_image) * size;
-    return {image, first, static_cast<int>(smaller<int64_t>(size, map.elements() - first))};
-  }
+  static LOSSOPS_ANYWHERE int64_t in_batch(const Extent& map) { return map.images * in_image(map); }
+
+  LOSSOPS_INLINE Piece(const Extent& map, int64_t index)
+      : image(index / in_image(map)),
+        number(static_cast<uint32_t>(index - image * in_image(map))),
+        count(static_cast<int>(smaller<int64_t>(kPieceElements, map.elements() - first()))) {}
+
+  [[nodiscard]] LOSSOPS_INLINE int64_t first() const { return int64_t{number} * kPieceElements; }
 };
 
 // The cells that an object's Gaussian covers. The bounds are inclusive.
@@ -35,29 +39,44 @@ struct Window {
         bottom(object.y + smaller(object.radius, static_cast<int>(map.height) - 1 - object.y)) {}
 };
 
-// A quick test, which errs towards yes.
-LOSSOPS_INLINE bool may_reach(const Object& object, const Extent& map, const Piece& piece) {
-  const Window window(object, map);
-  return object.label >= 0 &&
-         map.element(object.label, window.top, window.left) < piece.first + piece.count &&
-         map.element(object.label, window.bottom, window.right) >= piece.first;
-}
+// The pieces from a window's first cell to its last. Every piece tests every slot's, so it is
+// small.
+struct alignas(8) Reach {
+  uint32_t first = 0;
+  uint32_t count = 0;
 
-// Without the rows that lie wholly outside the piece. The object may reach it.
+  static LOSSOPS_INLINE Reach of(const Object& object, const Extent& map) {
+    if (object.label < 0) {
+      return {};
+    }
+    const Window window(object, map);
+    const int64_t first = map.element(object.label, window.top, window.left) / kPieceElements;
+    const int64_t last = map.element(object.label, window.bottom, window.right) / kPieceElements;
+    return {static_cast<uint32_t>(first), static_cast<uint32_t>(last + 1 - first)};
+  }
+
+  [[nodiscard]] LOSSOPS_INLINE bool includes(const Piece& piece) const {
+    return piece.number - first < count;
+  }
+};
+
+// Without the rows that lie wholly outside the piece, which is within its reach.
 LOSSOPS_INLINE Window window_in(const Object& object, const Extent& map, const Piece& piece) {
   Window window(object, map);
   const int64_t pitch = map.element(0, 1, 0);
-  const int64_t before = piece.first - map.element(object.label, window.top, window.right);
+  const int64_t before = piece.first() - map.element(object.label, window.top, window.right);
   const int64_t after =
-      map.element(object.label, window.bottom, window.left) - (piece.first + piece.count - 1);
+      map.element(object.label, window.bottom, window.left) - (piece.first() + piece.count - 1);
   window.top += before > 0 ? static_cast<int>(ceil_div(before, pitch)) : 0;
   window.bottom -= after > 0 ? static_cast<int>(ceil_div(after, pitch)) : 0;
   return window;
 }
 
-// The Gaussian along one axis. A cell's value is the product of two, rounded to float32.
-LOSSOPS_INLINE double falloff(double distance, int32_t radius) {
-  return exp(-18 * square(distance / (2.0 * radius + 1)));  // sigma is a sixth of the diameter
+// A cell's target is exp(decay * its squared distance from the centre), rounded to float32.
+template <class Real>
+LOSSOPS_INLINE Real decay_of(int32_t radius) {
+  // Sigma is a sixth of the diameter.
+  return Real(-18) * reciprocal(square(Real(2) * static_cast<Real>(radius) + Real(1)));
 }
 
 }  // namespace lossops

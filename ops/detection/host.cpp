@@ -56,8 +56,11 @@ void check_boxes(const Call& call, const BoxArguments& at) {
 }
 
 Boxes boxes_of(const Call& call, const BoxArguments& at, const Extent& heatmap) {
-  TORCH_CHECK(std::max({heatmap.channels, heatmap.height, heatmap.width}) <= INT32_MAX,
-              call.prefix(), "expected fewer than 2^31 classes, rows and columns, but got ",
+  TORCH_CHECK(heatmap.height <= INT32_MAX &&
+                  heatmap.width <= INT32_MAX / std::max<int64_t>(heatmap.channels, 1),
+              call.prefix(),
+              "expected the height, and the width times the classes, to be under 2^31, "
+              "but got a heatmap of shape ",
               c10::IntArrayRef({heatmap.channels, heatmap.height, heatmap.width}));
   return {view_of(call.tensor(at.boxes)),
           view_of(call.tensor(at.labels)),

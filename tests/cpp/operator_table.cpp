@@ -12,11 +12,6 @@ constexpr int64_t kSum = at::Reduction::Sum;
 
 at::Tensor signs(int64_t rows, int64_t width) { return at::randint(2, {rows, width}) * 2.0 - 1; }
 
-template <class Options>
-Options with_hint(Options options, Hint hint) {
-  return options.expected_grad(hint);
-}
-
 Operator triplet_row() {
   const auto options =
       TripletMarginLossOptions().margin(0.7).p(1).eps(0.01).swap(true).reduction("sum");
@@ -132,54 +127,16 @@ Operator poly_row() {
   };
 }
 
-Tensors centernet_inputs(int64_t rows, int64_t width) {
-  const at::Tensor centres = at::rand({2, 1, rows, width}) < 0.1;
-  const Tensors heatmaps = (0.05 + 0.9 * at::rand({2, 2, 3, rows, width})).unbind();
-  const Tensors maps = at::randn({4, 2, 2, rows, width}).unbind();
-  return {heatmaps[0], heatmaps[1].masked_fill(centres, 1), maps[0], maps[1], maps[2], maps[3],
-          centres};
-}
-
-at::Tensor centernet_reference(const Tensors& x) {
-  const at::Tensor p = x[0].sigmoid();
-  const at::Tensor objects = x[1] == 1;
-  const at::Tensor focal = -at::where(objects, (1 - p).square() * p.log(),
-                                      (1 - x[1]).pow(4) * p.square() * (1 - p).log());
-  const at::Tensor regression = 0.5 * (x[2] - x[3]).abs() + 2 * (x[4] - x[5]).abs();
-  return (focal.sum() + (regression * x[6]).sum()) / objects.sum().clamp_min(1);
-}
-
-template <class Function, class... Options>
-at::Tensor call_with_maps(Function&& function, const Tensors& x, Options... options) {
-  return std::forward<Function>(function)(x[0], x[1], x[2], x[3], x[4], x[5], x[6], options...);
-}
-
-Operator centernet_row() {
-  const auto options = CenterNetLossOptions().wh_weight(0.5).reg_weight(2).from_logits(true);
-  const auto function = [](const auto&... arguments) {
-    return lossops::centernet_loss(arguments...);
-  };
-  return {
-      .name = "centernet_loss",
-      .make_inputs = centernet_inputs,
-      .predictions = {0, 2, 4},
-      .default_function = [=](const Tensors& x) { return call_with_maps(function, x); },
-      .default_module = [](const Tensors& x) { return call_with_maps(CenterNetLoss(), x); },
-      .function = [=](const Tensors& x,
-                      Hint hint) { return call_with_maps(function, x, 0.5, 2.0, true, hint); },
-      .module =
-          [=](const Tensors& x, Hint hint) {
-            return call_with_maps(CenterNetLoss(with_hint(options, hint)), x);
-          },
-      .reference = centernet_reference,
-  };
-}
-
 }  // namespace
 
 const std::vector<Operator>& operator_table() {
-  static const std::vector<Operator> table{triplet_row(), ranking_row(), hinge_row(), poly_row(),
-                                           centernet_row()};
+  static const std::vector<Operator> table = [] {
+    std::vector<Operator> rows{triplet_row(), ranking_row(), hinge_row(), poly_row()};
+    for (const auto& more : {detection_rows(), embedding_rows()}) {
+      rows.insert(rows.end(), more.begin(), more.end());
+    }
+    return rows;
+  }();
   return table;
 }
 

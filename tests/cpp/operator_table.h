@@ -7,6 +7,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace lossops::testing {
@@ -29,8 +30,24 @@ struct Operator {
   HintedLoss function;
   HintedLoss module;
   Loss reference;
+  bool takes_hint = true;
 };
 
+// The losses. The operators that have no gradient are in conversion_test.cpp.
 const std::vector<Operator>& operator_table();
+
+// Its rows from detection_rows.cpp and embedding_rows.cpp.
+std::vector<Operator> detection_rows();
+std::vector<Operator> embedding_rows();
+
+template <class Options>
+Options with_hint(Options options, Hint hint) {
+  return options.expected_grad(hint);
+}
+
+// One number that tells several terms apart.
+inline at::Tensor weighted_sum(const std::tuple<at::Tensor, at::Tensor, at::Tensor>& terms) {
+  return std::get<0>(terms).add(std::get<1>(terms), 0.5).add(std::get<2>(terms), 2);
+}
 
 }  // namespace lossops::testing

@@ -2,18 +2,30 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import run_detector_rank as detector
 import torch
 from harness import calls, processes
 from run_rank import RANKS, TRAINABLE, shares, train
 
 
-def test_two_ranks_train_as_one_process_does_on_the_joined_batch(tmp_path):
+def run_ranks(script, folder):
     def run(rank):
-        processes.python(processes.TESTS / "run_rank.py", rank, tmp_path, GLOO_SOCKET_IFNAME="lo")
-        return torch.load(tmp_path / f"{rank}.pt")
+        processes.python(processes.TESTS / script, rank, folder, GLOO_SOCKET_IFNAME="lo")
+        return torch.load(folder / f"{rank}.pt")
 
     with ThreadPoolExecutor(RANKS) as pool:
-        ranks = list(pool.map(run, range(RANKS)))
+        return list(pool.map(run, range(RANKS)))
+
+
+def test_ranks_that_share_a_normalizer_train_as_one_process_does(tmp_path):
+    for results in run_ranks("run_detector_rank.py", tmp_path):
+        for scene, weights in results.items():
+            expected = detector.train(*detector.batch(scene), dense=False)
+            torch.testing.assert_close(weights, [expected] * 2)
+
+
+def test_two_ranks_train_as_one_process_does_on_the_joined_batch(tmp_path):
+    ranks = run_ranks("run_rank.py", tmp_path)
     for op in TRAINABLE:
         first, second = shares(op)
         joined = first | {

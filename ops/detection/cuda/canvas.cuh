@@ -14,79 +14,116 @@ inline int slot_blocks(const Boxes& boxes) {
   return static_cast<int>(std::clamp<int64_t>(blocks, 1, 8 * multiprocessors()));
 }
 
-// For a kernel of `slot_blocks`: fills `objects`, and calls `visit(image, slot, Slot)`.
-template <class Visit>
-LOSSOPS_INLINE void read_slots(const Boxes& boxes, Object* objects, const char* op, Visit visit) {
-  for (int64_t i = blockIdx.x * kSlotThreads + threadIdx.x; i < boxes.heatmap.images * boxes.slots;
-       i += gridDim.x * kSlotThreads) {
-    const int64_t image = i / boxes.slots;
-    const Slot slot = read_slot<Cells>(boxes, image, i - image * boxes.slots, op);
-    objects[i] = slot.object;
-    visit(image, i - image * boxes.slots, slot);
+class Scene {
+ public:
+  static size_t bytes(const Boxes& boxes) {
+    return boxes.heatmap.images * boxes.slots * (sizeof(Object) + sizeof(Reach));
   }
-}
 
-struct Scene {
-  Extent map;
-  int64_t slots;
-  const Object* objects;  // [images, slots]
+  Scene(const Boxes& boxes, const Scratch& memory)
+      : map(boxes.heatmap),
+        slots(boxes.slots),
+        objects(memory.as<Object>()),
+        reaches(reinterpret_cast<Reach*>(objects + map.images * slots)) {}
+
+  // For a kernel of `slot_blocks`, which runs first. Calls `visit(image, slot, Slot)`.
+  template <class Visit>
+  LOSSOPS_INLINE void read_slots(const Boxes& boxes, const char* op, Visit visit) const {
+    for (int64_t i = blockIdx.x * kSlotThreads + threadIdx.x; i < map.images * slots;
+         i += gridDim.x * kSlotThreads) {
+      const int64_t image = i / slots;
+      const Slot slot = read_slot<Cells>(boxes, image, i - image * slots, op);
+      objects[i] = slot.object;
+      reaches[i] = Reach::of(slot.object, map);
+      visit(image, i - image * slots, slot);
+    }
+  }
 
   // All threads call this. It starts with a barrier, so they may have just read the last canvas.
   // False, and `canvas` is left alone, if the piece is all background.
-  template <int kElements>
-  LOSSOPS_INLINE bool paint(const Piece& piece, float (&canvas)[kElements]) const {
+  template <class Real>
+  LOSSOPS_INLINE bool paint(const Piece& piece, float* canvas) const {
+    const Reach* own = reaches + piece.image * slots;
     bool reached = false;
-    for (int64_t slot = threadIdx.x; slot < slots; slot += kCanvasThreads) {
-      reached |= may_reach(objects[piece.image * slots + slot], map, piece);
+    LOSSOPS_NO_UNROLL
+    for (const Reach* reach = own + threadIdx.x; reach < own + slots && !reached;
+         reach += kCanvasThreads) {
+      reached = reach->includes(piece);
     }
     if (!__syncthreads_or(reached)) {
       return false;
     }
     LOSSOPS_UNROLL
-    for (int i = 0; i < kElements / 4; i += kCanvasThreads) {
+    for (int i = 0; i < kPieceElements / 4; i += kCanvasThreads) {
       reinterpret_cast<float4*>(canvas)[i + threadIdx.x] = {};
     }
     __syncthreads();
-    paint_objects(piece, canvas);
+    paint_objects<Real>(piece, canvas);
     __syncthreads();
     return true;
   }
 
+  Extent map;
+  int64_t slots;
+  Object* objects;  // [images, slots]
+  Reach* reaches;
+
  private:
-  // Lanes test a slot each, and the whole warp paints those that pass. Neighbouring slots go to
-  // different warps, as the slots in use tend to come first.
+  // The part of a window that lies in the piece's rows, relative to the object's centre.
+  struct Patch {
+    int left = 0, right = 0, top = 0, bottom = -1;
+    uint32_t centre = 0;  // its place on the canvas, modulo 2^32
+    int radius = 0;
+  };
+
+  // Lanes test a slot each, and the whole warp paints those that pass.
+  // Neighbouring slots go to different warps, as the slots in use tend to come first.
+  template <class Real>
   LOSSOPS_INLINE void paint_objects(const Piece& piece, float* canvas) const {
     constexpr int kWarps = kCanvasThreads / kWarp;
-    const int lane = threadIdx.x % kWarp;
+    const int own = threadIdx.x % kWarp * kWarps + threadIdx.x / kWarp;
     LOSSOPS_NO_UNROLL
-    for (int64_t first = threadIdx.x / kWarp; first < slots; first += kCanvasThreads) {
-      const Object* group = objects + piece.image * slots + first;
-      const bool passes =
-          first + lane * kWarps < slots && may_reach(group[lane * kWarps], map, piece);
-      for (uint32_t left = __ballot_sync(~0U, passes); left != 0; left &= left - 1) {
-        paint_object(group[(__ffs(left) - 1) * kWarps], piece, canvas);
+    for (int64_t first = piece.image * slots, end = first + slots; first < end;
+         first += kCanvasThreads) {
+      Patch patch;
+      if (first + own < end && reaches[first + own].includes(piece)) {
+        const Object object = objects[first + own];
+        const Window window = window_in(object, map, piece);
+        patch = {
+            window.left - object.x,
+            window.right - object.x,
+            window.top - object.y,
+            window.bottom - object.y,
+            static_cast<uint32_t>(map.element(object.label, object.y, object.x) - piece.first()),
+            object.radius};
+      }
+      for (uint32_t left = __ballot_sync(~0U, patch.top <= patch.bottom); left != 0;
+           left &= left - 1) {
+        const auto of_lane = [&](auto field) { return __shfl_sync(~0U, field, __ffs(left) - 1); };
+        paint_patch<Real>({of_lane(patch.left), of_lane(patch.right), of_lane(patch.top),
+                           of_lane(patch.bottom), of_lane(patch.centre), of_lane(patch.radius)},
+                          piece, canvas);
       }
     }
   }
 
-  LOSSOPS_INLINE void paint_object(Object object, const Piece& piece, float* canvas) const {
+  // A warp takes two rows of sixteen cells at a time.
+  template <class Real>
+  LOSSOPS_INLINE void paint_patch(const Patch& patch, const Piece& piece, float* canvas) const {
+    constexpr int kColumns = kWarp / 2;
     const int lane = threadIdx.x % kWarp;
-    const Window window = window_in(object, map, piece);
-    const int64_t pitch = map.element(0, 1, 0);
+    const auto step = static_cast<uint32_t>(map.interleaved ? map.channels : 1);
+    const uint32_t pitch = step * static_cast<uint32_t>(map.width);
+    const Real decay = decay_of<Real>(patch.radius);
     LOSSOPS_NO_UNROLL
-    for (int64_t top = window.top; top <= window.bottom; top += kWarp) {
-      const double down = falloff(top + lane - object.y, object.radius);
-      const int rows = smaller<int64_t>(kWarp, window.bottom + 1 - top);
+    for (int dx = patch.left + lane % kColumns; dx <= patch.right; dx += kColumns) {
       LOSSOPS_NO_UNROLL
-      for (int64_t x = window.left + lane; x - lane <= window.right; x += kWarp) {
-        const double across = falloff(x - object.x, object.radius);
-        int64_t at = map.element(object.label, top, x) - piece.first;
-        for (int row = 0; row < rows; ++row, at += pitch) {
-          const auto value = static_cast<float>(across * __shfl_sync(~0U, down, row));
-          if (x <= window.right && static_cast<uint64_t>(at) < static_cast<uint64_t>(piece.count)) {
-            // Positive floats sort as integers do, and a maximum is the same in any order.
-            atomicMax(reinterpret_cast<int*>(canvas) + at, __float_as_int(value));
-          }
+      for (int dy = patch.top + lane / kColumns; dy <= patch.bottom; dy += 2) {
+        const uint32_t at = patch.centre + dx * step + dy * pitch;
+        const auto value = static_cast<float>(exp(decay * (square<Real>(dx) + square<Real>(dy))));
+        if (at < static_cast<uint32_t>(piece.count)) {
+          // Positive floats sort as integers do, and a maximum is the same in any order.
+          atomicMax(reinterpret_cast<int*>(canvas) + at, __float_as_int(value));
         }
       }
     }

@@ -9,8 +9,7 @@
 namespace lossops::cuda {
 
 inline constexpr int kScatterThreads = 256;
-inline constexpr int kScatterCells =
-    13 * kScatterThreads;  // five blocks then share a multiprocessor
+inline constexpr int kScatterCells = 10 * kScatterThreads;
 
 struct ScatterRange {
   double sums[kScatterCells];
@@ -37,51 +36,48 @@ struct ScatterRange {
   }
 };
 
-template <class Source, int kCount>
-__global__ void __launch_bounds__(kScatterThreads)
-    scatter_kernel(const __grid_constant__ Values<Regression<Source>, kCount> regressions) {
-  __shared__ ScatterRange range;
-  const Regression<Source>& regression = regressions[blockIdx.y];
+template <class Source>
+LOSSOPS_ANYWHERE int64_t scatter_items(const Regression<Source>& regression) {
+  const Extent& map = regression.map;
+  return regression.grad.data == nullptr
+             ? 0
+             : map.images * map.channels * ceil_div<int64_t>(map.cells(), kScatterCells);
+}
+
+// All threads of a block call this.
+template <class Source>
+__device__ __noinline__ void scatter_gradient(const Regression<Source>& regression, int64_t item,
+                                              ScatterRange& range) {
+  __builtin_assume(__isShared(&range));
   const Extent& map = regression.map;
   const View& grad = regression.grad;
   const auto ranges = ceil_div<int64_t>(map.cells(), kScatterCells);
-  const int64_t items = grad.data == nullptr ? 0 : map.images * map.channels * ranges;
-  for (int64_t item = blockIdx.x; item < items; item += gridDim.x) {
-    const int64_t plane = item / ranges;
-    const int64_t image = plane / map.channels;
-    const int64_t channel = plane - image * map.channels;
-    const int64_t first = (item - plane * ranges) * kScatterCells;
-    const int count = smaller<int64_t>(kScatterCells, map.cells() - first);
-    for (int i = threadIdx.x; i < count; i += kScatterThreads) {
-      range.sums[i] = 0;
-      range.turns[i] = ScatterRange::kNobody;
-    }
-    for (int64_t slot = threadIdx.x; slot - threadIdx.x < regression.slots;
-         slot += kScatterThreads) {
-      const int64_t cell =
-          slot < regression.slots ? regression.source.template cell<Cells>(image, slot) : -1;
-      const bool ours = cell >= first && cell < first + count;
-      range.add(ours ? cell - first : -1,
-                ours ? regression.template gradient<Cells>(image, slot, channel, cell) : 0);
-    }
-    const bool evenly_spaced = grad.strides[2] == map.width * grad.strides[3];
-    char* start = grad.at(image, channel, 0, first).data;
-    for (int i = threadIdx.x; i < count; i += kScatterThreads) {
-      char* at = evenly_spaced ? start + i * grad.strides[3]
-                               : map.at(grad, image, channel, first + i).data;
-      grad.type == Type::f64 ? write(at, range.sums[i])
-                             : store(at, grad.type, static_cast<float>(range.sums[i]));
-    }
+  const int64_t plane = item / ranges;
+  const int64_t image = plane / map.channels;
+  const int64_t channel = plane - image * map.channels;
+  const int64_t first = (item - plane * ranges) * kScatterCells;
+  const int count = smaller<int64_t>(kScatterCells, map.cells() - first);
+  __syncthreads();  // the block may have just read this memory
+  for (int i = threadIdx.x; i < count; i += kScatterThreads) {
+    range.sums[i] = 0;
+    range.turns[i] = ScatterRange::kNobody;
   }
-}
-
-// The maps have one shape.
-template <class Source, int kCount>
-void scatter_gradients(const Values<Regression<Source>, kCount>& regressions) {
-  const Extent& map = regressions[0].map;
-  const int64_t items = map.images * map.channels * ceil_div<int64_t>(map.cells(), kScatterCells);
-  launch_plain(scatter_kernel<Source, kCount>, dim3(capped_blocks(items), kCount), kScatterThreads,
-               regressions);
+  for (int64_t slot = threadIdx.x; slot - threadIdx.x < regression.slots; slot += kScatterThreads) {
+    const int64_t cell =
+        slot < regression.slots ? regression.source.template cell<Cells>(image, slot) : -1;
+    const bool ours = cell >= first && cell < first + count;
+    range.add(ours ? cell - first : -1,
+              ours ? regression.template gradient<Cells>(image, slot, channel, cell) : 0);
+  }
+  const int64_t step = grad.strides[3];
+  const bool evenly_spaced = grad.strides[2] == map.width * step;
+  const Type type = grad.type;
+  char* start = grad.at(image, channel, 0, first).data;
+  for (int i = threadIdx.x; i < count; i += kScatterThreads) {
+    char* at = evenly_spaced ? start + i * step : map.at(grad, image, channel, first + i).data;
+    type == Type::f64 ? write(at, range.sums[i])
+                      : store(at, type, static_cast<float>(range.sums[i]));
+  }
 }
 
 }  // namespace lossops::cuda

@@ -67,7 +67,7 @@ struct GaussianFocal : PointwiseFormula {
   LOSSOPS_INLINE Values<V, kGrads> slopes(V input, V target) const {
     const auto verdict = prediction.judge(input, target == V(1));
     return {focus(verdict, target) *
-            (alpha.template exponent<V>() * times(verdict.wrong_rate, verdict.surprise) +
+            (alpha.template exponent<V>() * verdict.wrong_rate * verdict.surprise +
              verdict.surprise_slope)};
   }
 

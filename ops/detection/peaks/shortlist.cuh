@@ -57,8 +57,10 @@ class Shortlist {
   }
 
  private:
+  using Share = Values<Key, kCapacity / kShortlistThreads>;  // a thread's keys, padded with 0
+
   // A bar that exactly `places` of the keys reach, found a byte at a time from the top.
-  static LOSSOPS_INLINE Key find_bar(Shared& shared, int count, int places) {
+  static LOSSOPS_INLINE Key find_bar(Shared& shared, const Share& own_keys, int places) {
     constexpr int kBins = kShortlistThreads / kWarp;  // of a lane
     const int lane = threadIdx.x % kWarp;
     Key bar = 0;
@@ -66,9 +68,10 @@ class Shortlist {
     for (int shift = 8 * sizeof(Key) - 8;; shift -= 8) {
       shared.histogram[threadIdx.x] = 0;
       __syncthreads();
-      for (int i = threadIdx.x; i < count; i += kShortlistThreads) {
-        const Key digit = (shared.keys[i] ^ bar) >> shift;
-        if (digit < kShortlistThreads) {  // the bytes above it match the bar's
+      LOSSOPS_UNROLL
+      for (const Key key : own_keys.items) {
+        const Key digit = (key ^ bar) >> shift;
+        if (key != 0 && digit < kShortlistThreads) {  // the bytes above it match the bar's
           atomicAdd(shared.histogram + static_cast<int>(digit), 1);
         }
       }
@@ -104,16 +107,22 @@ class Shortlist {
 
   // Keeps the best `places` of more keys than that, and returns the bar.
   static __device__ __noinline__ Key prune(Shared& shared, int places) {
+    __builtin_assume(__isShared(&shared));
     const int count = shared.count;
-    const Key bar = find_bar(shared, count, places);
+    Share own_keys;
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kCapacity / kShortlistThreads; ++i) {
+      const int at = i * kShortlistThreads + threadIdx.x;
+      own_keys[i] = at < count ? shared.keys[at] : 0;
+    }
+    const Key bar = find_bar(shared, own_keys, places);
     if (threadIdx.x == 0) {
       shared.count = 0;
     }
-    // In place: a key only ever moves to where one has already been read.
-    for (int i = threadIdx.x; i - static_cast<int>(threadIdx.x) < count; i += kShortlistThreads) {
-      const Key key = i < count ? shared.keys[i] : 0;
-      __syncthreads();
-      if (i < count && key >= bar) {
+    __syncthreads();
+    LOSSOPS_UNROLL
+    for (const Key key : own_keys.items) {
+      if (key >= bar) {
         shared.keys[atomicAdd(&shared.count, 1)] = key;
       }
     }

@@ -12,9 +12,9 @@ void TargetKernels<kTarget>::run(const Targets& targets) {
                     });
   const Extent& map = targets.boxes.heatmap;
   prefer_huge_pages(targets.heatmap, map.images * map.elements() * sizeof(float));
-  sum_tasks(Piece::in_batch(map, kTaskElements), [&](int64_t task) {
-    const Piece piece = Piece::at(map, kTaskElements, task);
-    float* cells = targets.heatmap + piece.image * map.elements() + piece.first;
+  sum_tasks(Piece::in_batch(map), [&](int64_t task) {
+    const Piece piece(map, task);
+    float* cells = targets.heatmap + piece.image * map.elements() + piece.first();
     if (!scene.paint(piece, cells)) {
       __builtin_memset(cells, 0, piece.count * sizeof(float));
     }

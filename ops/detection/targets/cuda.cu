@@ -5,30 +5,34 @@ namespace lossops {
 namespace cuda {
 namespace {
 
-constexpr int kPieceElements = 8192;
-
 __global__ void __launch_bounds__(kSlotThreads)
-    target_slots_kernel(const __grid_constant__ Targets targets, Object* objects) {
-  read_slots(targets.boxes, objects, Targets::kName,
-             [&](int64_t image, int64_t slot, const Slot& found) {
-               targets.record<Cells>(image, slot, found);
-             });
+    target_slots_kernel(const __grid_constant__ Targets targets,
+                        const __grid_constant__ Scene scene) {
+  scene.read_slots(targets.boxes, Targets::kName,
+                   [&](int64_t image, int64_t slot, const Slot& found) {
+                     targets.record<Cells>(image, slot, found);
+                   });
 }
 
-// Every cell is written once, with its final value. `Unit` is float or float4.
-template <class Unit>
-__global__ void __launch_bounds__(kCanvasThreads, 5)
-    draw_kernel(const __grid_constant__ Scene scene, float* heatmap, int64_t pieces) {
-  constexpr int kWidth = sizeof(Unit) / sizeof(float);
+// Every cell is written once, with its final value.
+template <class Real>
+__global__ void __launch_bounds__(kCanvasThreads, 6)
+    draw_kernel(const __grid_constant__ Scene scene, float* heatmap) {
   __shared__ alignas(16) float canvas[kPieceElements];
-  for (int64_t index = blockIdx.x; index < pieces; index += gridDim.x) {
-    const Piece piece = Piece::at(scene.map, kPieceElements, index);
-    const bool painted = scene.paint(piece, canvas);
-    auto* units =
-        reinterpret_cast<Unit*>(heatmap + piece.image * scene.map.elements() + piece.first);
-    for (int i = threadIdx.x; i < piece.count / kWidth; i += kCanvasThreads) {
-      units[i] = painted ? reinterpret_cast<const Unit*>(canvas)[i] : Unit{};
-    }
+  const Extent& map = scene.map;
+  for (int64_t index = blockIdx.x; index < Piece::in_batch(map); index += gridDim.x) {
+    const Piece piece(map, index);
+    const bool painted = scene.paint<Real>(piece, canvas);
+    const auto copy_in = [&]<class Unit>() {
+      auto* units = reinterpret_cast<Unit*>(heatmap + piece.image * map.elements() + piece.first());
+      const int count = piece.count * sizeof(float) / sizeof(Unit);
+#pragma unroll 4
+      for (int i = threadIdx.x; i < count; i += kCanvasThreads) {
+        units[i] = painted ? reinterpret_cast<const Unit*>(canvas)[i] : Unit{};
+      }
+    };
+    map.elements() % 4 == 0 ? copy_in.template operator()<float4>()
+                            : copy_in.template operator()<float>();
   }
 }
 
@@ -39,13 +43,12 @@ template <Backend kTarget>
 void TargetKernels<kTarget>::run(const Targets& targets) {
   using namespace cuda;
   const Boxes& boxes = targets.boxes;
-  const Scratch objects(boxes.heatmap.images * boxes.slots * sizeof(Object));
-  launch_plain(target_slots_kernel, slot_blocks(boxes), kSlotThreads, targets,
-               objects.as<Object>());
-  const int64_t pieces = Piece::in_batch(boxes.heatmap, kPieceElements);
-  launch_plain(boxes.heatmap.elements() % 4 == 0 ? draw_kernel<float4> : draw_kernel<float>,
-               capped_blocks(pieces), kCanvasThreads,
-               Scene{boxes.heatmap, boxes.slots, objects.as<Object>()}, targets.heatmap, pieces);
+  const Scratch memory(Scene::bytes(boxes));
+  const Scene scene(boxes, memory);
+  launch_plain(target_slots_kernel, slot_blocks(boxes), kSlotThreads, targets, scene);
+  launch_plain(boxes.corners.type == Type::f64 ? draw_kernel<double> : draw_kernel<float>,
+               capped_blocks(Piece::in_batch(boxes.heatmap)), kCanvasThreads, scene,
+               targets.heatmap);
 }
 
 template struct TargetKernels<kBackend>;

@@ -11,7 +11,7 @@ namespace {
 // Hands a piece to the pointwise family, in runs whose elements are evenly spaced.
 Sums sweep_piece(const BoxLoss& loss, const Scene& scene, const Piece& piece) {
   const Extent& map = loss.boxes.heatmap;
-  alignas(kVectorBytes) float canvas[kCanvasElements];
+  alignas(kVectorBytes) float canvas[kPieceElements];
   const bool painted = scene.paint(piece, canvas);
   const bool dense = map.is_dense(loss.logits) && map.is_dense(loss.grad);
   const int64_t run = dense ? map.elements() : map.interleaved ? map.channels : map.width;
@@ -20,7 +20,7 @@ Sums sweep_piece(const BoxLoss& loss, const Scene& scene, const Piece& piece) {
   Work& work = part.work;
   Sums sums{};
   for (int64_t done = 0; done < piece.count; done += work.width) {
-    const int64_t first = piece.first + done;
+    const int64_t first = piece.first() + done;
     const auto bind = [&](Operand& operand, const View& view) {
       operand.data = map.at(view, piece.image, first).data;
       operand.step = dense ? view.bytes : view.strides[map.interleaved ? 1 : 3];
@@ -61,8 +61,8 @@ void BoxLossKernels<kTarget>::run(const BoxLoss& loss, BoxRegressions regression
   }
   if (loss.job.loss || loss.grad.data != nullptr) {
     const Extent& map = loss.boxes.heatmap;
-    const Sums sums = sum_tasks(Piece::in_batch(map, kCanvasElements), [&](int64_t task) {
-      return sweep_piece(loss, scene, Piece::at(map, kCanvasElements, task));
+    const Sums sums = sum_tasks(Piece::in_batch(map), [&](int64_t task) {
+      return sweep_piece(loss, scene, Piece(map, task));
     });
     write_total<Cells>(loss.job, sums.terms, objects);
   }

@@ -1,8 +1,8 @@
 // One kernel reads the boxes, and another sweeps the logits. Forward sums the L1 terms in the
-// first; backward scatters their gradients in a third.
-#include "ops/detection/cuda/canvas.cuh"
+// first, and backward scatters their gradients in further blocks of the second.
+#include "ops/cuda/knob.h"
 #include "ops/detection/cuda/regression.cuh"
-#include "ops/losses/centernet_box/work.h"
+#include "ops/losses/centernet_box/shares.cuh"
 
 namespace lossops {
 namespace cuda {
@@ -13,7 +13,7 @@ using SlotSums = Values<double, 3>;  // of the two L1 terms, and of the objects
 // What the first kernel leaves to the second in forward.
 struct SlotTotals {
   Values<Job, 2> jobs;
-  SlotSums* of_block;  // null in backward
+  SlotSums* of_block;
   int blocks;
 
   // Writes the two L1 terms, and returns the number of objects. One whole block calls this.
@@ -36,11 +36,11 @@ struct SlotTotals {
 };
 
 __global__ void __launch_bounds__(kSlotThreads)
-    box_slots_kernel(const __grid_constant__ BoxRegressions regressions, Object* objects,
-                     SlotSums* of_block) {
+    box_slots_kernel(const __grid_constant__ BoxRegressions regressions,
+                     const __grid_constant__ Scene scene, SlotSums* of_block) {
   const Boxes& boxes = regressions[0].source.boxes;
   SlotSums sums{};
-  read_slots(boxes, objects, BoxLoss::kName, [&](int64_t image, int64_t slot, const Slot& found) {
+  scene.read_slots(boxes, BoxLoss::kName, [&](int64_t image, int64_t slot, const Slot& found) {
     if (of_block != nullptr && found.object.label >= 0) {
       const int64_t cell = cell_of(found.object, boxes.heatmap);
       LOSSOPS_UNROLL
@@ -58,142 +58,77 @@ __global__ void __launch_bounds__(kSlotThreads)
   }
 }
 
-// A thread's share of a piece of dense, aligned logits. It is loaded before the piece is painted.
-template <class T>
-struct PackedShare {
-  using Real = float;
-  static constexpr int kWidth = 16 / sizeof(T);
-  static constexpr int kPacks = 4;
-  static constexpr int kElements = kCanvasThreads * kPacks * kWidth;
-
-  Spots<kWidth, kPacks> spots;
-  Pack<T, kWidth> logits[kPacks];
-
-  LOSSOPS_INLINE PackedShare(const BoxLoss& loss, const Piece& piece)
-      : spots{static_cast<int>(threadIdx.x) * kWidth, kCanvasThreads * kWidth, piece.count} {
-    const char* start = loss.logits.at(piece.image).data + piece.first * sizeof(T);
-    every_pack(spots, [&](int pack) {
-      const uint32_t column = exists() ? spots.column(pack) : 0;
-      logits[pack] = loss.job.gradients
-                         ? Pack<T, kWidth>::template load<Reuse::never>(start + column * sizeof(T))
-                         : Pack<T, kWidth>::template load<Reuse::later>(start + column * sizeof(T));
-    });
-  }
-
-  LOSSOPS_INLINE bool exists() const { return spots.first < spots.end; }
-
-  // Gives each logit and its target to `visit`, and in backward stores what that returns.
-  template <bool kGradients, class Visit>
-  LOSSOPS_INLINE void map(const BoxLoss& loss, const Piece& piece, const float* canvas,
-                          Visit visit) const {
-    const auto map_with = [&](auto targets_at) {
-      each_pack(spots, [&](int pack) {
-        const Pack<float, kWidth> targets = targets_at(spots.column(pack));
-        const auto grads =
-            Pack<T, kWidth>::of([&](int i) { return visit(logits[pack][i], targets[i]); });
-        if constexpr (kGradients) {
-          grads.store(loss.grad.at(piece.image).data +
-                      (piece.first + spots.column(pack)) * sizeof(T));
-        }
-      });
-    };
-    if (!exists()) {
-      return;
-    }
-    if (canvas == nullptr) {
-      map_with([](int /*column*/) { return Pack<float, kWidth>{}; });  // most of it folds away
-    } else {
-      map_with([&](int column) {
-        return *reinterpret_cast<const Pack<float, kWidth>*>(canvas + column);
-      });
-    }
-  }
-};
-
-// The same for every other type and stride.
-template <class RealType>
-struct GeneralShare {
-  using Real = RealType;
-  static constexpr int kElements = kCanvasThreads * 16;
-
-  LOSSOPS_INLINE GeneralShare(const BoxLoss& /*loss*/, const Piece& /*piece*/) {}
-
-  template <bool kGradients, class Visit>
-  LOSSOPS_INLINE void map(const BoxLoss& loss, const Piece& piece, const float* canvas,
-                          Visit visit) const {
-    const Extent& extent = loss.boxes.heatmap;
-    LOSSOPS_NO_UNROLL
-    for (int i = threadIdx.x; i < piece.count; i += kCanvasThreads) {
-      const Real logit = Cells::get<Real>(extent.at(loss.logits, piece.image, piece.first + i));
-      const Real grad = visit(logit, static_cast<Real>(canvas == nullptr ? 0 : canvas[i]));
-      if constexpr (kGradients) {
-        store(extent.at(loss.grad, piece.image, piece.first + i).data, loss.grad.type, grad);
-      }
-    }
-  }
-};
-
-template <class Share, bool kGradients>
-__global__ void __launch_bounds__(kCanvasThreads, 4)
-    box_focal_kernel(const __grid_constant__ Totals totals, const __grid_constant__ BoxLoss loss,
-                     const __grid_constant__ Scene scene,
-                     const __grid_constant__ SlotTotals slot_totals, int64_t pieces) {
+template <class Share>
+__global__ void __launch_bounds__(kCanvasThreads, Share::kBlocks)
+    box_loss_kernel(const __grid_constant__ Totals totals, const __grid_constant__ BoxLoss loss,
+                    const __grid_constant__ Scene scene,
+                    const __grid_constant__ SlotTotals slot_totals) {
   using Real = typename Share::Real;
-  __shared__ alignas(16) float canvas[Share::kElements];
-  const Real scale = kGradients ? gradient_scale<Cells, Real>(totals.job) : 0;
+  __shared__ alignas(16) float canvas[kPieceElements];
   Sums sums{};
-  if (!kGradients && blockIdx.x == 0) {
+  if (blockIdx.x == 0) {
     sums[1] = slot_totals.finish();
   }
-  for (int64_t turn = blockIdx.x; turn < pieces; turn += gridDim.x) {
-    // Gradients start at the end, which forward may have left in L2.
-    const Piece piece =
-        Piece::at(scene.map, Share::kElements, kGradients ? pieces - 1 - turn : turn);
+  for (int64_t index = blockIdx.x; index < Piece::in_batch(scene.map); index += gridDim.x) {
+    const Piece piece(scene.map, index);
     const Share share(loss, piece);
-    const bool painted = scene.paint(piece, canvas);
+    const bool painted = scene.paint<Real>(piece, canvas);
     Real sum = 0;
-    share.template map<kGradients>(loss, piece, painted ? canvas : nullptr,
-                                   [&](Real logit, Real target) {
-                                     const BoxLoss::Focal focal{};
-                                     if constexpr (kGradients) {
-                                       return times(focal.slopes(logit, target)[0], scale);
-                                     } else {
-                                       return sum += focal.value(logit, target);
-                                     }
-                                   });
+    share.map(loss, piece, painted ? canvas : nullptr, [&](Real logit, Real target) {
+      return sum += BoxLoss::Focal{}.value(logit, target);
+    });
     sums[0] += sum;
   }
-  if constexpr (!kGradients) {
-    contribute(totals, sums);
+  contribute(totals, sums);
+}
+
+// Where each kind of work ends among the blocks' turns.
+struct Turns {
+  int64_t wh, reg, logits;
+};
+
+template <class Share>
+__global__ void __launch_bounds__(kCanvasThreads, Share::kBlocks)
+    box_gradient_kernel(const __grid_constant__ BoxLoss loss, const __grid_constant__ Scene scene,
+                        const __grid_constant__ BoxRegressions regressions, Turns ends) {
+  static_assert(kScatterThreads == kCanvasThreads);
+  using Real = typename Share::Real;
+  __shared__ union alignas(16) {
+    float canvas[kPieceElements];
+    ScatterRange range;
+  } shared;
+  int64_t turn = blockIdx.x;
+  for (; turn < ends.reg; turn += gridDim.x) {
+    const bool reg = turn >= ends.wh;
+    scatter_gradient(regressions[reg], reg ? turn - ends.wh : turn, shared.range);
+  }
+  for (; turn < ends.logits; turn += gridDim.x) {
+    // From the end, which forward may have left in L2.
+    const Piece piece(scene.map, ends.logits - 1 - turn);
+    const Share share(loss, piece);
+    const Real scale = gradient_scale<Cells, Real>(loss.job);
+    const bool painted = scene.paint<Real>(piece, shared.canvas);
+    share.map(loss, piece, painted ? shared.canvas : nullptr, [&](Real logit, Real target) {
+      return scale * BoxLoss::Focal{}.slopes(logit, target)[0];
+    });
   }
 }
 
-template <class Share>
-void launch_focal(const BoxLoss& loss, const Scene& scene, const SlotTotals& slot_totals) {
-  const int64_t pieces = Piece::in_batch(scene.map, Share::kElements);
-  launch(loss.job.gradients ? box_focal_kernel<Share, true> : box_focal_kernel<Share, false>,
-         loss.job,
-         {pieces, kCanvasThreads, 0, /*most_summing_per_multiprocessor=*/knob("BOXSUM", 16)}, loss,
-         scene, slot_totals, pieces);
-}
-
-bool is_packable(const Extent& map, const View& view) {
-  const int64_t starts = reinterpret_cast<int64_t>(view.data) | view.strides[0];
-  return view.data == nullptr ||
-         (map.is_dense(view) && (starts | map.elements() * view.bytes) % 16 == 0);
-}
-
-void launch_focal(const BoxLoss& loss, const Scene& scene, const SlotTotals& slot_totals) {
+// Calls `visit` with the share that fits the logits.
+template <bool kGradients, class Visit>
+void with_share(const BoxLoss& loss, Visit visit) {
+  using Packed = PackedShare<float, kGradients>;
+  const Extent& map = loss.boxes.heatmap;
   if (loss.job.in_double) {
-    launch_focal<GeneralShare<double>>(loss, scene, slot_totals);
-  } else if (!is_packable(scene.map, loss.logits) || !is_packable(scene.map, loss.grad)) {
-    launch_focal<GeneralShare<float>>(loss, scene, slot_totals);
+    visit.template operator()<GeneralShare<double, kGradients>>();
+  } else if (!Packed::suits(map, loss.logits) || !Packed::suits(map, loss.grad)) {
+    visit.template operator()<GeneralShare<float, kGradients>>();
   } else if (loss.logits.type == Type::f32) {
-    launch_focal<PackedShare<float>>(loss, scene, slot_totals);
+    visit.template operator()<Packed>();
   } else if (loss.logits.type == Type::f16) {
-    launch_focal<PackedShare<__half>>(loss, scene, slot_totals);
+    visit.template operator()<PackedShare<__half, kGradients>>();
   } else {
-    launch_focal<PackedShare<__nv_bfloat16>>(loss, scene, slot_totals);
+    visit.template operator()<PackedShare<__nv_bfloat16, kGradients>>();
   }
 }
 
@@ -203,22 +138,35 @@ void launch_focal(const BoxLoss& loss, const Scene& scene, const SlotTotals& slo
 template <Backend kTarget>
 void BoxLossKernels<kTarget>::run(const BoxLoss& loss, BoxRegressions regressions) {
   using namespace cuda;
-  const Boxes& boxes = loss.boxes;
-  const int blocks = slot_blocks(boxes);
-  const Scratch objects(boxes.heatmap.images * boxes.slots * sizeof(Object));
+  const Scratch memory(Scene::bytes(loss.boxes));
+  const Scene scene(loss.boxes, memory);
+  const int blocks = slot_blocks(loss.boxes);
   const Scratch sums(loss.job.loss ? blocks * sizeof(SlotSums) : 0);
   for (Regression<BoxTargets>& regression : regressions.items) {
-    regression.source.objects = objects.as<Object>();
+    regression.source.objects = scene.objects;
   }
-  launch_plain(box_slots_kernel, blocks, kSlotThreads, regressions, objects.as<Object>(),
-               sums.as<SlotSums>());
-  if (loss.job.loss || loss.grad.data != nullptr) {
-    launch_focal(loss, {boxes.heatmap, boxes.slots, objects.as<Object>()},
-                 {{regressions[0].job, regressions[1].job}, sums.as<SlotSums>(), blocks});
+  launch_plain(box_slots_kernel, blocks, kSlotThreads, regressions, scene, sums.as<SlotSums>());
+
+  const int64_t pieces = Piece::in_batch(scene.map);
+  if (loss.job.loss) {
+    const SlotTotals totals{{regressions[0].job, regressions[1].job}, sums.as<SlotSums>(), blocks};
+    return with_share<false>(loss, [&]<class Share>() {
+      launch(box_loss_kernel<Share>, loss.job,
+             {pieces, kCanvasThreads, 0, /*most_summing_per_multiprocessor=*/knob("BOXSUM", 16),
+              Share::kBlocks},
+             loss, scene, totals);
+    });
   }
-  if (regressions[0].grad.data != nullptr || regressions[1].grad.data != nullptr) {
-    scatter_gradients(regressions);
-  }
+  Turns ends{};
+  ends.wh = scatter_items(regressions[0]);
+  ends.reg = ends.wh + scatter_items(regressions[1]);
+  ends.logits = ends.reg + (loss.grad.data == nullptr ? 0 : pieces);
+  with_share<true>(loss, [&]<class Share>() {
+    launch_plain(
+        box_gradient_kernel<Share>,
+        capped_blocks(std::min<int64_t>(ends.logits, multiprocessors() * knob("BOXCAP", 10000))),
+        kCanvasThreads, loss, scene, regressions, ends);
+  });
 }
 
 template struct BoxLossKernels<kBackend>;

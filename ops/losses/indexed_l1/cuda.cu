@@ -36,6 +36,14 @@ __global__ void __launch_bounds__(kThreads)
   contribute(totals, sums);
 }
 
+__global__ void __launch_bounds__(kScatterThreads)
+    indexed_l1_gradient_kernel(const __grid_constant__ Regression<IndexedTargets> regression) {
+  __shared__ ScatterRange range;
+  for (int64_t item = blockIdx.x; item < scatter_items(regression); item += gridDim.x) {
+    scatter_gradient(regression, item, range);
+  }
+}
+
 }  // namespace
 }  // namespace cuda
 
@@ -44,7 +52,8 @@ void IndexedL1Kernels<kTarget>::run(const Regression<IndexedTargets>& regression
                                     const View& terms) {
   using namespace cuda;
   if (regression.job.gradients) {
-    return scatter_gradients<IndexedTargets, 1>({regression});
+    return launch_plain(indexed_l1_gradient_kernel, capped_blocks(scatter_items(regression)),
+                        kScatterThreads, regression);
   }
   const int64_t threads =
       regression.map.images * regression.slots * threads_per_slot(regression.map);

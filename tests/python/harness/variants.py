@@ -31,7 +31,7 @@ def _shapes(op, form, device):
         yield from FILL_A_GPU
         if "planar" in form:
             yield WIDE_PLANES
-        if op.on_row_kernels:
+        if op.keeps_rows and "planar" not in form:
             yield from RESIDENT
         if form == next(iter(op.forms)):
             yield LARGEST

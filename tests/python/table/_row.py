@@ -33,8 +33,8 @@ class Operator:
     differentiable: bool = True
     #: False if a row's term depends on the other rows, so that batches cannot be joined.
     independent_rows: bool = True
-    #: It runs on the row kernels, which need a few more shapes to reach them all.
-    on_row_kernels: bool = False
+    #: Its one pass keeps rows in shared memory, which takes more shapes to cover.
+    keeps_rows: bool = False
     #: The other arguments that get a gradient when they are floating.
     rare_gradients: tuple[str, ...] = ()
     #: Call -> what the error of each output is relative to, if not the output itself.

@@ -64,7 +64,6 @@ ROW = Operator(
             (n, d), (n, d), signs(n, dtype=SIGN_TYPES[d % len(SIGN_TYPES)]), margin=1.1
         ),
     },
-    on_row_kernels=True,
     oddities=oddities,
     bad_inputs=bad_inputs,
     scale=scale,

@@ -124,7 +124,7 @@ ROW = Operator(
         ),
         "planar_probabilities": lambda n, c: _probabilities(_planes(n, c)),
     },
-    on_row_kernels=True,
+    keeps_rows=True,
     oddities=oddities,
     bad_inputs=bad_inputs,
     scale=scale,

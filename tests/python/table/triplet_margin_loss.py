@@ -93,7 +93,6 @@ ROW = Operator(
         "three_dimensions": lambda n, d: _call((2, (n + 1) // 2, d)),
         "shared_negative": lambda n, d: _call((n, d), (n, d), (1, d)),
     },
-    on_row_kernels=True,
     oddities=oddities,
     bad_inputs=bad_inputs,
     scale=scale,

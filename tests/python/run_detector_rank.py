@@ -1,0 +1,68 @@
+"""One rank of a detector whose ranks share their count of objects: see test_distributed.py."""
+
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from table._maps import random_boxes
+
+import lossops
+
+RANKS = 2
+#: The ranks that have objects.
+SCENES = {"both": [0, 1], "one": [0], "neither": []}
+
+
+def batch(scene):
+    """Two images for each rank."""
+    torch.manual_seed(0)
+    boxes, labels = random_boxes((2 * RANKS, 3, 8, 8)).values()
+    empty = torch.tensor([rank not in SCENES[scene] for rank in range(RANKS)])
+    labels[empty.repeat_interleave(2)] = -1
+    return torch.randn(2 * RANKS, 1, 8, 8), boxes, labels
+
+
+def shared_count(index):
+    count = (index >= 0).sum()
+    dist.all_reduce(count)
+    return count.clamp(min=1) / RANKS  # DistributedDataParallel averages the ranks' gradients.
+
+
+def train(images, boxes, labels, dense, wrap=lambda model: model, count=lambda index: None):
+    torch.manual_seed(0)
+    model = torch.nn.Conv2d(1, 7, 3, padding=1)
+    wrapped, optimizer = wrap(model), torch.optim.SGD(model.parameters(), lr=0.01)
+    heatmap, index, wh, reg = lossops.centernet_targets(boxes, labels, 3, 8, 8)
+    normalizer = count(index)
+    for _ in range(3):
+        logits, pred_wh, pred_reg = wrapped(images).split([3, 2, 2], 1)
+        if dense:
+            objects = (index >= 0).sum() if normalizer is None else normalizer
+            terms = [
+                lossops.gaussian_focal_loss(logits, heatmap, from_logits=True, normalizer=objects),
+                lossops.indexed_l1_loss(pred_wh, index, wh, normalizer=normalizer),
+                lossops.indexed_l1_loss(pred_reg, index, reg, normalizer=normalizer),
+            ]
+        else:
+            terms = lossops.centernet_box_loss(
+                logits, pred_wh, pred_reg, boxes, labels, normalizer=normalizer
+            )
+        optimizer.zero_grad()
+        sum(terms).backward()
+        optimizer.step()
+    return model.state_dict()
+
+
+def main(rank, folder):
+    dist.init_process_group("gloo", f"file://{folder / 'store'}", world_size=RANKS, rank=rank)
+    wrap, results = torch.nn.parallel.DistributedDataParallel, {}
+    for scene in SCENES:
+        share = [x.chunk(RANKS)[rank] for x in batch(scene)]
+        results[scene] = [train(*share, dense, wrap, shared_count) for dense in (False, True)]
+    torch.save(results, folder / f"{rank}.pt")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), Path(sys.argv[2]))

@@ -19,6 +19,7 @@ from harness.mining import (
     slow_path,
     step,
 )
+from torch._dynamo.testing import CompileCounterWithBackend
 
 both_paths = pytest.mark.parametrize("function", [LOSS, slow_path], ids=["kernels", "composite"])
 
@@ -229,3 +230,17 @@ def test_the_precision_allowed_to_matrix_products_changes_no_bit(mining, device)
             assert_same_bits(step(call, device), expected)
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+def test_one_dynamic_graph_serves_every_size_of_batch_and_references(device):
+    torch.compiler.reset()
+    counter, overload = CompileCounterWithBackend("aot_eager"), LOSS.overload
+    function = torch.compile(
+        lambda **call: overload(**call), backend=counter, fullgraph=True, dynamic=True
+    )
+    # The last has too many pairs for forward to keep their pulls.
+    for rows, references in [(9, 14), (31, 70), (40, 53_000)]:
+        call = labelled(grid(rows, 3, 9), 4, mining="all", distance="squared", margin=0.5)
+        call |= bank(grid(references, 3, 9), references // 2)
+        check(call, device, function=function)
+    assert counter.frame_count == 1

@@ -5,28 +5,13 @@
 // those are few; if not, backward mines again, and sums the pulls of each tile.
 #pragma once
 
-#include <ATen/ops/empty.h>
-#include <ATen/ops/mm.h>
-
 #include <algorithm>
-#include <vector>
 
 #include "ops/core/launch.h"
 #include "ops/losses/batch_triplet/arguments.h"
+#include "ops/losses/batch_triplet/screening.h"
 
 namespace lossops::mining {
-
-inline Matrix matrix_of(const Tensor& tensor) {
-  const int64_t bytes = tensor.element_size();
-  const Cell first = cell_of(tensor);
-  return {first.data,
-          tensor.size(0),
-          tensor.size(1),
-          tensor.stride(0) * bytes,
-          tensor.stride(1) * bytes,
-          first.type,
-          static_cast<uint8_t>(bytes)};
-}
 
 template <Backend kTarget, class Real>
 class Passes {
@@ -36,13 +21,14 @@ class Passes {
       : pass_(pass),
         job_(job_of(pass)),
         options_(pass.call),
-        batch_{{}, {}, options_.offset, options_.distance, options_.cost} {
+        batch_{{}, {}, options_.offset, options_.distance, options_.cost},
+        workspace_(pass.plan.device) {
     Side& anchors = batch_.anchors;
     Side& references = batch_.references;
     anchors = side_of(kEmbeddings, kLabels);
     references = options_.has_references ? side_of(kRefEmbeddings, kRefLabels) : anchors;
     if (options_.distance == Distance::cosine) {
-      Real* centre = scratch<Real>(width());
+      Real* centre = workspace_.array<Real>(width());
       Run::find_centre(references.input, /*of_units=*/true, centre);
       normalise(anchors, centre);
       if (options_.has_references) {
@@ -54,13 +40,13 @@ class Passes {
   }
 
   void forward() {
-    Tile<Real> tile{.batch = batch_, .tallies = scratch<Tally>(anchors())};
+    Tile<Real> tile{.batch = batch_, .tallies = workspace_.array<Tally>(anchors())};
     if (has_choices()) {
       tile.choices = noted_choices();
     } else if (has_pulls()) {
       tile.pulls = noted_pulls();
     }
-    mine(tile, [](const Tile<Real>&) {});
+    mine(tile);
     if (has_pulls() && !options_.has_references) {
       Run::merge_pulls(tile.pulls, anchors());
     }
@@ -71,49 +57,23 @@ class Passes {
 
  private:
   using Run = Kernels<kTarget, Real>;
-  static constexpr at::ScalarType kReal = c10::CppTypeToScalarType<Real>::value;
+  static constexpr bool kCanScreen = kTarget == Backend::cuda && std::is_same_v<Real, float>;
   static constexpr int64_t kMebibyte = 1 << 20;
 
   [[nodiscard]] int64_t anchors() const { return batch_.anchors.input.rows; }
   [[nodiscard]] int64_t references() const { return batch_.references.input.rows; }
   [[nodiscard]] int64_t width() const { return batch_.anchors.input.columns; }
 
-  Tensor keep(Tensor tensor) { return kept_.emplace_back(std::move(tensor)); }
-
-  Tensor allocate(c10::IntArrayRef shape, at::ScalarType type) {
-    return keep(at::empty(shape, at::device(pass_.plan.device).dtype(type)));
-  }
-
-  template <class T>
-  T* scratch(int64_t count) {
-    return static_cast<T*>(allocate(count * int64_t{sizeof(T)}, at::kByte).mutable_data_ptr());
-  }
-
-  Tensor allocate_planes(int count, int64_t rows, int64_t columns) {
-    return allocate({count, rows, round_up(columns, kPadding)}, kReal);
-  }
-
-  static Planes<Real> planes_of(const Tensor& tensor) {
-    return {tensor.mutable_data_ptr<Real>(), tensor.size(2), tensor.size(1) * tensor.size(2),
-            static_cast<int>(tensor.size(0))};
-  }
-
-  static Matrix first_plane(const Planes<Real>& planes, int64_t rows, int64_t columns) {
-    constexpr int64_t kBytes = sizeof(Real);
-    return {reinterpret_cast<char*>(planes.data), rows,  columns, planes.pitch * kBytes, kBytes,
-            kBytes == 4 ? Type::f32 : Type::f64,  kBytes};
-  }
-
   Side side_of(int embeddings, int labels) {
     const Matrix input = matrix_of(pass_.call.tensor(embeddings));
-    const Tensor wide = keep(pass_.call.tensor(labels).to(at::kLong).contiguous());
-    return {input, input, wide.const_data_ptr<int64_t>()};
+    return {input, input,
+            workspace_.keep<int64_t>(pass_.call.tensor(labels).to(at::kLong).contiguous())};
   }
 
   void normalise(Side& side, const Real* centre) {
     const int64_t rows = side.input.rows;
-    side.points = first_plane(planes_of(allocate_planes(1, rows, width())), rows, width());
-    side.lengths = scratch<double>(rows);
+    side.points = first_plane(workspace_.planes<Real>(1, rows, width()), rows, width());
+    side.lengths = workspace_.array<double>(rows);
     Run::normalise(side, centre);
   }
 
@@ -128,7 +88,7 @@ class Passes {
 
   template <class T>
   T* note(int index) {
-    return reinterpret_cast<T*>(cell_of(keep(pass_.notes[index].contiguous())).data);
+    return workspace_.keep<T>(pass_.notes[index].contiguous());
   }
 
   Choices<Real> noted_choices() { return {note<int32_t>(0), note<Real>(1)}; }
@@ -146,80 +106,55 @@ class Passes {
     return std::min(anchors(), rows < kPatch ? std::max<int64_t>(rows, 1) : rows / kPatch * kPatch);
   }
 
-  // Mines every tile, and shows each to `then`.
-  template <class Then>
-  void mine(Tile<Real> tile, Then then) {
+  // Calls `visit` with each tile, which has room for its squares, and with that room's tensor.
+  template <class Visit>
+  void each_tile(Tile<Real> tile, int planes, Visit visit) {
     const int64_t rows = tile_rows();
-    const bool screens = uses_screen();
-    const bool symmetric = !options_.has_references && rows == anchors() && !screens;
-    const int planes = screens ? 1 : Run::planes_for(rows, references(), width(), symmetric);
-    const Tensor squares = allocate_planes(planes, rows, references());
-    tile.squares = planes_of(squares);
-    tile.pending = screens ? scratch<uint8_t>(rows) : nullptr;
+    const Tensor squares = workspace_.padded<Real>(planes, rows, references());
+    tile.squares = planes_of<Real>(squares);
     for (; tile.first < anchors(); tile.first += rows) {
       tile.rows = std::min(rows, anchors() - tile.first);
-      if (screens) {
-        screen(tile, squares);
-      }
-      Run::sum_squares({.left = batch_.anchors.points.slice(tile.first, tile.rows),
-                        .right = batch_.references.points,
-                        .out = tile.squares,
-                        .symmetric = symmetric,
-                        .pending = tile.pending});
-      Run::mine(options_.mining, tile);
-      then(tile);
+      visit(tile, squares);
     }
   }
 
-  static constexpr bool kCanScreen = kTarget == Backend::cuda && std::is_same_v<Real, float>;
+  void mine_exactly(const Tile<Real>& tile, bool symmetric) const {
+    Run::sum_squares({.left = batch_.anchors.points.slice(tile.first, tile.rows),
+                      .right = batch_.references.points,
+                      .out = tile.squares,
+                      .symmetric = symmetric,
+                      .pending = tile.pending});
+    Run::mine(options_.mining, tile);
+  }
 
-  [[nodiscard]] bool uses_screen() const {
+  // Mines every tile into the places that `results` names, and shows each to `then`.
+  void mine(Tile<Real> results, c10::function_ref<void(const Tile<Real>&)> then = {}) {
+    const int64_t rows = tile_rows();
     if constexpr (kCanScreen) {
-      // Below these, the screen's own launches and measurements cost more than it saves.
-      constexpr double kLeastTerms = 0x1p29;
-      constexpr int64_t kLeastReferences = 256;
-      const double terms = static_cast<double>(anchors() * references()) * width();
-      return options_.mining == Mining::hard && terms >= kLeastTerms &&
-             references() >= kLeastReferences && Screen::is_supported();
-    }
-    return false;
-  }
-
-  struct Sketched {
-    Tensor rounded;
-    Sketch* sketches = nullptr;
-  };
-
-  Sketched sketch(const Side& side, const float* centre) {
-    const int64_t rows = side.points.rows;
-    Sketched sketched{
-        allocate({round_up(rows, kPadding), round_up(width(), kPadding)}, at::kBFloat16),
-        scratch<Sketch>(rows)};
-    Screen::sketch(side, centre, matrix_of(sketched.rounded), sketched.sketches);
-    return sketched;
-  }
-
-  void screen(const Tile<Real>& tile, const Tensor& squares) {
-    if constexpr (kCanScreen) {
-      if (tile.first == 0) {
-        auto* centre = scratch<float>(width());
-        Run::find_centre(batch_.references.points, /*of_units=*/false, centre);
-        sketched_anchors_ = sketch(batch_.anchors, centre);
-        sketched_references_ =
-            options_.has_references ? sketch(batch_.references, centre) : sketched_anchors_;
+      if (options_.mining == Mining::hard && Screening<kTarget>::pays_for(batch_)) {
+        const Screening<kTarget> screening(batch_, options_.has_references, workspace_);
+        results.pending = workspace_.array<uint8_t>(rows);
+        return each_tile(results, 1, [&](const Tile<Real>& tile, const Tensor& squares) {
+          screening.mine(tile, squares);
+          mine_exactly(tile, /*symmetric=*/false);
+        });
       }
-      Tensor products = squares.select(0, 0).narrow(0, 0, tile.rows);
-      at::mm_out(products, sketched_anchors_.rounded.narrow(0, tile.first, tile.rows),
-                 sketched_references_.rounded.t(), at::kFloat);
-      Screen::mine(tile, sketched_anchors_.sketches, sketched_references_.sketches);
     }
+    const bool symmetric = !options_.has_references && rows == anchors();
+    const int planes = Run::planes_for(rows, references(), width(), symmetric);
+    each_tile(results, planes, [&](const Tile<Real>& tile, const Tensor& /*squares*/) {
+      mine_exactly(tile, symmetric);
+      if (then) {
+        then(tile);
+      }
+    });
   }
 
   void backward_of_choices() {
     Choices<Real> choices;
     if (!has_choices()) {
-      choices = {scratch<int32_t>(2 * anchors()), scratch<Real>(2 * anchors())};
-      mine({.batch = batch_, .choices = choices}, [](const Tile<Real>&) {});
+      choices = {workspace_.array<int32_t>(2 * anchors()), workspace_.array<Real>(2 * anchors())};
+      mine({.batch = batch_, .choices = choices});
     } else {
       choices = noted_choices();
     }
@@ -238,7 +173,7 @@ class Passes {
       return Run::gather(work);
     }
     const Matrix grad = work.out;
-    const Planes<Real> sums = planes_of(allocate_planes(work.planes, grad.rows, width()));
+    const Planes<Real> sums = workspace_.planes<Real>(work.planes, grad.rows, width());
     work.job = {};  // the scale waits for the finish
     work.out = first_plane(sums, grad.rows, width());
     work.plane_bytes = sums.gap * int64_t{sizeof(Real)};
@@ -256,8 +191,8 @@ class Passes {
     const auto sums_for = [&](int64_t count, int64_t at_once, int64_t partners) {
       const int64_t room = 64 * kMebibyte / (count * width() * int64_t{sizeof(Real)});
       const int planes = Run::planes_for(at_once, width(), partners, /*symmetric=*/false);
-      return planes_of(
-          allocate_planes(static_cast<int>(std::clamp<int64_t>(room, 1, planes)), count, width()));
+      return workspace_.planes<Real>(static_cast<int>(std::clamp<int64_t>(room, 1, planes)), count,
+                                     width());
     };
     const Planes<Real> as_anchors =
         of_anchors.defined() ? sums_for(anchors(), rows, references()) : Planes<Real>();
@@ -284,8 +219,7 @@ class Passes {
     if (has_pulls()) {
       sum_pulls({.batch = batch_, .rows = rows, .pulls = noted_pulls()});
     } else {
-      mine({.batch = batch_, .pulls = planes_of(allocate_planes(1, rows, references()))},
-           sum_pulls);
+      mine({.batch = batch_, .pulls = workspace_.planes<Real>(1, rows, references())}, sum_pulls);
     }
 
     if (!has_references) {
@@ -303,9 +237,7 @@ class Passes {
   Job job_;
   Options options_;
   Batch batch_;
-  Sketched sketched_anchors_;
-  Sketched sketched_references_;
-  std::vector<Tensor> kept_;  // until the kernels are queued
+  Workspace workspace_;
 };
 
 }  // namespace lossops::mining

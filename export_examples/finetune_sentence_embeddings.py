@@ -38,9 +38,7 @@ def report(stage: str, embeddings: Tensor, labels: Tensor, criterion: nn.Module)
     units = F.normalize(embeddings)
     nearest = (units @ units.T).fill_diagonal_(-1).argmax(1)
     share = (labels[nearest] == labels).float().mean()
-    print(
-        f"{stage}, on the training sentences: nearest on the same topic {share:.2f}, loss {loss:.4f}"
-    )
+    print(f"{stage}, on the training set: nearest on the same topic {share:.2f}, loss {loss:.4f}")
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from benchmarks.case import Case, Function, Inputs
 
+#: The operator's default. TorchScript cannot read a global, so functions take it as an argument.
 MARGIN = 1.0
 
 
@@ -43,7 +45,7 @@ def hard_by_index(
 
 def semihard(embeddings: Tensor, labels: Tensor, mining: str, margin: float = MARGIN) -> Tensor:
     distances, positive, negative = pairs(embeddings, labels)
-    ordered = distances.masked_fill(~negative, float("inf")).sort(1)[0]
+    ordered = distances.masked_fill(~negative, float("inf")).sort(dim=1, stable=True)[0]
     ranks = torch.searchsorted(ordered.detach(), distances.detach(), right=True)
     chosen = ordered.gather(1, ranks.minimum(negative.sum(1, keepdim=True) - 1))
     return ((distances - chosen + margin).relu() * positive).sum() / positive.sum()
@@ -83,33 +85,55 @@ def sentence_transformers(mining: str) -> Function:
     return lambda embeddings, labels: loss.compute_loss_from_embeddings([embeddings], labels)
 
 
-def make(width: int, classes: int | None, rows: int) -> Inputs:
-    return [torch.randn(rows, width), torch.randperm(rows) % (classes or rows // 4)]
+LIBRARIES = {"metric-learning": metric_learning, "sentence-transformers": sentence_transformers}
 
 
-def row(mining: str, rows: int, width: int, classes: int | None = None) -> Case:
-    """Four samples a class, unless `classes` says how many there are."""
+def make(mining: str, width: int, classes: int | None, rows: int) -> Inputs:
+    embeddings = torch.randn(rows, width)
+    if mining == "semihard":
+        # Neighbouring distances differ by less than the peers' error, unless their sums are exact.
+        embeddings = (64 * embeddings).round() / 64
+    return [embeddings, torch.randperm(rows) % (classes or rows // 4)]
+
+
+def row(mining: str, rows: int, width: int, classes: int | None = None, most: float = 4e9) -> Case:
+    """Four samples a class, unless `classes` says how many there are. `most` is in bytes."""
     return Case(
         group="mining",
         name=f"{mining} {rows} x {width}" + (f", {classes} classes" if classes else ""),
         operator="batch_triplet_loss",
-        make=partial(make, width, classes),
+        make=partial(make, mining, width, classes),
         batch=rows,
         plain=PLAIN[mining],
         wanted=(0,),
         options={"mining": mining},
         alternatives=(hard_by_index,) if mining == "hard" else (),
+        spare_bytes=lambda inputs: int(most) - inputs[0].nbytes - 2 * 10**6,
         subtracted=lambda inputs: (2 * width) ** 0.5,
         floor_target=None,
         shrinks=False,
+        devices=("cuda",),
+    )
+
+
+def against_libraries(mining: str, classes: int | None) -> Case:
+    return replace(
+        row(mining, 512, 256, classes),
+        devices=("cpu",),
+        peers=tuple(LIBRARIES),
+        libraries={name: partial(build, mining) for name, build in LIBRARIES.items()},
+        unchecked=("metric-learning",) if mining == "semihard" else (),
+        goals=dict.fromkeys(LIBRARIES, 3.0),
     )
 
 
 def cases() -> Iterator[Case]:
-    yield row("hard", 256, 2048)
-    for rows in (512, 16_384, 131_072):
-        yield row("hard", rows, 256)
-    for mining in ("semihard", "all"):
-        for rows in (512, 1024, 16_384):
-            yield row(mining, rows, 256)
-            yield row(mining, rows, 256, classes=10)
+    yield replace(row("hard", 256, 2048, most=256e6), goals={"compile": 3.0})
+    yield replace(row("hard", 16_384, 256, most=256e6), goals={"compile": 3.0})
+    yield replace(row("hard", 131_072, 256, most=1e9), peers=())
+    for classes in (None, 10):
+        yield replace(row("all", 1024, 256, classes), goals={"compile": 10.0})
+        yield replace(row("all", 16_384, 256, classes), peers=())
+        yield row("semihard", 1024, 256, classes)
+        yield row("semihard", 16_384, 256, classes)
+        yield from (against_libraries(mining, classes) for mining in PLAIN)

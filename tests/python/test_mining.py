@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import calls
+from harness import calls, scripting
 from harness.accuracy import assert_same_bits
 from harness.mining import (
     LOSS,
@@ -235,12 +235,16 @@ def test_the_precision_allowed_to_matrix_products_changes_no_bit(mining, device)
 def test_one_dynamic_graph_serves_every_size_of_batch_and_references(device):
     torch.compiler.reset()
     counter, overload = CompileCounterWithBackend("aot_eager"), LOSS.overload
-    function = torch.compile(
-        lambda **call: overload(**call), backend=counter, fullgraph=True, dynamic=True
+    options = {"mining": "all", "distance": "squared", "margin": 0.5}
+    compiled = torch.compile(
+        lambda *sides: overload(*sides[:2], 0.5, "all", "squared", False, *sides[2:]),
+        backend=counter,
+        fullgraph=True,
+        dynamic=True,
     )
     # The last has too many pairs for forward to keep their pulls.
     for rows, references in [(9, 14), (31, 70), (40, 53_000)]:
-        call = labelled(grid(rows, 3, 9), 4, mining="all", distance="squared", margin=0.5)
+        call = labelled(grid(rows, 3, 9), 4, **options)
         call |= bank(grid(references, 3, 9), references // 2)
-        check(call, device, function=function)
+        check(call, device, function=scripting.of_tensors(compiled))
     assert counter.frame_count == 1

@@ -129,11 +129,13 @@ def kinks(**call):
     """One triplet more or less changes the divisor, and so every gradient."""
     batch = Batch(**call)
     doubtful = bool(batch.positive.any()) and batch.is_doubtful()
+    # Against references that are all one point, soft slopes cancel and leave only their rounding.
+    doubtful |= batch.soft and bool((batch.ref_embeddings == batch.ref_embeddings[:1]).all())
     return torch.tensor(doubtful, device=batch.labels.device)
 
 
 def spare_bytes(call):
-    """Two numbers a pair and some for each row, and for cosine or sums of pulls a few an element."""
+    """Planes of pairs, and float32 unit vectors and sums of pulls where those are needed."""
     sides = [call["embeddings"], call.get("ref_embeddings", call["embeddings"])]
     elements = sum(side.numel() for side in sides)
     copies = (call.get("distance") == "cosine") * 2 + (call.get("mining", "hard") != "hard")
@@ -221,4 +223,5 @@ ROW = _WithOptionalPrediction(
     scale=subtracted,
     kinks=kinks,
     spare_bytes=spare_bytes,
+    independent_rows=False,
 )

@@ -67,9 +67,14 @@ void Screen::mine(const Tile<float>& tile, const Sketch* anchors, const Sketch* 
   const float sum_error = static_cast<float>(points.columns + 32) * 0x1p-23F;
   // Beyond this, the exact kernels are about as quick.
   const auto patience = static_cast<int>(32 + points.rows / 128);
-  launch(screen_kernel, ceil_div<int64_t>(tile.rows, kScreenRows), kThreads,
-         ScreenLaunch{tile, Quads<float>(tile.batch.anchors.points), Quads<float>(points), anchors,
-                      references, sum_error, patience});
+  const Matrix& own_points = tile.batch.anchors.points;
+  with_plainness<float>({own_points, points}, [&](auto plain) {
+    constexpr bool kPlain = decltype(plain)::value;
+    using Points = Quads<float, kPlain>;
+    launch(screen_kernel<kPlain>, ceil_div<int64_t>(tile.rows, kScreenRows), kThreads,
+           ScreenLaunch<kPlain>{tile, Points(own_points), Points(points), anchors, references,
+                                sum_error, patience});
+  });
 }
 
 }  // namespace lossops::mining

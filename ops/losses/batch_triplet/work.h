@@ -14,7 +14,7 @@ struct Matrix {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t stride = 0;  // between rows, in bytes
-  int64_t step = 0;    // between columns, in bytes
+  int64_t step = 4;    // between columns, in bytes
   Type type = Type::f32;
   uint8_t bytes = 4;
 
@@ -49,14 +49,15 @@ struct Planes {
     if (count == 1) {
       return row(index)[column];
     }
-    constexpr int kInFlight = 16;
+    constexpr int kInFlight = 8;
+    const Real* at = row(index) + column;
     Real total = 0;
     LOSSOPS_NO_UNROLL
-    for (int first = 0; first < count; first += kInFlight) {
+    for (int left = count; left > 0; left -= kInFlight, at += kInFlight * gap) {
       Real run = 0;
       LOSSOPS_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        run += first + i < count ? row(index)[(first + i) * gap + column] : 0;
+        run += i < left ? at[i * gap] : 0;
       }
       total += run;
     }

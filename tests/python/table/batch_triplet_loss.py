@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from harness.accuracy import RELATIVE
 
 from table._row import Bad, Operator, near_zero
 
@@ -122,7 +123,10 @@ def subtracted(**call):
     if not batch.positive.any():
         return batch.distances.new_zeros(())
     near, far = batch.triplets()
-    return (near + far + abs(batch.margin)).nan_to_num(posinf=0).mean()
+    sizes = (near + far + abs(batch.margin)).nan_to_num(posinf=0)
+    # Other losses than "hard" jump at a tie, by up to what one pair's triplets are worth.
+    jumps = batch.mining != "hard" and batch.is_doubtful()
+    return sizes.mean() * (1 + jumps / RELATIVE[torch.float32] / batch.positive.sum())
 
 
 def kinks(**call):

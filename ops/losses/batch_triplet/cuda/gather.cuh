@@ -14,11 +14,11 @@ inline constexpr int kGatherColumns = kWarp * kQuad;
 template <class Real>
 inline constexpr int kGatherRows = kWarps * sizeof(float) / sizeof(Real);
 
-template <class Real>
+template <class Real, bool kPlain>
 struct GatherLaunch {
   Gather<Real> gather;
-  Quads<Real> anchors;
-  Quads<Real> references;
+  Quads<Real, kPlain> anchors;
+  Quads<Real, kPlain> references;
   Quads<Real> out;
   unsigned groups;  // of rows
   unsigned slabs;   // of columns
@@ -46,9 +46,15 @@ LOSSOPS_INLINE void add_quad(Quad<Real>& sum, const Quad<Real>& more) {
   }
 }
 
+LOSSOPS_INLINE void prefetch(const char* at) {
+  if (at != nullptr) {
+    asm volatile("prefetch.L1 [%0];" : : "l"(at));
+  }
+}
+
 // Adds this warp's share of the choices that name `rows` references from `first` on.
-template <class Real>
-LOSSOPS_INLINE void add_choosers(const GatherLaunch<Real>& work, int plane, unsigned first,
+template <class Real, bool kPlain>
+LOSSOPS_INLINE void add_choosers(const GatherLaunch<Real, kPlain>& work, int plane, unsigned first,
                                  unsigned rows, int64_t column, const GatherSums<Real>& own,
                                  GatherSums<Real>& sums) {
   constexpr int kLooks = 8;
@@ -104,9 +110,9 @@ LOSSOPS_INLINE void add_choosers(const GatherLaunch<Real>& work, int plane, unsi
   }
 }
 
-template <class Real>
+template <class Real, bool kPlain>
 __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 1)
-    gather_kernel(const __grid_constant__ GatherLaunch<Real> work) {
+    gather_kernel(const __grid_constant__ GatherLaunch<Real, kPlain> work) {
   constexpr int kRows = kGatherRows<Real>;
   __shared__ GatherSums<Real> points;
   __shared__ GatherSums<Real> of_warp[kWarps];
@@ -120,9 +126,12 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 1)
   const bool has_row = warp < rows;
   const int64_t row = first + warp;
 
+  // A small step is a chain of waits for memory. This takes two out of it.
+  prefetch(gather.job.upstream.data);
+  prefetch(gather.job.divisor.data);
   Quad<Real> sum{};
   if (has_row) {
-    const Quads<Real>& side = gather.as_anchors ? work.anchors : work.references;
+    const Quads<Real, kPlain>& side = gather.as_anchors ? work.anchors : work.references;
     const Quad<Real> fetched = side.fetch(row, column);
     Values<Quad<Real>, 2> partners{};
     Values<Real, 2> pulls{};
@@ -174,11 +183,15 @@ void launch_gather(const Gather<Real>& gather) {
   const Matrix& anchors = gather.batch.anchors.points;
   const int64_t groups = ceil_div<int64_t>(gather.out.rows, kGatherRows<Real>);
   const int64_t slabs = ceil_div<int64_t>(gather.out.columns, kGatherColumns);
-  launch(gather_kernel<Real>, groups * slabs * gather.planes, kThreads,
-         GatherLaunch<Real>{gather, Quads<Real>(anchors),
-                            Quads<Real>(gather.batch.references.points), Quads<Real>(gather.out),
-                            static_cast<unsigned>(groups), static_cast<unsigned>(slabs),
-                            static_cast<int>(gather.choices_in_plane())});
+  with_plainness<Real>({anchors, gather.batch.references.points}, [&](auto plain) {
+    constexpr bool kPlain = decltype(plain)::value;
+    launch(gather_kernel<Real, kPlain>, groups * slabs * gather.planes, kThreads,
+           GatherLaunch<Real, kPlain>{gather, Quads<Real, kPlain>(anchors),
+                                      Quads<Real, kPlain>(gather.batch.references.points),
+                                      Quads<Real>(gather.out), static_cast<unsigned>(groups),
+                                      static_cast<unsigned>(slabs),
+                                      static_cast<int>(gather.choices_in_plane())});
+  });
 }
 
 }  // namespace lossops::mining

@@ -14,48 +14,93 @@ inline constexpr int kSlicesInRun = 16;
 template <class Real>
 using Slice = Quad<Real>[kSliceDepth][kPatch / kQuad + 1];
 
-// Brings a factor's slices into shared memory, a quad a thread, along whichever dimension is
-// contiguous.
-template <class Real>
+// A factor is read along whichever dimension is contiguous: across the patch, or in depth.
+inline bool lies_across(const Matrix& factor) {
+  return factor.step != factor.bytes && factor.stride < factor.step;
+}
+
+inline Matrix as_stored(const Matrix& factor) {
+  return lies_across(factor) ? factor.transposed() : factor;
+}
+
+template <class Real, bool kPlain>
 struct Factor {
-  bool across;  // quads run across the patch, and not in depth
-  Quads<Real> quads;
+  bool across;
+  Quads<Real, kPlain> quads;
+  int64_t slice_bytes;
 
   explicit Factor(const Matrix& matrix)
-      : across(matrix.step != matrix.bytes && matrix.stride < matrix.step),
-        quads(across ? matrix.transposed() : matrix) {}
+      : across(lies_across(matrix)),
+        quads(as_stored(matrix)),
+        slice_bytes(kSliceDepth * matrix.step) {}
+};
 
-  LOSSOPS_INLINE Quad<Real> fetch(int64_t first, int64_t depth) const {
-    return quads.fetch((across ? depth : first) + line(),
-                       (across ? first : depth) + place() * kQuad);
+// Brings a thread's quad of one slice after another into shared memory, always loading one ahead.
+template <class Real, bool kPlain>
+class Feed {
+ public:
+  LOSSOPS_INLINE Feed(const Factor<Real, kPlain>& factor, int64_t first, int64_t depth)
+      : factor_(factor) {
+    const bool across = factor.across;
+    const Matrix& matrix = factor.quads.matrix;
+    const int line = across ? threadIdx.x / (kPatch / kQuad) : threadIdx.x / (kSliceDepth / kQuad);
+    const int place = threadIdx.x * kQuad % (across ? kPatch : kSliceDepth);
+    const int64_t row = (across ? depth : first) + line;
+    const int64_t column = (across ? first : depth) + place;
+    at_ = matrix.at(row, column);
+    offset_ = across ? line * kPitch + place : place * kPitch + line;
+    width_ = static_cast<int>(
+        smaller<int64_t>(across ? matrix.columns - column : matrix.rows - row, kQuad));
+    depth_left_ = across ? matrix.rows - row : matrix.columns - column;
+    fetch();
   }
 
+  LOSSOPS_INLINE Quad<Real> quad() const { return factor_.quads.widen(next_); }
+
   LOSSOPS_INLINE void stage(const Quad<Real>& quad, Slice<Real>& slice) const {
-    if (across) {
-      slice[line()][place()] = quad;
+    Real* at = reinterpret_cast<Real*>(slice) + offset_;
+    if (factor_.across) {
+      *reinterpret_cast<Quad<Real>*>(at) = quad;
       return;
     }
     LOSSOPS_UNROLL
     for (int i = 0; i < kQuad; ++i) {
-      slice[place() * kQuad + i][line() / kQuad][line() % kQuad] = quad[i];
+      at[i * kPitch] = quad[i];
     }
   }
 
- private:
-  static constexpr int kAcross = kPatch / kQuad;
-  static constexpr int kDeep = kSliceDepth / kQuad;
+  LOSSOPS_INLINE void advance() {
+    at_ += factor_.slice_bytes;
+    depth_left_ -= kSliceDepth;
+    fetch();
+  }
 
-  LOSSOPS_INLINE int line() const { return across ? threadIdx.x / kAcross : threadIdx.x / kDeep; }
-  LOSSOPS_INLINE int place() const { return across ? threadIdx.x % kAcross : threadIdx.x % kDeep; }
+ private:
+  static constexpr int kPitch = sizeof(Slice<Real>) / sizeof(Real) / kSliceDepth;
+
+  LOSSOPS_INLINE void fetch() {
+    const auto deep = static_cast<int>(smaller<int64_t>(depth_left_, kQuad));
+    const int count = factor_.across ? width_ : deep;
+    next_ = factor_.quads.fetch_some(at_, width_ > 0 && deep > 0 ? count : 0);
+  }
+
+  const Factor<Real, kPlain>& factor_;
+  const char* at_;
+  int offset_;  // in a slice
+  // How much of the factor there is from the quad's first element on.
+  int width_;
+  int64_t depth_left_;
+  Quad<Real> next_;
 };
 
-template <class Real>
+template <class Real, bool kPlain>
 struct PairLaunch {
   PairSums<Real> sums;
-  Factor<Real> left;
-  Factor<Real> right;
-  Quads<Real> own;
+  Factor<Real, kPlain> left;
+  Factor<Real, kPlain> right;
+  Quads<Real, kPlain> own;
   unsigned patches;
+  int64_t columns_covered;  // by those patches
   int64_t plane_depth;
 };
 
@@ -70,28 +115,18 @@ LOSSOPS_INLINE Quad<Real> coordinates(Quad<Real> quad) {
   return quad;
 }
 
-template <class Real, class Term>
-__global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 2 : 1)
-    pair_sums_kernel(const __grid_constant__ PairLaunch<Real> work) {
+template <class Term, class Real, bool kPlain>
+LOSSOPS_INLINE void sum_patch(const PairLaunch<Real, kPlain>& work, int64_t first_row,
+                              int64_t first_column, unsigned plane) {
   __shared__ Slice<Real> lefts[2];
   __shared__ Slice<Real> rights[2];
   const PairSums<Real>& sums = work.sums;
-  const unsigned plane = blockIdx.x / work.patches;
-  const auto corner = corner_of(blockIdx.x % work.patches, sums.left.rows, sums.symmetric);
-  const int64_t first_row = corner[0];
-  const int64_t first_column = corner[1];
-  if (sums.pending != nullptr) {
-    const int64_t asked = first_row + threadIdx.x % kPatch;
-    if (!__syncthreads_or(asked < sums.left.rows && sums.pending[asked] != 0)) {
-      return;
-    }
-  }
-
-  // A warp takes 4 x 8 threads' sums, so that it reads little from either slice.
+  // A warp takes 4 x 8 threads' sums. Shared memory serves a quad at twice the rate if lanes one or
+  // two apart read the same.
   const int warp = threadIdx.x / kWarp;
   const int lane = threadIdx.x % kWarp;
-  const int y = warp / 2 * 4 + lane / 8;
-  const int x = warp % 2 * 8 + lane % 8;
+  const int y = warp / 2 * 4 + lane / 16 * 2 + lane % 2;
+  const int x = warp % 2 * 8 + lane / 2 % 8;
   const int64_t row = first_row + y * kQuad;
   const int64_t column = first_column + x * kQuad;
   Values<Quad<Real>, kQuad> own{};
@@ -102,24 +137,24 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 2 : 1)
     }
   }
 
-  int64_t depth = plane * work.plane_depth;
-  const int64_t end = smaller(depth + work.plane_depth, sums.left.columns);
-  Quad<Real> next_left = work.left.fetch(first_row, depth);
-  Quad<Real> next_right = work.right.fetch(first_column, depth);
+  const int64_t depth = plane * work.plane_depth;
+  int slices = static_cast<int>(
+      ceil_div<int64_t>(smaller(work.plane_depth, sums.left.columns - depth), kSliceDepth));
+  Feed<Real, kPlain> left_feed(work.left, first_row, depth);
+  Feed<Real, kPlain> right_feed(work.right, first_column, depth);
   Values<Quad<Real>, kQuad> totals{};
-  while (depth < end) {
+  while (slices > 0) {
     Values<Quad<Real>, kQuad> run{};
     LOSSOPS_NO_UNROLL
-    for (int turn = 0; turn < kSlicesInRun && depth < end; ++turn) {
+    for (int turn = 0; turn < kSlicesInRun && slices > 0; ++turn) {
       Slice<Real>& left = lefts[turn % 2];
       Slice<Real>& right = rights[turn % 2];
-      const Quad<Real> staged = work.left.quads.widen(next_left);
-      work.left.stage(staged, left);
-      work.right.stage(coordinates<Term>(work.right.quads.widen(next_right)), right);
-      depth += kSliceDepth;
-      if (depth < end) {
-        next_left = work.left.fetch(first_row, depth);
-        next_right = work.right.fetch(first_column, depth);
+      const Quad<Real> staged = left_feed.quad();
+      left_feed.stage(staged, left);
+      right_feed.stage(coordinates<Term>(right_feed.quad()), right);
+      if (--slices > 0) {
+        left_feed.advance();
+        right_feed.advance();
       }
       if constexpr (Term::kPulls) {
         // Few pairs pull in "semihard", or late in training.
@@ -170,14 +205,40 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 2 : 1)
   }
 }
 
+template <class Real, bool kPlain, class Term>
+__global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 2 : 1)
+    pair_sums_kernel(const __grid_constant__ PairLaunch<Real, kPlain> work) {
+  const PairSums<Real>& sums = work.sums;
+  const auto corner = corner_of(blockIdx.x % work.patches, sums.left.rows, sums.symmetric);
+  if (!Term::kPulls && sums.pending != nullptr) {
+    const int64_t asked = corner[0] + threadIdx.x % kPatch;
+    if (!__syncthreads_or(asked < sums.left.rows && sums.pending[asked] != 0)) {
+      return;
+    }
+  }
+  LOSSOPS_NO_UNROLL
+  for (int64_t column = corner[1]; column < sums.right.rows; column += work.columns_covered) {
+    sum_patch<Term>(work, corner[0], column, blockIdx.x / work.patches);
+    __syncthreads();
+  }
+}
+
 template <class Term, class Real>
 void sum_pairs(const PairSums<Real>& sums) {
-  const int64_t patches = patches_of(sums.left.rows, sums.right.rows, sums.symmetric);
+  // Usually nothing is pending, and then a block for each patch would take long to find that out.
+  constexpr int64_t kColumnsIfPending = 32 * kPatch;
+  const int64_t columns =
+      sums.pending == nullptr ? sums.right.rows : smaller(sums.right.rows, kColumnsIfPending);
+  const int64_t patches = patches_of(sums.left.rows, columns, sums.symmetric);
   const int64_t plane_depth = ceil_div<int64_t>(sums.left.columns, sums.out.count);
-  launch(pair_sums_kernel<Real, Term>, patches * sums.out.count, kThreads,
-         PairLaunch<Real>{sums, Factor<Real>(sums.left), Factor<Real>(sums.right),
-                          Quads<Real>(sums.own), static_cast<unsigned>(patches),
-                          round_up<int64_t>(plane_depth, kSliceDepth)});
+  with_plainness<Real>({as_stored(sums.left), as_stored(sums.right), sums.own}, [&](auto plain) {
+    constexpr bool kPlain = decltype(plain)::value;
+    launch(pair_sums_kernel<Real, kPlain, Term>, patches * sums.out.count, kThreads,
+           PairLaunch<Real, kPlain>{
+               sums, Factor<Real, kPlain>(sums.left), Factor<Real, kPlain>(sums.right),
+               Quads<Real, kPlain>(sums.own), static_cast<unsigned>(patches),
+               round_up<int64_t>(columns, kPatch), round_up<int64_t>(plane_depth, kSliceDepth)});
+  });
 }
 
 // The number that leaves the busiest multiprocessor the least to do.

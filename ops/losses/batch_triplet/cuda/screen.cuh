@@ -53,22 +53,23 @@ struct SketchPoints {
 // then each warp searches for the positive or the negative of one.
 inline constexpr int kScreenRows = kWarps / 2;
 
+template <bool kPlain>
 struct ScreenLaunch {
   Tile<float> tile;
-  Quads<float> anchor_points;
-  Quads<float> reference_points;
+  Quads<float, kPlain> anchor_points;
+  Quads<float, kPlain> reference_points;
   const Sketch* anchors;
   const Sketch* references;
   float sum_error;  // of twice a product, relative to the sum of its points' squares
   int patience;     // the most references that a search measures
 
-  // The most that a positive's distance, or a negative's negated distance, can be.
-  LOSSOPS_INLINE float bound(const Sketch& anchor, const Sketch& reference, float product,
+  // The most that a positive's distance, or a negative's negated distance, can be, less the
+  // anchor's doubt.
+  LOSSOPS_INLINE float bound(float anchor_square, const Sketch& reference, float product,
                              bool positive) const {
     const float sign = positive ? 1 : -1;
-    const float square = (anchor.square + reference.square) * (1 + sign * sum_error) - 2 * product;
-    const float root = rough_sqrt(larger(square, 0.0F));
-    return sign * larger(root + sign * (anchor.doubt + reference.doubt), 0.0F);
+    const float square = (anchor_square + reference.square) * (1 + sign * sum_error) - 2 * product;
+    return sign * rough_sqrt(larger(square, 0.0F)) + reference.doubt;
   }
 
   // For a whole warp to call.
@@ -113,7 +114,8 @@ LOSSOPS_INLINE bool is_tame(const Sketch& sketch) { return sketch.square < 0x1p1
 
 // One warp's search. Thread t of the block has looked at references t, t + kThreads and so on, and
 // `leaders` has the best bound among each thread's. Returns false if it runs out of patience.
-LOSSOPS_INLINE bool search(const ScreenLaunch& work, int64_t row, bool positive,
+template <bool kPlain>
+LOSSOPS_INLINE bool search(const ScreenLaunch<kPlain>& work, int64_t row, bool positive,
                            const Candidate<float>* leaders, Candidate<float>& best) {
   const int lane = threadIdx.x % kWarp;
   const int64_t anchor = work.tile.first + row;
@@ -123,18 +125,19 @@ LOSSOPS_INLINE bool search(const ScreenLaunch& work, int64_t row, bool positive,
   const Role wanted = positive ? Role::positive : Role::negative;
   const float sign = positive ? 1 : -1;
 
-  Values<Candidate<float>, 1> favourite{Candidate<float>::nobody()};
+  Candidate<float> favourite = Candidate<float>::nobody();
   for (int thread = lane; thread < kThreads; thread += kWarp) {
-    favourite[0].consider(leaders[thread]);
+    favourite.consider(leaders[thread]);
   }
-  best = best_in_warp(favourite)[0];
+  best = best_in_warp(favourite);
   if (!best.exists()) {
     return true;
   }
   const int measured_first = best.index;
   best.value = sign * work.measure(anchor, best.index);
   const auto could_win = [&](const Candidate<float>& bound) {
-    return bound.beats({sign * sqrt(abs(best.value)), best.index});
+    return Candidate<float>{bound.value + own.doubt, bound.index}.beats(
+        {sign * sqrt(abs(best.value)), best.index});
   };
 
   int patience = work.patience;
@@ -148,7 +151,9 @@ LOSSOPS_INLINE bool search(const ScreenLaunch& work, int64_t row, bool positive,
           const float product = work.tile.squares.row(row)[index];
           if (Batch::role_of(other.label == own.label, index == twin) == wanted &&
               index != measured_first) {
-            bound = {work.bound(own, other, product, positive), index};
+            bound = {work.bound(own.square, other, product, positive), index};
+            // No distance is below 0, so of many duplicates only the first need be measured.
+            bound.value = positive ? bound.value : smaller(bound.value, -own.doubt);
           }
         }
         while (const unsigned lanes = __ballot_sync(kEveryLane, could_win(bound))) {
@@ -166,61 +171,93 @@ LOSSOPS_INLINE bool search(const ScreenLaunch& work, int64_t row, bool positive,
   return true;
 }
 
+using Leaders = Candidate<float>[2][kThreads];  // among the positives, and among the negatives
+
+// Finds this thread's leaders for the block's anchors, and returns whether its references are tame.
+// This is what reads the products, so it keeps many loads in flight and few registers otherwise.
+template <bool kPlain>
+LOSSOPS_INLINE bool find_leaders(const ScreenLaunch<kPlain>& work, int64_t first_row,
+                                 Leaders* leaders) {
+  constexpr int kInFlight = 3;
+  const Tile<float>& tile = work.tile;
+  const auto references = static_cast<int>(work.reference_points.matrix.rows);
+  const int first_twin = tile.batch.twin_of(tile.first + first_row);
+  Values<int64_t, kScreenRows> labels;
+  Values<float, kScreenRows> squares;
+  Values<Candidate<float>, kScreenRows> nearest;
+  LOSSOPS_UNROLL
+  for (int i = 0; i < kScreenRows; ++i) {
+    const Sketch own = work.anchors[tile.first + smaller(first_row + i, tile.rows - 1)];
+    labels[i] = own.label;
+    squares[i] = own.square;
+    leaders[i][0][threadIdx.x] = nearest[i] = Candidate<float>::nobody();
+  }
+  bool tame = true;
+  const auto look = [&]<int kTurns>(int base) {
+    Values<Values<float, kScreenRows>, kTurns> products;
+    Values<Sketch, kTurns> others;
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kScreenRows; ++i) {
+      const float* row = tile.squares.row(smaller(first_row + i, tile.rows - 1)) + base;
+      LOSSOPS_UNROLL
+      for (int turn = 0; turn < kTurns; ++turn) {
+        products[turn][i] = __ldcs(row + turn * kThreads);
+      }
+    }
+    LOSSOPS_UNROLL
+    for (int turn = 0; turn < kTurns; ++turn) {
+      others[turn] = work.references[base + turn * kThreads];
+    }
+    LOSSOPS_UNROLL
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const int index = base + turn * kThreads;
+      const Sketch& other = others[turn];
+      tame &= is_tame(other);
+      bool has_positive = false;
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kScreenRows; ++i) {
+        const float bound = work.bound(squares[i], other, products[turn][i], false);
+        const bool negative = other.label != labels[i];
+        const bool leads = negative & (bound > nearest[i].value);
+        nearest[i] = {leads ? bound : nearest[i].value, leads ? index : nearest[i].index};
+        has_positive |= !negative;
+      }
+      if (has_positive) {
+        LOSSOPS_UNROLL
+        for (int i = 0; i < kScreenRows; ++i) {
+          if (other.label == labels[i] && (first_twin < 0 || index != first_twin + i)) {
+            leaders[i][0][threadIdx.x].consider_later(
+                {work.bound(squares[i], other, products[turn][i], true), index});
+          }
+        }
+      }
+    }
+  };
+  int base = threadIdx.x;
+  LOSSOPS_NO_UNROLL
+  for (; base + (kInFlight - 1) * kThreads < references; base += kInFlight * kThreads) {
+    look.template operator()<kInFlight>(base);
+  }
+  LOSSOPS_NO_UNROLL
+  for (; base < references; base += kThreads) {
+    look.template operator()<1>(base);
+  }
+  LOSSOPS_UNROLL
+  for (int i = 0; i < kScreenRows; ++i) {
+    leaders[i][1][threadIdx.x] = nearest[i];
+  }
+  return tame;
+}
+
+template <bool kPlain>
 __global__ void __launch_bounds__(kThreads, 4)
-    screen_kernel(const __grid_constant__ ScreenLaunch work) {
-  constexpr int kInFlight = 4;
-  __shared__ Candidate<float> leaders[kScreenRows][2][kThreads];
+    screen_kernel(const __grid_constant__ ScreenLaunch<kPlain> work) {
+  __shared__ Leaders leaders[kScreenRows];
   __shared__ Candidate<float> winners[kScreenRows][2];
   __shared__ bool decided[kScreenRows][2];
   const Tile<float>& tile = work.tile;
   const int64_t first_row = int64_t{blockIdx.x} * kScreenRows;
-  const auto references = static_cast<int>(work.reference_points.matrix.rows);
-
-  // Rows beyond the tile repeat its last, and references beyond the last repeat that.
-  Values<Sketch, kScreenRows> own;
-  Values<const float*, kScreenRows> products;
-  Values<int, kScreenRows> twins;
-  Values<Candidate<float>, kScreenRows> farthest;
-  Values<Candidate<float>, kScreenRows> nearest;
-  LOSSOPS_UNROLL
-  for (int i = 0; i < kScreenRows; ++i) {
-    const int64_t row = smaller(first_row + i, tile.rows - 1);
-    own[i] = work.anchors[tile.first + row];
-    products[i] = tile.squares.row(row);
-    twins[i] = tile.batch.twin_of(tile.first + row);
-    farthest[i] = nearest[i] = Candidate<float>::nobody();
-  }
-  bool tame = true;
-  for (int base = threadIdx.x; base < references; base += kInFlight * kThreads) {
-    Values<Values<float, kScreenRows>, kInFlight> loaded;
-    LOSSOPS_UNROLL
-    for (int turn = 0; turn < kInFlight; ++turn) {
-      LOSSOPS_UNROLL
-      for (int i = 0; i < kScreenRows; ++i) {
-        loaded[turn][i] = __ldcs(products[i] + smaller(base + turn * kThreads, references - 1));
-      }
-    }
-    LOSSOPS_UNROLL
-    for (int turn = 0; turn < kInFlight; ++turn) {
-      const int index = smaller(base + turn * kThreads, references - 1);
-      const Sketch other = work.references[index];
-      tame = tame && is_tame(other);
-      LOSSOPS_UNROLL
-      for (int i = 0; i < kScreenRows; ++i) {
-        if (other.label != own[i].label) {
-          nearest[i].consider_later({work.bound(own[i], other, loaded[turn][i], false), index});
-        } else if (index != twins[i]) {
-          farthest[i].consider_later({work.bound(own[i], other, loaded[turn][i], true), index});
-        }
-      }
-    }
-  }
-  LOSSOPS_UNROLL
-  for (int i = 0; i < kScreenRows; ++i) {
-    leaders[i][0][threadIdx.x] = farthest[i];
-    leaders[i][1][threadIdx.x] = nearest[i];
-  }
-  tame = __syncthreads_and(tame);
+  const bool tame = __syncthreads_and(find_leaders(work, first_row, leaders));
 
   const int place = threadIdx.x / kWarp / 2;
   const int kind = threadIdx.x / kWarp % 2;

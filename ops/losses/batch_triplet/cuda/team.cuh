@@ -15,20 +15,26 @@ inline constexpr int kThreads = 256;
 inline constexpr int kWarps = kThreads / kWarp;
 inline constexpr unsigned kEveryLane = ~0U;
 
-// Of the first `lanes`, a power of two.
-template <class Real, int kCount>
-LOSSOPS_INLINE Values<Candidate<Real>, kCount> best_in_warp(Values<Candidate<Real>, kCount> best,
-                                                            int lanes = kWarp) {
+// No value is NaN.
+template <class Real>
+LOSSOPS_INLINE Candidate<Real> best_in_warp(Candidate<Real> best) {
   LOSSOPS_NO_UNROLL
-  for (int distance = lanes / 2; distance > 0; distance /= 2) {
-    LOSSOPS_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      best[i].consider({__shfl_xor_sync(kEveryLane, best[i].value, distance),
-                        __shfl_xor_sync(kEveryLane, best[i].index, distance)});
-    }
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    best.consider({__shfl_xor_sync(kEveryLane, best.value, distance),
+                   __shfl_xor_sync(kEveryLane, best.index, distance)});
   }
   return best;
 }
+
+#if __CUDA_ARCH__ >= 800
+LOSSOPS_INLINE Candidate<float> best_in_warp(Candidate<float> own) {
+  // Turns a float's bits into an integer that sorts alike, and back.
+  const auto flip = [](int bits) { return bits ^ ((bits >> 31) & 0x7fffffff); };
+  const int top = __reduce_max_sync(kEveryLane, flip(__float_as_int(own.value)));
+  const float value = __int_as_float(flip(top));
+  return {value, __reduce_min_sync(kEveryLane, own.value == value ? own.index : kNobody)};
+}
+#endif
 
 template <class Real>
 struct Block : cuda::Team {
@@ -50,14 +56,20 @@ struct Block : cuda::Team {
   LOSSOPS_INLINE Values<Candidate<Real>, kCount> best(Values<Candidate<Real>, kCount> own) const {
     __shared__ Values<Candidate<Real>, kCount> of_warp[kWarps];
     const int warps = size() / kWarp;
-    own = best_in_warp(own);
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      own[i] = best_in_warp(own[i]);
+    }
     if (lane() % kWarp == 0) {
       of_warp[lane() / kWarp] = own;
     }
     sync();
-    own = of_warp[lane() & (warps - 1)];
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      own[i] = best_in_warp(of_warp[lane() & (warps - 1)][i]);
+    }
     sync();
-    return best_in_warp(own, warps);
+    return own;
   }
 
   LOSSOPS_INLINE RunningTotal running_total(int own) const {
@@ -157,7 +169,12 @@ void launch(void (*kernel)(Work), int64_t blocks, int threads, Work work) {
 }
 
 template <class Real, class Step>
-__global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 2)
+inline constexpr int kMostThreads = AlongCoordinates<Step> && sizeof(Real) == 4 ? 1024 : kThreads;
+
+// Each thread gets 64 registers, and twice that for double.
+template <class Real, class Step>
+__global__ void __launch_bounds__(kMostThreads<Real, Step>,
+                                  4096 / sizeof(Real) / kMostThreads<Real, Step>)
     step_kernel(const __grid_constant__ Step step) {
   if constexpr (NeedsRoom<Step>) {
     __shared__ typename Step::Room room;
@@ -169,7 +186,11 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 2)
 
 template <Backend kTarget, class Real, class Step>
 void each_row(const Step& step, int64_t rows, int64_t width) {
-  const auto threads = std::bit_ceil(std::clamp<uint64_t>(width, kWarp, kThreads));
+  // Few rows wait for memory, and want a thread for each element. Many are bound by their
+  // reductions, and want few threads.
+  const bool few = rows <= 2 * cuda::multiprocessors();
+  const auto threads = std::bit_ceil(std::clamp<uint64_t>(
+      few ? width : width / 8, kWarp, few ? kMostThreads<Real, Step> : kThreads));
   launch(step_kernel<Real, Step>, rows, static_cast<int>(threads), step);
 }
 

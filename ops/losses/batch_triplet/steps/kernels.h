@@ -14,6 +14,10 @@ concept NeedsRoom = requires {
   typename Step::Room;
 };
 
+// Such a step needs only `total` of its team, which may then be of any size.
+template <class Step>
+concept AlongCoordinates = Step::kAlongCoordinates;
+
 // Runs `step` for each row, with a team that suits their width. Each back end defines it.
 template <Backend kTarget, class Real, class Step>
 void each_row(const Step& step, int64_t rows, int64_t width);

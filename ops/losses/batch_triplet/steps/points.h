@@ -9,19 +9,35 @@
 
 namespace lossops::mining {
 
-template <class Team>
-LOSSOPS_INLINE double length_of(const Team& team, const Matrix& matrix, int64_t row) {
-  Values<double, 1> sum{};
+template <class Team, int kCount>
+LOSSOPS_INLINE Values<double, kCount> lengths_of(const Team& team, const Matrix& matrix,
+                                                 const Values<int64_t, kCount>& rows) {
+  Values<double, kCount> sums{};
   for (int64_t column = team.lane(); column < matrix.columns; column += team.size()) {
-    sum[0] += square<double>(Team::get(matrix, row, column));
+    Values<decltype(Team::get(matrix, 0, 0)), kCount> elements;
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      elements[i] = Team::get(matrix, rows[i], column);
+    }
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      sums[i] += square<double>(elements[i]);
+    }
   }
-  return std::sqrt(team.total(sum)[0]);
+  sums = team.total(sums);
+  LOSSOPS_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    sums[i] = std::sqrt(sums[i]);
+  }
+  return sums;
 }
 
 // A point among the others, to take as the origin before anything is rounded. The median of three
 // rows is as good as the mean for that, and no outlier or NaN can move it far.
 template <class Real>
 struct FindCentre {
+  static constexpr bool kAlongCoordinates = true;
+
   Matrix points;
   bool of_units;
   Real* centre;
@@ -29,11 +45,7 @@ struct FindCentre {
   template <class Team>
   LOSSOPS_INLINE void operator()(const Team& team, int64_t /*row*/) const {
     const Values<int64_t, 3> rows{0, points.rows / 2, points.rows - 1};
-    Values<double, 3> lengths;
-    LOSSOPS_UNROLL
-    for (int i = 0; i < 3; ++i) {
-      lengths[i] = of_units ? length_of(team, points, rows[i]) : 1;
-    }
+    const auto lengths = of_units ? lengths_of(team, points, rows) : Values<double, 3>{1, 1, 1};
     for (int64_t column = team.lane(); column < points.columns; column += team.size()) {
       Values<Real, 3> samples;
       LOSSOPS_UNROLL
@@ -52,12 +64,14 @@ struct FindCentre {
 // their differences.
 template <class Real>
 struct Normalise {
+  static constexpr bool kAlongCoordinates = true;
+
   Side side;
   const Real* centre;
 
   template <class Team>
   LOSSOPS_INLINE void operator()(const Team& team, int64_t row) const {
-    const double length = length_of(team, side.input, row);
+    const double length = lengths_of(team, side.input, Values<int64_t, 1>{row})[0];
     Real* point = reinterpret_cast<Real*>(side.points.at(row, 0));
     for (int64_t column = team.lane(); column < side.input.columns; column += team.size()) {
       const double unit = length == 0 ? 0 : Team::get(side.input, row, column) / length;
@@ -71,6 +85,8 @@ struct Normalise {
 
 template <class Real>
 struct FinishGradient : Finish<Real> {
+  static constexpr bool kAlongCoordinates = true;
+
   template <class Team>
   LOSSOPS_INLINE void operator()(const Team& team, int64_t row) const {
     const auto& [side, as_anchors, as_references, job, grad] =

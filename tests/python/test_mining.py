@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import calls
+from harness import calls, scripting
 from harness.accuracy import assert_same_bits
 from harness.mining import (
     LOSS,
@@ -19,6 +19,7 @@ from harness.mining import (
     slow_path,
     step,
 )
+from torch._dynamo.testing import CompileCounterWithBackend
 
 both_paths = pytest.mark.parametrize("function", [LOSS, slow_path], ids=["kernels", "composite"])
 
@@ -229,3 +230,21 @@ def test_the_precision_allowed_to_matrix_products_changes_no_bit(mining, device)
             assert_same_bits(step(call, device), expected)
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+def test_one_dynamic_graph_serves_every_size_of_batch_and_references(device):
+    torch.compiler.reset()
+    counter, overload = CompileCounterWithBackend("aot_eager"), LOSS.overload
+    options = {"mining": "all", "distance": "squared", "margin": 0.5}
+    compiled = torch.compile(
+        lambda *sides: overload(*sides[:2], 0.5, "all", "squared", False, *sides[2:]),
+        backend=counter,
+        fullgraph=True,
+        dynamic=True,
+    )
+    # The last has too many pairs for forward to keep their pulls.
+    for rows, references in [(9, 14), (31, 70), (40, 53_000)]:
+        call = labelled(grid(rows, 3, 9), 4, **options)
+        call |= bank(grid(references, 3, 9), references // 2)
+        check(call, device, function=scripting.of_tensors(compiled))
+    assert counter.frame_count == 1

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from harness.accuracy import RELATIVE
 
 from table._row import Bad, Operator, near_zero
 
@@ -122,18 +123,23 @@ def subtracted(**call):
     if not batch.positive.any():
         return batch.distances.new_zeros(())
     near, far = batch.triplets()
-    return (near + far + abs(batch.margin)).nan_to_num(posinf=0).mean()
+    sizes = (near + far + abs(batch.margin)).nan_to_num(posinf=0)
+    # Other losses than "hard" jump at a tie, by up to what one pair's triplets are worth.
+    jumps = batch.mining != "hard" and batch.is_doubtful()
+    return sizes.mean() * (1 + jumps / RELATIVE[torch.float32] / batch.positive.sum())
 
 
 def kinks(**call):
     """One triplet more or less changes the divisor, and so every gradient."""
     batch = Batch(**call)
     doubtful = bool(batch.positive.any()) and batch.is_doubtful()
+    # Against references that are all one point, soft slopes cancel and leave only their rounding.
+    doubtful |= batch.soft and bool((batch.ref_embeddings == batch.ref_embeddings[:1]).all())
     return torch.tensor(doubtful, device=batch.labels.device)
 
 
 def spare_bytes(call):
-    """Two numbers a pair and some for each row, and for cosine or sums of pulls a few an element."""
+    """Planes of pairs, and float32 unit vectors and sums of pulls where those are needed."""
     sides = [call["embeddings"], call.get("ref_embeddings", call["embeddings"])]
     elements = sum(side.numel() for side in sides)
     copies = (call.get("distance") == "cosine") * 2 + (call.get("mining", "hard") != "hard")
@@ -221,4 +227,5 @@ ROW = _WithOptionalPrediction(
     scale=subtracted,
     kinks=kinks,
     spare_bytes=spare_bytes,
+    independent_rows=False,
 )

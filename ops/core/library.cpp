@@ -70,6 +70,8 @@ class ConversionKernel : public c10::OperatorKernel {
     const c10::FunctionSchema& schema = handle.schema();
     const Call call(schema, torch::jit::last(*stack, schema.arguments().size()));
     const at::Device device = call.device(/*host_scalars=*/false);
+    TORCH_CHECK(device.is_cpu() || device.is_cuda() || device.is_meta(), call.prefix(),
+                "expected tensors on the CPU or CUDA, but got ", device);
     Tensors outputs;
     for (const Buffer& buffer : conversion_.plan(call)) {
       outputs.push_back(at::empty_symint(buffer.shape, at::device(device).dtype(buffer.type)));
@@ -86,13 +88,11 @@ class ConversionKernel : public c10::OperatorKernel {
   const Conversion& conversion_;
 };
 
-// A build without CUDA takes that key too, to say how to get one with.
-constexpr DispatchKey kDeviceKeys[] = {DispatchKey::CPU, DispatchKey::CUDA, DispatchKey::Meta};
-
 c10::OperatorHandle define(torch::Library& library, const std::string& name,
-                           const std::string& arguments, const char* returns) {
-  library.def(c10::str(name, "(", arguments, ") -> ", returns).c_str(),
-              {at::Tag::pt2_compliant_tag});
+                           const std::string& arguments, const char* returns,
+                           std::vector<at::Tag> tags = {}) {
+  tags.push_back(at::Tag::pt2_compliant_tag);
+  library.def(c10::str(name, "(", arguments, ") -> ", returns).c_str(), tags);
   return c10::Dispatcher::singleton().findSchemaOrThrow(("lossops::" + name).c_str(), "");
 }
 
@@ -114,7 +114,8 @@ void define_loss(torch::Library& library, const Loss& loss) {
                  torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(
                                           std::make_unique<Kernel>(op, handler))));
   };
-  for (const DispatchKey key : kDeviceKeys) {
+  // A build without CUDA takes that key too, to say how to get one with.
+  for (const DispatchKey key : {DispatchKey::CPU, DispatchKey::CUDA, DispatchKey::Meta}) {
     serve(op.whole, key, whole);
     serve(op.forward, key, forward);
     serve(op.backward, key, backward);
@@ -126,12 +127,13 @@ void define_loss(torch::Library& library, const Loss& loss) {
 }
 
 void define_conversion(torch::Library& library, const Conversion& conversion) {
-  define(library, conversion.name, conversion.arguments, conversion.returns);
-  for (const DispatchKey key : kDeviceKeys) {
-    library.impl(conversion.name,
-                 torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(
-                                          std::make_unique<ConversionKernel>(conversion))));
-  }
+  // Any strides will do. Without that tag Inductor passes arguments by name, and fails on `kernel`.
+  define(library, conversion.name, conversion.arguments, conversion.returns,
+         {at::Tag::flexible_layout});
+  library.impl(conversion.name,
+               torch::dispatch(DispatchKey::CompositeExplicitAutograd,
+                               torch::CppFunction::makeFromBoxedFunctor(
+                                   std::make_unique<ConversionKernel>(conversion))));
   // So the outputs never require a gradient.
   library.impl(conversion.name,
                torch::dispatch(DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));

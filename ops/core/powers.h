@@ -43,7 +43,7 @@ struct AnyPower {
       return V(1);
     }
     // Each branch gets a harmless argument where it is not taken, for autograd's sake.
-    const auto vanishes = abs(base) < V(smallest_normal());
+    const auto vanishes = abs(base) <= V(smallest_normal());
     const V size = select(vanishes, V(1), abs(base));
     const V logarithm = V(value) * log_near(size, size - V(1));
     const auto grows = logarithm > V(0);
@@ -53,7 +53,7 @@ struct AnyPower {
 
   template <class V>
   LOSSOPS_INLINE V slope(V base) const {
-    return select(abs(base) < V(smallest_normal()), V(0),
+    return select(abs(base) <= V(smallest_normal()), V(0),
                   V(value) * (*this)(base)*reciprocal(base));
   }
 };

@@ -4,7 +4,8 @@
 // multiprocessor. What does not fit is read twice.
 #pragma once
 
-#include "ops/cuda/knob.h"
+#include <bit>
+
 #include "ops/cuda/row_tiles.cuh"
 #include "ops/cuda/stage.cuh"
 
@@ -243,7 +244,7 @@ bool launch_resident(const Job& job, const Work& work, const Program& program) {
   constexpr int64_t kLeastElements = 1 << 20;  // fewer stay in L2, and cost the host less
   constexpr int kLeastRowBytes = 4000;         // shorter rows do as well in L1
   constexpr int kStaticBytes = 3 << 10;        // of a block, for its reductions and the system
-  if (!job.loss || !job.gradients || !knob("RES", 1) || work.rows < multiprocessors() ||
+  if (!job.loss || !job.gradients || work.rows < multiprocessors() ||
       work.rows * work.width < kLeastElements ||
       !std::ranges::all_of(work.inputs, is_contiguous_or_constant)) {
     return false;
@@ -266,12 +267,13 @@ bool launch_resident(const Job& job, const Work& work, const Program& program) {
     return false;
   }
 
-  // The smallest team that leaves room for kResidentThreads<Program>, or that keeps the GPU busy.
-  const int64_t to_fit = ceil_div<int64_t>(row_bytes * kResidentThreads<Program>, room - room / 20);
-  const int64_t to_fill = int64_t{multiprocessors()} * kResidentThreads<Program> / work.rows;
+  // The smallest team that leaves room for all those threads, or that keeps the GPU busy.
+  constexpr int kThreads = kResidentThreads<Program>;
+  const int64_t to_fit = ceil_div<int64_t>(row_bytes * kThreads, room - room / 20);
+  const int64_t to_fill = int64_t{multiprocessors()} * kThreads / work.rows;
   plan.team = power_of_two_below(
       std::max({int64_t{kWarp}, 2 * to_fit - 1, std::min(to_fill, work.width / Access::kWidth)}),
-      kResidentThreads<Program> == 1024 ? 1024 : 512);
+      std::bit_floor<unsigned>(kThreads));
   const int gap = plan.team * Access::kWidth;
   plan.columns = row_bytes <= room ? static_cast<int>(work.width) & -Access::kWidth
                                    : room / column_bytes / gap * gap;
@@ -283,8 +285,10 @@ bool launch_resident(const Job& job, const Work& work, const Program& program) {
   Grid grid{ceil_div<int64_t>(work.rows, teams), teams * plan.team,
             static_cast<size_t>(teams * plan.bytes)};
   const auto kernel = resident_rows_kernel<Access, Program>;
+  // Nothing overlaps a block's first read and last write. Small blocks hide that behind each other.
+  const int waves = plan.team == kWarp ? 8 : plan.team <= 256 ? 4 : 1;
   grid.most_summing_per_multiprocessor =
-      (plan.team <= 256 ? knob("RESWAVES", 4) : 1) *
+      waves *
       blocks_that_fit(reinterpret_cast<const void*>(kernel), grid.threads, grid.shared_bytes, room);
   launch(kernel, job, grid, work, program, plan);
   return true;

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -247,3 +248,11 @@ def test_one_pass_over_a_large_heatmap_of_mostly_zeros(layout, dtype):
     call = calls.place(calls.cast(call, dtype), layout)
     check(op, call, hints=True)
     assert_same_bits(*(calls.usual_step(op, call | {"expected_grad": 1.0}) for _ in range(2)))
+
+
+def test_the_first_example_of_the_page_runs():
+    page = (Path(__file__).parents[2] / "docs/detection.md").read_text()
+    names = {}
+    exec(page.split("```python")[1].split("```")[0], names)
+    assert names["pred_wh"].grad.count_nonzero() == 2
+    assert names["found"].shape == (1, 100, 4)

@@ -19,7 +19,7 @@ class Shortlist {
 
   struct Shared {
     Key keys[kCapacity];
-    int histogram[kShortlistThreads];
+    int histogram[kShortlistThreads + 1];  // the last bin takes the keys that are not counted
     int count;
   };
 
@@ -71,18 +71,21 @@ class Shortlist {
       LOSSOPS_UNROLL
       for (const Key key : own_keys.items) {
         const Key digit = (key ^ bar) >> shift;
-        if (key != 0 && digit < kShortlistThreads) {  // the bytes above it match the bar's
-          atomicAdd(shared.histogram + static_cast<int>(digit), 1);
-        }
+        // It counts if the bytes above it match the bar's. A branch would cost more than the
+        // atomic.
+        const bool counts = key != 0 && digit < kShortlistThreads;
+        atomicAdd(shared.histogram + (counts ? static_cast<int>(digit) : kShortlistThreads), 1);
       }
       __syncthreads();
 
       // Every warp finds the same bin: lanes take the bins from the highest down.
       const int highest = kShortlistThreads - 1 - lane * kBins;
+      int sizes[kBins];
       int own = 0;
       LOSSOPS_UNROLL
       for (int i = 0; i < kBins; ++i) {
-        own += shared.histogram[highest - i];
+        sizes[i] = shared.histogram[highest - i];
+        own += sizes[i];
       }
       int through = own;
       LOSSOPS_UNROLL
@@ -90,13 +93,21 @@ class Shortlist {
         const int before = __shfl_up_sync(~0U, through, distance);
         through += lane >= distance ? before : 0;
       }
-      const int owner = __ffs(__ballot_sync(~0U, through >= places)) - 1;
-      places -= __shfl_sync(~0U, through - own, owner);
-      int bin = kShortlistThreads - 1 - owner * kBins;
-      for (; shared.histogram[bin] < places; --bin) {
-        places -= shared.histogram[bin];
+      int bin = highest;
+      int left = places - (through - own);
+      int size = sizes[0];
+      LOSSOPS_UNROLL
+      for (int i = 1; i < kBins; ++i) {
+        if (size < left) {
+          left -= size;
+          size = sizes[i];
+          --bin;
+        }
       }
-      const bool exact = shared.histogram[bin] == places;
+      const int owner = __ffs(__ballot_sync(~0U, through >= places)) - 1;
+      bin = __shfl_sync(~0U, bin, owner);
+      places = __shfl_sync(~0U, left, owner);
+      const bool exact = __shfl_sync(~0U, size, owner) == places;
       __syncthreads();  // the next byte clears the histogram
       bar |= static_cast<Key>(bin) << shift;
       if (exact) {
@@ -120,10 +131,16 @@ class Shortlist {
       shared.count = 0;
     }
     __syncthreads();
+    int kept = 0;
+    LOSSOPS_UNROLL
+    for (const Key key : own_keys.items) {
+      kept += key >= bar ? 1 : 0;
+    }
+    Key* place = shared.keys + (kept > 0 ? atomicAdd(&shared.count, kept) : 0);
     LOSSOPS_UNROLL
     for (const Key key : own_keys.items) {
       if (key >= bar) {
-        shared.keys[atomicAdd(&shared.count, 1)] = key;
+        *place++ = key;
       }
     }
     __syncthreads();

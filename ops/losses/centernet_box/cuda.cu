@@ -1,6 +1,5 @@
 // One kernel reads the boxes, and another sweeps the logits. Forward sums the L1 terms in the
 // first, and backward scatters their gradients in further blocks of the second.
-#include "ops/cuda/knob.h"
 #include "ops/detection/cuda/regression.cuh"
 #include "ops/losses/centernet_box/shares.cuh"
 
@@ -152,8 +151,7 @@ void BoxLossKernels<kTarget>::run(const BoxLoss& loss, BoxRegressions regression
     const SlotTotals totals{{regressions[0].job, regressions[1].job}, sums.as<SlotSums>(), blocks};
     return with_share<false>(loss, [&]<class Share>() {
       launch(box_loss_kernel<Share>, loss.job,
-             {pieces, kCanvasThreads, 0, /*most_summing_per_multiprocessor=*/knob("BOXSUM", 16),
-              Share::kBlocks},
+             {pieces, kCanvasThreads, 0, /*most_summing_per_multiprocessor=*/16, Share::kBlocks},
              loss, scene, totals);
     });
   }
@@ -162,10 +160,8 @@ void BoxLossKernels<kTarget>::run(const BoxLoss& loss, BoxRegressions regression
   ends.reg = ends.wh + scatter_items(regressions[1]);
   ends.logits = ends.reg + (loss.grad.data == nullptr ? 0 : pieces);
   with_share<true>(loss, [&]<class Share>() {
-    launch_plain(
-        box_gradient_kernel<Share>,
-        capped_blocks(std::min<int64_t>(ends.logits, multiprocessors() * knob("BOXCAP", 10000))),
-        kCanvasThreads, loss, scene, regressions, ends);
+    launch_plain(box_gradient_kernel<Share>, capped_blocks(ends.logits), kCanvasThreads, loss,
+                 scene, regressions, ends);
   });
 }
 

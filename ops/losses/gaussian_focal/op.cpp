@@ -10,11 +10,12 @@ enum : uint8_t { kInput, kTarget, kAlpha, kBeta, kFromLogits, kEps, kNormalizer,
 constexpr int kInputs[] = {kInput, kTarget};
 
 // Never under the smallest normal number, whose reciprocal is finite.
-Constant clamp_of(const Call& call) {
-  const Constant eps = call.number(kEps);
-  call.check_option(kEps, eps.wide >= 0 && eps.wide <= 0.5, "in [0, 0.5]");
+double clamp_of(const Call& call) {
+  const double eps = call.number(kEps);
+  call.check_option(kEps, eps >= 0 && eps <= 0.5, "in [0, 0.5]");
   const Constant least = smallest_normal();
-  return {std::max(eps.narrow, least.narrow), std::max(eps.wide, least.wide)};
+  return std::max(eps,
+                  call.tensor(kInput).scalar_type() == at::kDouble ? least.wide : least.narrow);
 }
 
 template <class Visit>

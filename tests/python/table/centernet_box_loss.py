@@ -35,10 +35,7 @@ def _crowded(shape):
 
 def _aligned(rows, width):
     """Eight classes make every image a whole number of packs, in either memory format."""
-    call = _call((min(rows, 2), 8, (rows + 15) // 16, width), min_overlap=0.5)
-    if width % 2:
-        call["logits"] = call["logits"].contiguous(memory_format=torch.channels_last)
-    return call
+    return _call((min(rows, 2), 8, (rows + 15) // 16, width), min_overlap=0.5)
 
 
 def oddities():

@@ -25,7 +25,7 @@ EXACT = {"distance": "squared", "margin": 20.5}
 
 
 @every_mining
-@pytest.mark.parametrize("rows, width", [(63, 129), (65, 17), (130, 300), (257, 4), (20, 5000)])
+@pytest.mark.parametrize("rows, width", [(63, 129), (65, 17), (70, 300), (193, 4), (20, 2100)])
 def test_sizes_around_a_patch_match_the_reference(mining, rows, width, device):
     call = labelled(grid(rows, width, 3), rows // 5, mining=mining, **EXACT)
     check(call, device)

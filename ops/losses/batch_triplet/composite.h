@@ -74,7 +74,7 @@ class Composite {
     constexpr int64_t kNoMatrixProduct = 2;
     const Tensor exact = at::cdist(left.detach(), right.detach(), 2, kNoMatrixProduct).square();
     const auto finite = [](const Tensor& x) { return at::where(x.isfinite(), x, 0); };
-    const Tensor centre = std::get<0>(finite(right.detach()).median(0));
+    const Tensor centre = finite(right.detach().select(0, 0));
     const Tensor x = finite(left).sub(centre);
     const Tensor y = finite(right).sub(centre);
     const Tensor expanded = x.square().sum(1, true).add(y.square().sum(1)).sub(x.mm(y.t()), 2);

@@ -44,7 +44,8 @@ struct Semihard {
         if (anchor.slopes != nullptr) {
           anchor.slopes[positive.index] = cost[1];
         }
-      } while (--rank >= 0 && nearest[rank] == kEmpty);
+        --rank;
+      } while (rank >= 0 && nearest[rank] == kEmpty);
       if (anchor.slopes != nullptr) {
         anchor.slopes[negative.index] -= static_cast<Real>(slopes);
       }

@@ -149,7 +149,10 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 1)
     LOSSOPS_UNROLL
     for (int i = 0; i < 2; ++i) {
       if (pulls[i] != 0) {
-        add_pull(sum, pulls[i], work.references.widen(partners[i]), own);
+        // Each is rounded by itself, so that opposite pulls towards one point leave exactly 0.
+        Quad<Real> term{};
+        add_pull(term, pulls[i], work.references.widen(partners[i]), own);
+        add_quad(sum, term);
       }
     }
   }

@@ -46,12 +46,6 @@ LOSSOPS_INLINE void add_quad(Quad<Real>& sum, const Quad<Real>& more) {
   }
 }
 
-LOSSOPS_INLINE void prefetch(const char* at) {
-  if (at != nullptr) {
-    asm volatile("prefetch.L1 [%0];" : : "l"(at));
-  }
-}
-
 // Adds this warp's share of the choices that name `rows` references from `first` on.
 template <class Real, bool kPlain>
 LOSSOPS_INLINE void add_choosers(const GatherLaunch<Real, kPlain>& work, int plane, unsigned first,
@@ -126,9 +120,6 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 1)
   const bool has_row = warp < rows;
   const int64_t row = first + warp;
 
-  // A small step is a chain of waits for memory. This takes two out of it.
-  prefetch(gather.job.upstream.data);
-  prefetch(gather.job.divisor.data);
   Quad<Real> sum{};
   if (has_row) {
     const Quads<Real, kPlain>& side = gather.as_anchors ? work.anchors : work.references;

@@ -3,6 +3,7 @@
 #include <c10/core/DeviceGuard.h>
 
 #include <deque>
+#include <utility>
 
 #include "ops/core/conversion.h"
 #include "ops/core/operator.h"
@@ -92,7 +93,7 @@ c10::OperatorHandle define(torch::Library& library, const std::string& name,
                            const std::string& arguments, const char* returns,
                            std::vector<at::Tag> tags = {}) {
   tags.push_back(at::Tag::pt2_compliant_tag);
-  library.def(c10::str(name, "(", arguments, ") -> ", returns).c_str(), tags);
+  library.def(c10::str(name, "(", arguments, ") -> ", returns).c_str(), std::as_const(tags));
   return c10::Dispatcher::singleton().findSchemaOrThrow(("lossops::" + name).c_str(), "");
 }
 

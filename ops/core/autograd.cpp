@@ -1,6 +1,7 @@
 // Autograd for every loss. It is in C++ so that a program with no Python can train.
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/zeros_like.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 
@@ -150,8 +151,25 @@ Tensors composite_grads(const Operator& op, const Call& call, const Tensors& ups
     }
   }
   const Call again(call.schema(), values);
-  return torch::autograd::grad(op.composite(again, op.plan(again)), tensors_of(again, wanted),
-                               upstream, create_graph, create_graph, /*allow_unused=*/true);
+  const Tensors inputs = tensors_of(again, wanted);
+  const Tensors outputs = op.composite(again, op.plan(again));
+
+  // An output need not depend on what is wanted: it may be another term, or have an exponent of 0.
+  Tensors roots;
+  Tensors seeds;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].requires_grad()) {
+      roots.push_back(outputs[i]);
+      seeds.push_back(upstream[i]);
+    }
+  }
+  Tensors grads = roots.empty() ? Tensors(inputs.size())
+                                : torch::autograd::grad(roots, inputs, seeds, create_graph,
+                                                        create_graph, /*allow_unused=*/true);
+  for (size_t i = 0; i < grads.size(); ++i) {
+    grads[i] = grads[i].defined() ? grads[i] : at::zeros_like(inputs[i]);
+  }
+  return grads;
 }
 
 struct Forward {

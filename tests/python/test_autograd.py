@@ -55,6 +55,16 @@ def test_a_transform_gives_what_it_gives_of_the_reference(op, device, transform)
         torch.testing.assert_close(transform(ours, values), transform(theirs, values))
 
 
+def test_each_prediction_alone_has_a_differentiable_gradient(op, device):
+    call = calls.cast(op.example(device), torch.float64)
+    for name in op.predictions:
+        ours, theirs = (
+            _double_backward(*calls.positional(lambda f=f, **c: calls.total(f(**c)), call, [name]))
+            for f in (op, op.reference)
+        )
+        torch.testing.assert_close(ours, theirs)
+
+
 def test_vmap_over_every_input_matches_a_loop(op, device):
     for form in op.forms:
         batch = [op.example(device, form=form) for _ in range(3)]

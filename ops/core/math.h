@@ -71,15 +71,25 @@ LOSSOPS_INLINE V fitted_log1p(V x) {
   return (fit * x + V(1)) * x;
 }
 
+// For x <= 0.
+template <class V>
+LOSSOPS_INLINE Logistic<V> lower_logistic(V x) {
+  const V decay = exp(x);
+  const V major = reciprocal(V(1) + decay);
+  return {decay * major, major, kIsSingle<V> ? fitted_log1p(decay) : log_near(V(1) + decay, decay)};
+}
+
+// abs, but for autograd one condition picks the branch, so that a smooth function of it and of
+// that condition stays smooth at 0.
+template <class V>
+LOSSOPS_INLINE V size_of(V x) {
+  return kIsSingle<V> ? abs(x) : select(x > V(0), x, -x);
+}
+
 template <class V>
 LOSSOPS_INLINE Logistic<V> logistic(V x) {
-  // For autograd one condition picks every branch. It then sees a smooth function at 0, unlike with
-  // abs.
   const auto positive = x > V(0);
-  const V decay = exp(kIsSingle<V> ? -abs(x) : select(positive, -x, x));
-  const V major = reciprocal(V(1) + decay);
-  const V minor = decay * major;
-  const V excess = kIsSingle<V> ? fitted_log1p(decay) : log_near(V(1) + decay, decay);
+  const auto [minor, major, excess] = lower_logistic(-size_of(x));
   return {select(positive, major, minor), select(positive, minor, major),
           select(positive, x, V(0)) + excess};
 }

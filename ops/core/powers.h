@@ -40,7 +40,7 @@ struct AnyPower {
   template <class V>
   LOSSOPS_INLINE V operator()(V base) const {
     if (value.narrow == 0) {
-      return V(1);
+      return V(1) + V(0) * base;  // which passes a NaN on
     }
     // Each branch gets a harmless argument where it is not taken, for autograd's sake.
     const auto vanishes = abs(base) <= V(smallest_normal());

@@ -55,13 +55,19 @@ void check_boxes(const Call& call, const BoxArguments& at) {
   call.check_shape(at.labels, sizes.slice(0, 2));
 }
 
+void check_heatmap_size(const Call& call, c10::SymIntArrayRef shape) {
+  constexpr int64_t kLimit = 1 << 30;
+  // A symbolic size is left to the real call, or it would be tied to this side of the limit.
+  const auto known = [&](int dim) {
+    return std::max<int64_t>(shape[dim].maybe_as_int().value_or(1), 1);
+  };
+  TORCH_CHECK(known(2) <= kLimit && known(3) <= kLimit / known(1), call.prefix(),
+              "expected the height, and the width times the classes, to be at most 2^30, but got a "
+              "heatmap of shape ",
+              shape);
+}
+
 Boxes boxes_of(const Call& call, const BoxArguments& at, const Extent& heatmap) {
-  TORCH_CHECK(heatmap.height <= INT32_MAX &&
-                  heatmap.width <= INT32_MAX / std::max<int64_t>(heatmap.channels, 1),
-              call.prefix(),
-              "expected the height, and the width times the classes, to be under 2^31, "
-              "but got a heatmap of shape ",
-              c10::IntArrayRef({heatmap.channels, heatmap.height, heatmap.width}));
   return {view_of(call.tensor(at.boxes)),
           view_of(call.tensor(at.labels)),
           call.tensor(at.labels).size(1),

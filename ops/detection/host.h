@@ -25,6 +25,7 @@ struct BoxArguments {
 };
 
 void check_boxes(const Call& call, const BoxArguments& at);
+void check_heatmap_size(const Call& call, c10::SymIntArrayRef shape);
 Boxes boxes_of(const Call& call, const BoxArguments& at, const Extent& heatmap);
 
 // The terms of WeightedL1, [B, K, C], from ATen operators. `weight` has three dimensions.

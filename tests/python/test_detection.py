@@ -215,6 +215,11 @@ def test_the_focal_loss_on_inputs_that_break_a_clamp(device, logits, target, los
     assert torch.autograd.grad(found, logits)[0].tolist() == pytest.approx(gradient, rel=1e-5)
 
 
+def test_an_exponent_of_zero_hides_no_nan(device):
+    input, target = torch.tensor([[0.3], [math.nan]], device=device)
+    assert lossops.gaussian_focal_loss(input, target, alpha=0.0, beta=0.0).isnan()
+
+
 @pytest.mark.parametrize("eps", [1e-6, 0.0])
 def test_certain_half_probabilities_give_a_finite_focal_loss(device, eps):
     certain = torch.tensor([0, 1, 0, 1], dtype=torch.float16, device=device, requires_grad=True)

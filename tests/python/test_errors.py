@@ -50,6 +50,7 @@ def test_bad_input_is_refused_in_torchscript_and_on_the_slow_path(op, bad):
 
 
 @pytest.mark.cuda
+@pytest.mark.operators(that=lambda op: len(calls.tensors(op.example())) > 1)
 def test_inputs_on_different_devices_are_refused(op):
     for form in op.forms:
         call = op.example("cuda", form=form)

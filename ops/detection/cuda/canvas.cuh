@@ -7,6 +7,8 @@
 namespace lossops::cuda {
 
 inline constexpr int kCanvasThreads = 256;
+// The cell after a piece's last takes what falls outside it, which saves the painter a branch.
+inline constexpr int kCanvasCells = kPieceElements + 1;
 inline constexpr int kSlotThreads = 128;
 
 inline int slot_blocks(const Boxes& boxes) {
@@ -117,14 +119,15 @@ class Scene {
     const Real decay = decay_of<Real>(patch.radius);
     LOSSOPS_NO_UNROLL
     for (int dx = patch.left + lane % kColumns; dx <= patch.right; dx += kColumns) {
+      const Real across = square<Real>(dx);
+      int dy = patch.top + lane / kColumns;
       LOSSOPS_NO_UNROLL
-      for (int dy = patch.top + lane / kColumns; dy <= patch.bottom; dy += 2) {
-        const uint32_t at = patch.centre + dx * step + dy * pitch;
-        const auto value = static_cast<float>(exp(decay * (square<Real>(dx) + square<Real>(dy))));
-        if (at < static_cast<uint32_t>(piece.count)) {
-          // Positive floats sort as integers do, and a maximum is the same in any order.
-          atomicMax(reinterpret_cast<int*>(canvas) + at, __float_as_int(value));
-        }
+      for (uint32_t at = patch.centre + dx * step + dy * pitch; dy <= patch.bottom;
+           dy += 2, at += 2 * pitch) {
+        const auto value = static_cast<float>(exp(decay * (across + square<Real>(dy))));
+        // Positive floats sort as integers do, and a maximum is the same in any order.
+        atomicMax(reinterpret_cast<int*>(canvas) + smaller<uint32_t>(at, piece.count),
+                  __float_as_int(value));
       }
     }
   }

@@ -66,8 +66,9 @@ __device__ __noinline__ void scatter_gradient(const Regression<Source>& regressi
     const int64_t cell =
         slot < regression.slots ? regression.source.template cell<Cells>(image, slot) : -1;
     const bool ours = cell >= first && cell < first + count;
-    range.add(ours ? cell - first : -1,
-              ours ? regression.template gradient<Cells>(image, slot, channel, cell) : 0);
+    const double value = ours ? regression.template gradient<Cells>(image, slot, channel, cell) : 0;
+    // Loaders pad with slots of weight 0 in one cell, and those need not wait for a turn.
+    range.add(value != 0 ? cell - first : -1, value);
   }
   const int64_t step = grad.strides[3];
   const bool evenly_spaced = grad.strides[2] == map.width * step;

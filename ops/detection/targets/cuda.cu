@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kSlotThreads)
 template <class Real>
 __global__ void __launch_bounds__(kCanvasThreads, 6)
     draw_kernel(const __grid_constant__ Scene scene, float* heatmap) {
-  __shared__ alignas(16) float canvas[kPieceElements];
+  __shared__ alignas(16) float canvas[kCanvasCells];
   const Extent& map = scene.map;
   for (int64_t index = blockIdx.x; index < Piece::in_batch(map); index += gridDim.x) {
     const Piece piece(map, index);

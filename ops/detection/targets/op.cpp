@@ -17,6 +17,7 @@ std::vector<Buffer> plan(const Call& call) {
     heatmap.push_back(call.length(size));
     call.check_option(size, heatmap.back().sym_ge(0).expect_true(__FILE__, __LINE__), "at least 0");
   }
+  detection::check_heatmap_size(call, heatmap);
   const Buffer pairs{{boxes.sym_size(0), boxes.sym_size(1), c10::SymInt(2)},
                      boxes.scalar_type() == at::kDouble ? at::kDouble : at::kFloat};
   return {{heatmap, at::kFloat}, {{boxes.sym_size(0), boxes.sym_size(1)}, at::kLong}, pairs, pairs};

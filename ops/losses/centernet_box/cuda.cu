@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(kCanvasThreads, Share::kBlocks)
                     const __grid_constant__ Scene scene,
                     const __grid_constant__ SlotTotals slot_totals) {
   using Real = typename Share::Real;
-  __shared__ alignas(16) float canvas[kPieceElements];
+  __shared__ alignas(16) float canvas[kCanvasCells];
   Sums sums{};
   if (blockIdx.x == 0) {
     sums[1] = slot_totals.finish();
@@ -93,7 +93,7 @@ __global__ void __launch_bounds__(kCanvasThreads, Share::kBlocks)
   static_assert(kScatterThreads == kCanvasThreads);
   using Real = typename Share::Real;
   __shared__ union alignas(16) {
-    float canvas[kPieceElements];
+    float canvas[kCanvasCells];
     ScatterRange range;
   } shared;
   int64_t turn = blockIdx.x;

@@ -25,6 +25,7 @@ constexpr detection::BoxArguments kBoxArguments{kBoxes, kLabels, kMinOverlap, kM
 void plan(const Call& call, Plan& plan) {
   detection::check_boxes(call, kBoxArguments);
   call.check_dims(kLogits, 4);
+  detection::check_heatmap_size(call, call.tensor(kLogits).sym_sizes());
   detection::check_pair_map(call, kPredWh, kLogits);
   detection::check_pair_map(call, kPredReg, kLogits);
   call.check_shape(kBoxes, Shape{call.tensor(kLogits).sym_size(0), call.tensor(kBoxes).sym_size(1),

@@ -23,6 +23,8 @@ void plan(const Call& call, Plan& plan) {
   call.check_shape(kTarget, shape);
   if (call.has(kWeight) && call.tensor(kWeight).dim() == 2) {
     call.check_shape(kWeight, shape.slice(0, 2));
+  } else if (call.has(kWeight) && call.tensor(kWeight).dim() != 3) {
+    call.fail_shape(kWeight, "shape [B, K], or three dimensions that broadcast to [B, K, C]");
   } else {
     call.check_broadcasts_to(kWeight, shape);
   }

@@ -44,10 +44,10 @@ struct PolyFocal : PointwiseFormula {
 
     LOSSOPS_INLINE Guess(V logit, V target) {
       const auto positive = logit > V(0);
-      const V size = select(positive, logit, -logit);
+      const V size = size_of(logit);
       const V agreeing = select(positive, target, V(1) - target);
       const V opposing = select(positive, V(1) - target, target);
-      const auto [doubt, confidence, least_surprise] = logistic(-size);
+      const auto [doubt, confidence, least_surprise] = lower_logistic(-size);
       // Not `times`, which would hide the slope by a hard target from autograd.
       const auto certain = size == V(std::numeric_limits<float>::infinity()) && opposing == V(0);
       miss = confidence * opposing + doubt * agreeing;

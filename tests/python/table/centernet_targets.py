@@ -25,6 +25,7 @@ def oddities():
 
 
 def bad_inputs():
+    yield Bad("too wide", RuntimeError, "width times the classes", {"width": 2**40})
     yield from _maps.bad_boxes()
     for name in ("num_classes", "height", "width"):
         yield Bad(f"negative {name}", ValueError, name, {name: -1})

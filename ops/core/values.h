@@ -10,12 +10,15 @@
 #define LOSSOPS_ANYWHERE __host__ LOSSOPS_INLINE
 #define LOSSOPS_UNROLL _Pragma("unroll")
 #define LOSSOPS_NO_UNROLL _Pragma("unroll 1")
+#define LOSSOPS_INLINE_LAMBDA
 #else
 // Always inlined, so that no copy built for AVX-512 is left for portable code to link to.
 #define LOSSOPS_INLINE inline __attribute__((always_inline))
 #define LOSSOPS_ANYWHERE LOSSOPS_INLINE
 #define LOSSOPS_UNROLL _Pragma("GCC unroll 16")
 #define LOSSOPS_NO_UNROLL
+// GCC leaves a large lambda out of line, even in a flattened function.
+#define LOSSOPS_INLINE_LAMBDA __attribute__((always_inline))
 #endif
 
 namespace lossops {

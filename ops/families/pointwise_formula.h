@@ -34,13 +34,15 @@ struct PointwiseFormula {
 
 template <class Formula, class V>
 LOSSOPS_INLINE V value_at(const Formula& formula, const Values<V, Formula::kInputs>& inputs) {
-  return spread([&](const auto&... x) { return formula.value(x...); }, inputs);
+  return spread([&](const auto&... x) LOSSOPS_INLINE_LAMBDA { return formula.value(x...); },
+                inputs);
 }
 
 template <class Formula, class V>
 LOSSOPS_INLINE Values<V, Formula::kGrads> slopes_at(const Formula& formula,
                                                     const Values<V, Formula::kInputs>& inputs) {
-  return spread([&](const auto&... x) { return formula.slopes(x...); }, inputs);
+  return spread([&](const auto&... x) LOSSOPS_INLINE_LAMBDA { return formula.slopes(x...); },
+                inputs);
 }
 
 template <class Formula, class V>

@@ -19,21 +19,19 @@ BARS = {
 def large_rows(results: dict[str, Any]) -> Figure:
     rows = [row for row in results["rows"] if row["group"] == "large" and "error" not in row]
     peers = [peer for peer in BARS if any(time_of(row, peer, "step") for row in rows)]
-    figure = Figure(figsize=(9, 1.6 + 0.13 * len(rows) * (len(peers) + 1)), layout="constrained")
+    figure = Figure(figsize=(2 + 0.55 * len(rows), 4.6), layout="constrained")
     axes = figure.subplots()
-    height = 1 / (len(peers) + 1)
+    width = 1 / (len(peers) + 1)
     for place, peer in enumerate(peers):
         timed = {i: time for i, row in enumerate(rows) if (time := time_of(row, peer, "step"))}
         floors = [rows[i]["forward_floor_us"] + rows[i]["backward_floor_us"] for i in timed]
         shares = [100 * floor / time for floor, time in zip(floors, timed.values(), strict=True)]
-        places = [i + (place - (len(peers) - 1) / 2) * height for i in timed]
-        bars = axes.barh(places, shares, height, label=BARS[peer][0], color=BARS[peer][1])
-        axes.bar_label(bars, [f"{time:,.0f} µs" for time in timed.values()], padding=2, size=7)
-    axes.axvline(100, color="black", linewidth=0.8, linestyle=":")
-    axes.set_yticks(range(len(rows)), [row["name"] for row in rows])
-    axes.set_ylim(len(rows) - 0.5, -0.5)
-    axes.margins(x=0.1)
-    axes.set_xlabel("speed of forward plus backward, % of the two-pass memory floor")
+        places = [i + (place - (len(peers) - 1) / 2) * width for i in timed]
+        axes.bar(places, shares, width, label=BARS[peer][0], color=BARS[peer][1])
+    axes.axhline(100, color="black", linewidth=0.8, linestyle=":")
+    axes.set_xticks(range(len(rows)), [row["name"] for row in rows], rotation=30, ha="right")
+    axes.margins(x=0.01)
+    axes.set_ylabel("speed of forward plus backward,\n% of the two-pass memory floor")
     axes.set_title(results["machine"]["hardware"])
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=len(peers), frameon=False)

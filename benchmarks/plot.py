@@ -50,6 +50,7 @@ def sweeps(results: dict[str, Any]) -> Figure:
         for name, points in series.items():
             shares = [100 * (floor_shares(row)[index] or float("nan")) for row in points.values()]
             axes.plot(list(points), shares, marker=".", label=name)
+        axes.axhline(60, color="black", linewidth=0.8, linestyle=":")
         axes.set_xscale("log", base=2)
         axes.set_ylim(bottom=0)
         axes.set_ylabel("% of the memory floor")

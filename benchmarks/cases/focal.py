@@ -55,4 +55,5 @@ def cases() -> Iterator[Case]:
             make=partial(make_poly, dtype),
             plain=poly,
             options={},
+            floor_target=0.9,
         )

@@ -117,7 +117,7 @@ class StripScan {
     const auto set_margin = [&](int column) {
       const int64_t x = left_ + column;
       const Real value = x < 0 || x == search_.map.width ? kLowest : Cells::get<Real>(cell(x));
-      __builtin_memcpy(cells + column * int{sizeof(Real)}, &value, sizeof(Real));
+      __builtin_memcpy(cells + column * int64_t{sizeof(Real)}, &value, sizeof(Real));
     };
     target.cells[shape_.vectors<Real>() + 1] = V(0);
     set_margin(-1);

@@ -11,6 +11,15 @@ target_include_directories(lossops_host PRIVATE
   "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/cpp_api/include" "${PROJECT_BINARY_DIR}/generated")
 target_precompile_headers(lossops_host PRIVATE "${ops}/core/pch.h")
 target_link_libraries(lossops_host PRIVATE lossops::torch)
+# Even precompiled, torch's headers cost each file seconds, so the shared ones are built in two lots.
+set_target_properties(lossops_host PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP
+  UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+file(GLOB core_sources "${ops}/core/*.cpp")
+list(FILTER core_sources EXCLUDE REGEX "torch_version_check")
+set_source_files_properties(${core_sources} PROPERTIES UNITY_GROUP core)
+file(GLOB family_sources "${ops}/families/*.cpp" "${ops}/detection/*.cpp" "${ops}/*/runtime.cpp"
+  "${PROJECT_SOURCE_DIR}/cpp_api/src/*.cpp")
+set_source_files_properties(${family_sources} PROPERTIES UNITY_GROUP families)
 
 add_library(lossops SHARED $<TARGET_OBJECTS:lossops_host>)
 add_library(lossops::lossops ALIAS lossops)

@@ -53,6 +53,7 @@ def assert_gradients(op, call, gradients, expected):
         assert gradient.dtype == call[name].dtype
         together = op.predictions if op.gradients_cancel and name in op.predictions else [name]
         scale = torch.stack([peaks[other] for other in together]).max()
+        scale = torch.where(scale < 1e-12 * op.cancelled_scale, op.cancelled_scale, scale)
         allowed = gradient_allowance(expected[name], gradient.dtype, op.result_dtype(call), scale)
         # Autograd through a reference gives 0 * inf where a finite loss has an infinite input.
         exempt = expected[name].isnan() & gradient.isfinite()

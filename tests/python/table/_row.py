@@ -43,6 +43,9 @@ class Operator:
     kinks: Callable | None = None
     #: One prediction's gradient is a difference of the others', so they share one scale.
     gradients_cancel: bool = False
+    #: What a gradient's error is relative to if its terms cancel exactly, and so the reference
+    #: holds nothing but its own rounding.
+    cancelled_scale: float = 0.0
     #: Call -> the bytes that a step may take beside its gradients and 2 MB.
     spare_bytes: Callable[[dict], int] = lambda call: 0
     #: Call -> further bytes that backward alone may take.

@@ -228,4 +228,5 @@ ROW = _WithOptionalPrediction(
     kinks=kinks,
     spare_bytes=spare_bytes,
     independent_rows=False,
+    cancelled_scale=0.02,  # One anchor's pull, among the 48 of a form.
 )

@@ -1,31 +1,20 @@
 """DistributedDataParallel, with gloo on the loopback interface."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import run_detector_rank as detector
 import torch
 from harness import calls, processes
 from run_rank import RANKS, TRAINABLE, shares, train
 
 
-def run_ranks(script, folder):
-    def run(rank):
-        processes.python(processes.TESTS / script, rank, folder, GLOO_SOCKET_IFNAME="lo")
-        return torch.load(folder / f"{rank}.pt")
-
-    with ThreadPoolExecutor(RANKS) as pool:
-        return list(pool.map(run, range(RANKS)))
-
-
 def test_ranks_that_share_a_normalizer_train_as_one_process_does(tmp_path):
-    for results in run_ranks("run_detector_rank.py", tmp_path):
+    for results in processes.run_ranks("run_detector_rank.py", RANKS, tmp_path):
         for scene, weights in results.items():
             expected = detector.train(*detector.batch(scene), dense=False)
             torch.testing.assert_close(weights, [expected] * 2)
 
 
 def test_two_ranks_train_as_one_process_does_on_the_joined_batch(tmp_path):
-    ranks = run_ranks("run_rank.py", tmp_path)
+    ranks = processes.run_ranks("run_rank.py", RANKS, tmp_path)
     for op in TRAINABLE:
         first, second = shares(op)
         joined = first | {

@@ -1,7 +1,5 @@
 """Mining across two processes, with gloo on the loopback interface."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import torch
 from harness import processes
 from run_mining_rank import RANKS, joined_batch, train
@@ -10,13 +8,8 @@ import lossops
 
 
 def test_two_ranks_mine_as_one_process_does_on_the_joined_batch(tmp_path):
-    def run(rank):
-        script = processes.TESTS / "run_mining_rank.py"
-        processes.python(script, rank, tmp_path, GLOO_SOCKET_IFNAME="lo")
-        return torch.load(tmp_path / f"{rank}.pt")
-
-    with ThreadPoolExecutor(RANKS) as pool:
-        losses, changes = zip(*pool.map(run, range(RANKS)), strict=True)
+    ranks = processes.run_ranks("run_mining_rank.py", RANKS, tmp_path)
+    losses, changes = zip(*ranks, strict=True)
     expected_losses, expected_change = train(*joined_batch(), lossops.batch_triplet_loss)
     assert expected_change.all()
     torch.testing.assert_close(sum(losses) / RANKS, expected_losses)

@@ -3,7 +3,10 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import torch
 
 TESTS = Path(__file__).resolve().parents[1]
 
@@ -27,3 +30,14 @@ def python(*arguments, check=True, **variables):
     )
     assert not check or done.returncode == 0, done.stdout[-6000:]
     return done
+
+
+def run_ranks(script, ranks, folder):
+    """Runs the ranks side by side and returns what each saved in the folder."""
+
+    def run(rank):
+        python(TESTS / script, rank, folder, GLOO_SOCKET_IFNAME="lo")
+        return torch.load(folder / f"{rank}.pt")
+
+    with ThreadPoolExecutor(ranks) as pool:
+        return list(pool.map(run, range(ranks)))

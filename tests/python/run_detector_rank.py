@@ -1,10 +1,8 @@
 """One rank of a detector whose ranks share their count of objects: see test_distributed.py."""
 
-import sys
-from pathlib import Path
-
 import torch
 import torch.distributed as dist
+from harness.processes import be_a_rank
 from table._maps import random_boxes
 
 import lossops
@@ -54,15 +52,13 @@ def train(images, boxes, labels, dense, wrap=lambda model: model, count=lambda i
     return model.state_dict()
 
 
-def main(rank, folder):
-    dist.init_process_group("gloo", f"file://{folder / 'store'}", world_size=RANKS, rank=rank)
+def train_share(rank):
     wrap, results = torch.nn.parallel.DistributedDataParallel, {}
     for scene in SCENES:
         share = [x.chunk(RANKS)[rank] for x in batch(scene)]
         results[scene] = [train(*share, dense, wrap, shared_count) for dense in (False, True)]
-    torch.save(results, folder / f"{rank}.pt")
-    dist.destroy_process_group()
+    return results
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))
+    be_a_rank(RANKS, train_share)

@@ -1,10 +1,8 @@
 """One rank of a run that mines across both ranks' batches: see test_mining_ranks.py."""
 
-import sys
-from pathlib import Path
-
 import torch
 import torch.distributed as dist
+from harness.processes import be_a_rank
 from torch.distributed.nn.functional import all_gather
 
 import lossops
@@ -46,13 +44,10 @@ def train(inputs, labels, criterion, wrap=lambda model: model):
     return torch.stack(losses), model.weight.detach() - start
 
 
-def main(rank, folder):
-    dist.init_process_group("gloo", f"file://{folder / 'store'}", world_size=RANKS, rank=rank)
+def train_share(rank):
     share = (x.chunk(RANKS)[rank] for x in joined_batch())
-    result = train(*share, loss_across_ranks, torch.nn.parallel.DistributedDataParallel)
-    torch.save(result, folder / f"{rank}.pt")
-    dist.destroy_process_group()
+    return train(*share, loss_across_ranks, torch.nn.parallel.DistributedDataParallel)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))
+    be_a_rank(RANKS, train_share)

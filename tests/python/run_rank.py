@@ -1,11 +1,8 @@
 """One rank of a two-process data-parallel run: see test_distributed.py."""
 
-import sys
-from pathlib import Path
-
 import torch
-import torch.distributed as dist
 from harness import calls
+from harness.processes import be_a_rank
 from table import OPERATORS
 
 import lossops  # noqa: F401
@@ -44,13 +41,10 @@ def train(op, call, wrap=lambda model: model):
     return [gain.detach() - 1 for gain in model.gains]
 
 
-def main(rank, folder):
-    dist.init_process_group("gloo", f"file://{folder / 'store'}", world_size=RANKS, rank=rank)
+def train_share(rank):
     wrap = torch.nn.parallel.DistributedDataParallel
-    changes = {op.name: train(op, shares(op)[rank], wrap) for op in TRAINABLE}
-    torch.save(changes, folder / f"{rank}.pt")
-    dist.destroy_process_group()
+    return {op.name: train(op, shares(op)[rank], wrap) for op in TRAINABLE}
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))
+    be_a_rank(RANKS, train_share)

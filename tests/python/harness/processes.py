@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
+import torch.distributed as dist
 
 TESTS = Path(__file__).resolve().parents[1]
 
@@ -30,6 +31,14 @@ def python(*arguments, check=True, **variables):
     )
     assert not check or done.returncode == 0, done.stdout[-6000:]
     return done
+
+
+def be_a_rank(ranks, work):
+    """The main function of a script for `run_ranks`: saves what `work(rank)` returns."""
+    rank, folder = int(sys.argv[1]), Path(sys.argv[2])
+    dist.init_process_group("gloo", f"file://{folder / 'store'}", world_size=ranks, rank=rank)
+    torch.save(work(rank), folder / f"{rank}.pt")
+    dist.destroy_process_group()
 
 
 def run_ranks(script, ranks, folder):

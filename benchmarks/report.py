@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from benchmarks.targets import Row, floor_shares, speedup, time_of, verdicts
+from benchmarks.targets import Row, floor_shares, lead_over, speedup, time_of, verdicts
 
 Table = list[list[str]]
 MODES = ("forward", "step")
@@ -46,7 +46,7 @@ def _line(row: Row, peers: list[str]) -> dict[str, str]:
         "% of floor": _shares(row),
     }
     for peer in peers:
-        gain = speedup(row, peer) or speedup(row, peer, "forward")
+        gain = lead_over(row, peer)
         line[peer] = _times(row, peer) + (f" ({gain:.2f}x)" if gain else "")
     ours = row["peers"].get("lossops", {})
     line["launches"] = " / ".join(map(str, ours.get("launches", [])))

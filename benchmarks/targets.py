@@ -44,6 +44,11 @@ def speedup(row: Row, peer: str, mode: str = "step", ours: str = "lossops") -> f
     return ratio(time_of(row, peer, mode), time_of(row, ours, mode))
 
 
+def lead_over(row: Row, peer: str) -> float | None:
+    """In a step, or in forward for an operator that has no gradient."""
+    return speedup(row, peer) or speedup(row, peer, "forward")
+
+
 def floor_shares(row: Row) -> tuple[float | None, float | None]:
     """Of forward and of backward: 1 is at the memory floor."""
     forward, step = time_of(row, "lossops", "forward"), time_of(row, "lossops", "step")
@@ -80,8 +85,7 @@ def _goals(rows: list[Row]) -> Iterator[Verdict]:
     found: dict[tuple[str, str, float], dict[str, float | None]] = {}
     for row in rows:
         for peer, least in row.get("goals", {}).items():
-            gain = speedup(row, peer) or speedup(row, peer, "forward")
-            found.setdefault((row["group"], peer, least), {})[row["name"]] = gain
+            found.setdefault((row["group"], peer, least), {})[row["name"]] = lead_over(row, peer)
     for (group, peer, least), figures in found.items():
         yield Verdict(f"{group}, against {peer}", figures, least)
 

@@ -11,6 +11,12 @@ from lossops import functional
 Operator = Callable[..., Any]
 Arguments = list[Any]
 
+WITHOUT_GRADIENTS = (
+    functional.centernet_targets,
+    functional.heatmap_peaks,
+    functional.centernet_decode,
+)
+
 
 def sample_calls() -> dict[Operator, Arguments]:
     """Arguments for each operator. The first is the one to differentiate."""
@@ -67,7 +73,7 @@ def check(operator: Operator, arguments: Arguments, device: torch.device) -> Non
     exact, exact_others = arguments[0].double(), [_widened(x) for x in arguments[1:]]
     for actual, expected in zip(outputs, _outputs(operator, exact, *exact_others), strict=True):
         torch.testing.assert_close(actual.detach().to(expected), expected, rtol=1e-5, atol=0)
-    if not outputs[0].requires_grad:
+    if operator in WITHOUT_GRADIENTS:
         return
 
     def loss(point: Tensor) -> Tensor:

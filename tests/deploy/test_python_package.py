@@ -79,11 +79,17 @@ def test_the_self_check_covers_every_operator_and_device(tmp_path):
     assert lossops.build_info.cuda_architectures in done.stdout
 
 
-def test_the_self_check_fails_on_a_wrong_gradient(monkeypatch, capsys):
-    def half_the_gradient(x):
-        return (x * x.detach()).sum()
+def half_the_gradient(x):
+    return (x * x.detach()).sum()
 
-    monkeypatch.setattr(command_line, "sample_calls", lambda: {half_the_gradient: [torch.ones(3)]})
+
+def no_gradient(x):
+    return x.detach().sum()
+
+
+@pytest.mark.parametrize("loss", [half_the_gradient, no_gradient])
+def test_the_self_check_fails_on_a_wrong_gradient(monkeypatch, capsys, loss):
+    monkeypatch.setattr(command_line, "sample_calls", lambda: {loss: [torch.ones(3)]})
     monkeypatch.setattr("sys.argv", ["lossops"])
     assert command_line.main() == 1
     assert "FAILED" in capsys.readouterr().out

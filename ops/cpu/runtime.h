@@ -33,6 +33,18 @@ LOSSOPS_INLINE Sums sum_tasks(int64_t tasks, const Task& task) {
       &task);
 }
 
+template <class Task>
+Sums run_for_effect(const void* task, int64_t index) {
+  (*static_cast<const Task*>(task))(index);
+  return {};
+}
+
+// The same, for tasks that return nothing.
+template <class Task>
+LOSSOPS_INLINE void each_task(int64_t tasks, const Task& task) {
+  sum_tasks(tasks, run_for_effect<Task>, &task);
+}
+
 // For memory that is about to be written for the first time. The system's page faults would
 // otherwise take longer than the kernel that fills it.
 void prefer_huge_pages(void* data, size_t bytes);

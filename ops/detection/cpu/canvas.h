@@ -20,14 +20,13 @@ class Scene {
         reaches_(objects_.size()) {
     constexpr int64_t kTaskSlots = 1024;
     const int64_t count = map_.images * slots_;
-    sum_tasks(ceil_div(count, kTaskSlots), [&](int64_t task) {
+    each_task(ceil_div(count, kTaskSlots), [&](int64_t task) {
       for (int64_t i = task * kTaskSlots; i < smaller(count, (task + 1) * kTaskSlots); ++i) {
         const Slot slot = read_slot<Cells>(boxes, i / slots_, i % slots_, op);
         objects_[i].object = slot.object;
         reaches_[i].reach = Reach::of(slot.object, map_);
         visit(i / slots_, i % slots_, slot);
       }
-      return Sums{};
     });
   }
 

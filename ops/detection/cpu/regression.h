@@ -41,16 +41,15 @@ void scatter_gradient(const Regression<Source>& regression) {
     return;
   }
   const int64_t elements = map.images * map.elements();
-  sum_tasks(ceil_div(elements, kTaskElements), [&](int64_t task) {
+  each_task(ceil_div(elements, kTaskElements), [&](int64_t task) {
     const int64_t first = task * kTaskElements;
     __builtin_memset(grad.data + first * grad.bytes, 0,
                      smaller(kTaskElements, elements - first) * grad.bytes);
-    return Sums{};
   });
 
   constexpr int64_t kTaskCells = 16384;
   const int64_t ranges = ceil_div(map.cells(), kTaskCells);
-  sum_tasks(map.images * ranges, [&](int64_t task) {
+  each_task(map.images * ranges, [&](int64_t task) {
     const int64_t image = task / ranges;
     const int64_t first = task % ranges * kTaskCells;
     double sums[kTaskCells];  // only the cells of slots are ever touched
@@ -69,7 +68,6 @@ void scatter_gradient(const Regression<Source>& regression) {
         Cells::put(map.at(grad, image, channel, cell), sum);
       });
     }
-    return Sums{};
   });
 }
 

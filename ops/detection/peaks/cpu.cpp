@@ -178,14 +178,13 @@ void PeakKernels<kTarget>::run(const PeakSearch& search) {
   const int64_t parts =
       1 + smaller(map.elements() / (4 * kTaskElements), kWantedTasks / map.images);
   std::vector<Shortlist> lists(map.images * parts, Shortlist(search.k));
-  sum_tasks(map.images * parts, [&](int64_t task) {
+  each_task(map.images * parts, [&](int64_t task) {
     const int64_t part = task % parts;
     (search.heatmap.type == Type::f64 ? scan_rows<double>
                                       : scan_rows<float>)(search, task / parts, rows * part / parts,
                                                           rows * (part + 1) / parts, lists[task]);
-    return Sums{};
   });
-  sum_tasks(map.images, [&](int64_t image) {
+  each_task(map.images, [&](int64_t image) {
     Shortlist& list = lists[image * parts];
     for (int64_t part = 1; part < parts; ++part) {
       for (const Peak& peak : lists[image * parts + part].ranked()) {
@@ -197,7 +196,6 @@ void PeakKernels<kTarget>::run(const PeakSearch& search) {
       const bool found = rank < static_cast<int64_t>(peaks.size());
       search.record<Cells>(image, rank, found ? peaks[rank].position : -1);
     }
-    return Sums{};
   });
 }
 

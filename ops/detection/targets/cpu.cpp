@@ -12,13 +12,12 @@ void TargetKernels<kTarget>::run(const Targets& targets) {
                     });
   const Extent& map = targets.boxes.heatmap;
   prefer_huge_pages(targets.heatmap, map.images * map.elements() * sizeof(float));
-  sum_tasks(Piece::in_batch(map), [&](int64_t task) {
+  each_task(Piece::in_batch(map), [&](int64_t task) {
     const Piece piece(map, task);
     float* cells = targets.heatmap + piece.image * map.elements() + piece.first();
     if (!scene.paint(piece, cells)) {
       __builtin_memset(cells, 0, piece.count * sizeof(float));
     }
-    return Sums{};
   });
 }
 

@@ -9,17 +9,6 @@
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
 
-template <class Task>
-Sums run_task(const void* task, int64_t index) {
-  (*static_cast<const Task*>(task))(index);
-  return {};
-}
-
-template <class Task>
-LOSSOPS_INLINE void each_task(int64_t tasks, const Task& task) {
-  sum_tasks(tasks, run_task<Task>, &task);
-}
-
 // Kahan's summation. An infinite total stays one.
 template <class V>
 LOSSOPS_INLINE void add_compensated(V& total, V& lost, V term) {

@@ -161,10 +161,8 @@ struct Block : cuda::Team {
 
 template <class Work>
 void launch(void (*kernel)(Work), int64_t blocks, int threads, Work work) {
-  void* arguments[] = {&work};
   if (blocks > 0) {
-    cuda::check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), blocks, threads, arguments,
-                                 0, cuda::current_stream()));
+    cuda::launch_plain(kernel, static_cast<unsigned>(blocks), threads, work);
   }
 }
 

@@ -10,6 +10,11 @@ namespace lossops::cuda {
 // Whether memory is read again soon. What is not should not push other data out of the caches.
 enum class Reuse : bool { later, never };
 
+inline constexpr int kLineBytes = 128;
+
+// Brings a line into L2, and does not wait for it.
+LOSSOPS_INLINE void prefetch(const char* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
+
 template <class T, int kWidth>
 struct alignas(smaller<int>(16, sizeof(T) * kWidth)) Pack {
   static constexpr int kBytes = sizeof(T) * kWidth;

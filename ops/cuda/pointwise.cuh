@@ -150,24 +150,26 @@ struct PointwiseSweep {
 
   template <class Where, class SlopesOf>
   LOSSOPS_INLINE void scale_and_store(const Where& spots, int pack, SlopesOf slopes_of) const {
-    const auto store_times = [&](auto factor) {
+    const auto store_scaled = [&](auto scaled) {
       store_gradients<Access>(work, row.grads, spots, pack, [&](int i) {
         Slopes slopes = slopes_of(i);
         LOSSOPS_UNROLL
         for (int grad = 0; grad < Formula::kGrads; ++grad) {
-          slopes[grad] = times(slopes[grad], factor(i));
+          slopes[grad] = scaled(slopes[grad], i);
         }
         return slopes;
       });
     };
-    if (work.upstream.data == nullptr) {
-      store_times([&](int /*i*/) { return scale; });
+    if constexpr (kOverBlank<Formula>) {  // The loss is reduced, and the scale finite.
+      store_scaled([&](Real slope, int /*i*/) { return slope * scale; });
+    } else if (work.upstream.data == nullptr) {
+      store_scaled([&](Real slope, int /*i*/) { return times(slope, scale); });
     } else {
       using One = Spots<Where::kWidth, 1>;
       Tile<Access, float, One> upstream;
       upstream.template load<Reuse::never>(work.upstream, row.upstream,
                                            One{static_cast<int>(spots.column(pack)), 0, 0});
-      store_times([&](int i) { return upstream.get(0, i); });
+      store_scaled([&](Real slope, int i) { return times(slope, upstream.get(0, i)); });
     }
   }
 };
@@ -183,31 +185,41 @@ LOSSOPS_INLINE void sweep_block(const Job& job, const Part<Formula>& part, const
   if (row_index >= work.rows || first >= work.width) {
     return;
   }
-  PointwiseSweep<Access, kGradients, Formula> sweep{
-      job, part.formula, work, {work, row_index}, scale};
-  auto& row = sweep.row;
-  row.skip_columns(work, first);
-  if constexpr (kGradients && Formula::kCountedInput >= 0) {
-    if (part.blanks.zeros != nullptr && part.blanks.mark(item) == 0) {
-      char*& counted = row.inputs[Formula::kCountedInput];
-      counted = part.blanks.zeros + reinterpret_cast<uintptr_t>(counted) % 32;
+  // Returns the sum of this thread's terms.
+  const auto sweep_piece = [&]<class Swept>(const Swept& formula) {
+    PointwiseSweep<Access, kGradients, Swept> sweep{job, formula, work, {work, row_index}, scale};
+    auto& row = sweep.row;
+    row.skip_columns(work, first);
+    const Lead lead = kGradients ? Lead().then(work.grads, row.grads)
+                                 : Lead()
+                                       .then(work.inputs[0], row.inputs[0])
+                                       .then(work.terms, row.terms)
+                                       .then(work.notes, row.notes);
+    team.walk<Access::kWidth, packs_per_tile<Access, Swept>()>(
+        lead, static_cast<int>(smaller<int64_t>(cut.piece, work.width - first)),
+        [&](const auto& spots) { sweep.visit(spots); });
+    sums[0] += sweep.loss;
+    sums[1] += sweep.weight;
+    return sweep.loss;
+  };
+  char* marks = part.blanks.marks;
+  if constexpr (kGradients && Access::kPacked && Formula::kCountedInput >= 0) {
+    if (marks != nullptr) {
+      // Or the predictions would be asked for only once the mark has come.
+      const int column = threadIdx.x * (kLineBytes / sizeof(typename Access::Prediction));
+      if (column < Blanks::kPiece && first + column < work.width) {
+        prefetch(work.inputs[0].data + (first + column) * work.inputs[0].step);
+      }
+      if (marks[item] == 0 && isfinite(scale)) {
+        sweep_piece(OverBlank<Formula>{{}, part.formula});
+        return;
+      }
     }
   }
-  const Lead lead = kGradients ? Lead().then(work.grads, row.grads)
-                               : Lead()
-                                     .then(work.inputs[0], row.inputs[0])
-                                     .then(work.terms, row.terms)
-                                     .then(work.notes, row.notes);
-  team.walk<Access::kWidth, packs_per_tile<Access, Formula>()>(
-      lead, static_cast<int>(smaller<int64_t>(cut.piece, work.width - first)),
-      [&](const auto& spots) { sweep.visit(spots); });
-  if constexpr (std::is_same_v<Formula, CountOnes>) {
-    if (part.blanks.zeros != nullptr && sweep.loss != 0) {
-      part.blanks.mark(item) = 1;
-    }
+  const auto sum = sweep_piece(part.formula);
+  if (std::is_same_v<Formula, CountOnes> && marks != nullptr && sum != 0) {
+    marks[item] = 1;
   }
-  sums[0] += sweep.loss;
-  sums[1] += sweep.weight;
 }
 
 // Side parts are small, and have masks of any type. Not inlined, so that all kernels share it.
@@ -260,10 +272,10 @@ void launch_pointwise(const Job& job, const Part<Formula>& main, const SideParts
   // unless arithmetic, or a note that is all there is to read, makes their start count.
   const bool streams_floats = Access::kWidth == 4 && main.work.notes.data == nullptr;
   const int main_blocks = !kGradients ? 8 : streams_floats ? 96 : 48;
-  constexpr int kSideBlocks = 2;
+  constexpr int kSideBlocks = kGradients ? 1 : 2;
   Cuts<Side> cuts{};
   cuts.main = cut_up(main.work, Access::kWidth * packs_per_tile<Access, Formula>(), main_blocks);
-  if (main.blanks.zeros != nullptr) {
+  if (main.blanks.marks != nullptr) {
     const auto pieces = ceil_div<int64_t>(main.work.width, Blanks::kPiece);
     cuts.main = {kPointwiseThreads, Blanks::kPiece, pieces, pieces};
   }

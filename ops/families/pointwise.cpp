@@ -69,7 +69,7 @@ Tensor blanks_for(const Pass& pass, const Work& work, int input) {
       counted.step != counted.bytes) {
     return {};
   }
-  return at::zeros(Blanks::kZeroBytes + ceil_div<int64_t>(work.width, Blanks::kPiece),
+  return at::zeros(ceil_div<int64_t>(work.width, Blanks::kPiece),
                    at::device(pass.plan.device).dtype(at::kByte));
 }
 

@@ -33,7 +33,7 @@ Work with_defaults(Work work) {
   return work;
 }
 
-// The memory of Blanks, all 0; undefined where they would not pay.
+// The marks of Blanks, all 0; undefined where they would not pay.
 Tensor blanks_for(const Pass& pass, const Work& work, int input);
 
 template <class Formula, class Side>
@@ -44,7 +44,7 @@ void launch(const Pass& pass, Part<Formula> main, const SideParts<Side>& sides) 
     if constexpr (Formula::kCountedInput >= 0) {
       find_divisor_first(job, [&](const Job& weighing) {
         blanks = blanks_for(pass, main.work, Formula::kCountedInput);
-        main.blanks.zeros = blanks.defined() ? cell_of(blanks).data : nullptr;
+        main.blanks.marks = blanks.defined() ? cell_of(blanks).data : nullptr;
         Part<CountOnes> weights{{}, only_input(main.work, Formula::kCountedInput), main.blanks};
         PointwiseKernels<kTarget, CountOnes, void>::run(weighing, weights, {});
       });

@@ -72,16 +72,38 @@ LOSSOPS_INLINE Values<V, kGrads> slopes_of_note(V note) {
 }
 
 // One pass reads the counted input twice: for the divisor, and then with the others. A heatmap is
-// mostly zeros, so on CUDA the count marks the pieces that hold anything else. In place of the
-// rest, the sweep reads one piece of zeros, which stays in the cache.
+// mostly zeros, so on CUDA the count marks the pieces that hold anything else. In the rest, the
+// sweep neither reads that input nor does its arithmetic.
 struct Blanks {
-  static constexpr int kPiece = 8192;                               // elements
-  static constexpr int kZeroBytes = (kPiece + 4) * sizeof(double);  // at any alignment of a pack
+  static constexpr int kPiece = 8192;  // elements
 
-  char* zeros = nullptr;  // null if nothing is marked
-
-  [[nodiscard]] LOSSOPS_INLINE char& mark(int64_t piece) const { return zeros[kZeroBytes + piece]; }
+  char* marks = nullptr;  // a byte for each piece; null if nothing is marked
 };
+
+// A formula of a prediction and its counted input, in a blank piece.
+template <class Formula>
+struct OverBlank : PointwiseFormula {
+  static constexpr int kInputs = 1;
+  static constexpr int kGrads = 1;
+
+  Formula formula;
+
+  template <class V>
+  LOSSOPS_INLINE V value(V input) const {
+    return formula.value(input, V(0));
+  }
+
+  template <class V>
+  LOSSOPS_INLINE Values<V, kGrads> slopes(V input) const {
+    return formula.slopes(input, V(0));
+  }
+};
+
+template <class Formula>
+inline constexpr bool kOverBlank = false;
+
+template <class Formula>
+inline constexpr bool kOverBlank<OverBlank<Formula>> = true;
 
 template <class Formula>
 struct Part {

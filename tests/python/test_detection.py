@@ -9,6 +9,7 @@ import torch
 from harness import calls, layouts
 from harness.accuracy import assert_same_bits, check
 from table import BY_NAME, _maps
+from table.gaussian_focal_loss import mostly_zeros
 from torch.testing import assert_close
 
 import lossops
@@ -244,13 +245,10 @@ def test_poly_focal_without_epsilon_is_torchvisions_focal_loss(device, alpha, ga
 @pytest.mark.cuda
 @pytest.mark.parametrize("layout", [layouts.contiguous, layouts.offset])
 @pytest.mark.parametrize("dtype", calls.FLOATS, ids=str)
-def test_one_pass_over_a_large_heatmap_of_mostly_zeros(layout, dtype):
+@pytest.mark.parametrize("options", [{}, {"from_logits": True}, {"beta": 3.0}], ids=str)
+def test_one_pass_over_a_large_heatmap_of_mostly_zeros(layout, dtype, options):
     op = BY_NAME["gaussian_focal_loss"]
-    call = op.example("cuda", 1, 5_000_003, "logits")
-    kept = torch.zeros(5_000_003, dtype=torch.bool, device="cuda")
-    kept[:: 3 * 8192] = kept[8191 :: 5 * 8192] = kept[-1] = True
-    call["target"] = call["target"].clamp(min=0.5) * kept
-    call = calls.place(calls.cast(call, dtype), layout)
+    call = calls.place(calls.cast(calls.move(mostly_zeros(**options), "cuda"), dtype), layout)
     check(op, call, hints=True)
     assert_same_bits(*(calls.usual_step(op, call | {"expected_grad": 1.0}) for _ in range(2)))
 

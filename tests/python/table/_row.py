@@ -35,6 +35,9 @@ class Operator:
     independent_rows: bool = True
     #: Its one pass keeps rows in shared memory, which takes more shapes to cover.
     keeps_rows: bool = False
+    #: A GPU's multiprocessors -> calls for the sanitizers, down paths that the forms miss.
+    #: Other tests check the values on those paths.
+    extremes: Callable[[int], Iterable[dict]] = lambda multiprocessors: ()
     #: The other arguments that get a gradient when they are floating.
     rare_gradients: tuple[str, ...] = ()
     #: Call -> what the error of each output is relative to, if not the output itself.

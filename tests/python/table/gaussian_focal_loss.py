@@ -1,6 +1,7 @@
 import math
 
 import torch
+from harness import calls, layouts
 
 from table import _maps
 from table._row import Bad, Operator, reduce
@@ -27,6 +28,20 @@ def oddities():
     yield _call((3, 4)) | {"target": 0.9 * torch.rand(3, 4)}
 
 
+def mostly_zeros(**options):
+    """Large enough for one pass on a GPU to skip the target's blank pieces."""
+    call = _call((4_200_003,), **options)
+    kept = torch.zeros_like(call["target"], dtype=torch.bool)
+    kept[:: 3 * 8192] = kept[8191 :: 5 * 8192] = kept[-1] = True
+    return call | {"target": call["target"].clamp(min=0.5) * kept}
+
+
+def extremes(multiprocessors):
+    yield mostly_zeros()
+    logits = calls.cast(mostly_zeros(from_logits=True), torch.bfloat16, ["input"])
+    yield calls.place(logits, layouts.offset)
+
+
 def bad_inputs():
     yield from _maps.bad_normalizers()
     for name, value in [("alpha", -1.0), ("beta", math.inf), ("eps", -0.1), ("eps", 0.6)]:
@@ -46,6 +61,7 @@ ROW = Operator(
         "other_exponents": lambda n, d: _call((n, d), alpha=1.5, beta=3.0, from_logits=d % 2 == 0),
     },
     oddities=oddities,
+    extremes=extremes,
     bad_inputs=bad_inputs,
     scale=lambda **call: reference(**call) + _maps.UNDERFLOW,
 )

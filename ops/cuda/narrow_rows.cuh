@@ -50,6 +50,15 @@ struct NarrowChunk {
     return fetch_labels<Program, 1>(work, start.target + existing * work.target.strides[0])[0];
   }
 
+  // Those after the first turn's.
+  LOSSOPS_INLINE void prefetch_labels(int lane) const {
+    constexpr int kLabelsPerLane = 8;
+    const int row = kWarp + lane * kLabelsPerLane;
+    if (Program::kLabelled && work.target.data != nullptr && row < rows) {
+      prefetch(start.target + row * work.target.strides[0]);
+    }
+  }
+
   // Leaves the row's gradients in the place of its inputs.
   template <int kWidth>
   LOSSOPS_INLINE void process(const Job& job, uint32_t row, int label, float scale,
@@ -199,8 +208,9 @@ __global__ void __launch_bounds__(4 * kWarp, 8)
         RowOf<Program>(work, run * run_length + first),
         static_cast<int>(smaller<uint32_t>(plan.rows, run_length - first)),
         reinterpret_cast<char*>(shared) + warp.index() * plan.bytes};
-    // Each label is fetched a turn ahead, so that its latency is hidden.
+    // Each label is fetched a turn ahead, and a turn is long enough only if it is in L2 by then.
     int64_t next_label = chunk.label_of(warp.lane());
+    chunk.prefetch_labels(warp.lane());
     chunk.load();
     Values<float, 2> chunk_sums{};
     const auto process_rows = [&]<int kWidth>() {

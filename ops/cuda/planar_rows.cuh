@@ -42,7 +42,7 @@ struct PlanarPack {
   // Returns the sums of the terms and, in forward, of their weights.
   template <bool kGradients>
   LOSSOPS_INLINE Values<float, 2> run(const Job& job, float scale) const {
-    prefetch();
+    prefetch_columns();
     const auto fetched = fetch_labels<Program, kPlanarRows>(work, start.target);
     State<float, Program> states[kPlanarRows];
     const bool folds = !kGradients || job.loss || work.notes.data == nullptr;
@@ -104,12 +104,11 @@ struct PlanarPack {
  private:
   // One instruction asks for the columns after the first tile, each lane for another, so that the
   // tiles of a narrow row do not wait for memory one after the other.
-  LOSSOPS_INLINE void prefetch() const {
-    constexpr int kLanesPerLine = 128 / (kPlanarRows * sizeof(typename Access::Prediction));
+  LOSSOPS_INLINE void prefetch_columns() const {
+    constexpr int kLanesPerLine = kLineBytes / (kPlanarRows * sizeof(typename Access::Prediction));
     const uint32_t column = kPacks + threadIdx.x % kLanesPerLine;
     if (column < work.width) {
-      asm volatile(
-          "prefetch.global.L2 [%0];" ::"l"(start.inputs[0] + column * work.inputs[0].step));
+      prefetch(start.inputs[0] + column * work.inputs[0].step);
     }
   }
 
@@ -214,7 +213,7 @@ bool launch_planar(const Job& job, const Work& work, const Program& program) {
                        : planar_rows_kernel<Access, false, Program>,
          job,
          {ceil_div<int64_t>(work.rows, kPlanarThreads * kPlanarRows), kPlanarThreads, 0,
-          /*most_summing_per_multiprocessor=*/32},
+          /*most_summing_per_multiprocessor=*/job.gradients ? kMostSummingWriters : 32},
          work, program);
   return true;
 }

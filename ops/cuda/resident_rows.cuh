@@ -26,6 +26,7 @@ struct Residence {
 template <class Access, class Program>
 struct ResidentRow {
   static constexpr int kWidth = Access::kWidth;
+  using Element = Pack<typename Access::Prediction, 1>;
 
   Values<char*, Program::kInputs> inputs{};  // at the first resident column
   Values<char*, Program::kGrads> grads{};
@@ -33,6 +34,7 @@ struct ResidentRow {
   int count = 0;  // 0 if it is ignored
   int label = kIgnored;
   bool exists = false;
+  Element picked{};  // in the label's column. Widening it here would wait for its load.
 
   ResidentRow() = default;
 
@@ -43,7 +45,13 @@ struct ResidentRow {
       RowOf<Program> row(work, index);
       const int width = static_cast<int>(work.width);
       label = static_cast<int>(check_label<Program>(work, unchecked_label));
-      head = Lead().then(work.inputs[0], row.inputs[0]).template head<kWidth>(width);
+      if (label >= 0) {
+        picked = Element::gather(row.inputs[0] + size_t{Element::kBytes} * label, 0);
+      }
+      head = Team(plan.team)
+                 .lead_for_writing()
+                 .then(work.inputs[0], row.inputs[0])
+                 .template head<kWidth>(width);
       count = label == kIgnored ? 0 : smaller((width - head) & -kWidth, plan.columns);
       row.skip_columns(work, head);
       inputs = row.inputs;
@@ -51,7 +59,9 @@ struct ResidentRow {
     }
   }
 
-  LOSSOPS_INLINE Lead lead() const { return {static_cast<uint32_t>(-head)}; }
+  LOSSOPS_INLINE Lead lead(const Team& team) const {
+    return {static_cast<uint32_t>(-head), team.lead_for_writing().packs};
+  }
 
   template <int kCount>
   LOSSOPS_INLINE Values<char*, kCount> from_start(Values<char*, kCount> rows,
@@ -67,65 +77,86 @@ struct ResidentRow {
 template <class Access, class Program>
 struct ResidentTeam {
   static constexpr int kWidth = Access::kWidth;
-  static constexpr int kPacks = Program::kInputs == 3 ? 1 : 2;
+  static constexpr int kPacks = Program::kInputs == 1 ? 2 : 1;
   using Resident = ResidentRow<Access, Program>;
-  using Where = Spots<kWidth, kPacks>;
 
   const Work& work;
   const Program& program;
   const Residence& plan;
   char* shared;
 
-  // What is known of the row that was folded last.
-  Resident last;
-  typename Program::template Slopes<float> slopes;
+  Resident last;  // folded, with its gradients still to write
+  Resident next;
+  typename Program::template Slopes<float> slopes;  // of the last
   float label_gradient;
 
   // Writes the last row's gradients while it folds the next, and returns that one's term.
-  LOSSOPS_INLINE float advance(const Resident& next, float scale) {
-    const Team team(plan.team);
-    const auto target = row_target<float, Program>(work, nullptr, next.label, [&](int column) {
-      using Element = Pack<typename Access::Prediction, 1>;
-      return Element::gather(next.inputs[0] + (column - next.head) * Element::kBytes, 0)[0];
-    });
+  // `following()` gives the row after it.
+  template <class Following>
+  LOSSOPS_INLINE float advance(float scale, Following following) {
+    const Team team = Team::of_whole_warps(plan.team);
     auto state = State<float, Program>::template empty<float>();
     const auto fold = [&](auto& x, const auto& spots) { fold_tile(program, state, x, spots); };
+    const auto write = [&](auto& x, const auto& spots) {
+      store_tile_gradients(work, program, slopes, last.grads, x, spots);
+    };
+    write_rest();  // first, while it is still in the cache
 
     // `first` is where this warp's tile starts, and the same in all its lanes.
     const int turn = plan.team * kWidth * kPacks;
     const int start = (team.lane() & -kWarp) * kWidth;
     int first = start;
-    LOSSOPS_NO_UNROLL
-    for (; first < plan.columns; first += turn) {
-      visit_resident(last, first, [&](auto& x, const Where& spots) {
-        store_tile_gradients(work, program, slopes, last.grads, x, spots);
-      });
+    const auto take_turn = [&]<bool kWhole>() {
+      visit_resident<kWhole>(last, first, write);
       __syncwarp();
-      fetch(next, first);
-      if (first > start) {
+      fetch<kWhole>(next, first);
+      if (kWhole || first > start) {
         __pipeline_wait_prior(1);
         __syncwarp();
-        visit_resident(next, first - turn, fold);
+        visit_resident<kWhole>(next, first - turn, fold);
+      }
+      first += turn;
+    };
+    const int last_whole = smaller(last.count, next.count) - turn + (plan.team - kWarp) * kWidth;
+    LOSSOPS_NO_UNROLL
+    while (first < plan.columns) {
+      take_turn.template operator()<false>();
+      // Whole tiles need no tests. With more inputs, the copy would crowd the instruction cache.
+      if constexpr (Program::kInputs == 1) {
+        LOSSOPS_NO_UNROLL
+        while (first <= last_whole) {
+          take_turn.template operator()<true>();
+        }
       }
     }
-    write_rest();
-    if (next.label != kIgnored) {
-      walk_rest<Reuse::later>(next, fold);
+    write_label();
+
+    // This fills the wait for the last tile.
+    last = next;
+    next = following();
+    if (last.label != kIgnored) {
+      walk_rest<Reuse::later>(last, fold);
     }
     wait_for_stages();
     if (first > start) {
-      visit_resident(next, first - turn, fold);
+      visit_resident<false>(last, first - turn, fold);
     }
 
     merge_lanes(program, state, team);
+    const auto target = row_target<float, Program>(work, nullptr, last.label,
+                                                   [&](int /*column*/) { return last.picked[0]; });
     const auto result = program.finish(state, target);
-    last = next;
     slopes = program.prepare(result.notes, scale);
     label_gradient = program.label_gradient(slopes, target);
-    return team.lane() == 0 && next.label != kIgnored ? result.term : 0;
+    return team.lane() == 0 && last.label != kIgnored ? result.term : 0;
   }
 
  private:
+  static LOSSOPS_INLINE int bytes_of(int input) {
+    return input < Program::kGrads ? sizeof(typename Access::Prediction)
+                                   : sizeof(typename Access::Other);
+  }
+
   LOSSOPS_INLINE bool is_resident(int input) const {
     return input < Program::kGrads || plan.starts[input] >= 0;
   }
@@ -135,17 +166,17 @@ struct ResidentTeam {
   }
 
   // Lanes copy neighbouring units, so where a pack has two, they copy for each other.
+  template <bool kWhole>
   LOSSOPS_INLINE void fetch(const Resident& row, int first) const {
     LOSSOPS_UNROLL
     for (int input = 0; input < Program::kInputs; ++input) {
-      const int bytes = input < Program::kGrads ? sizeof(typename Access::Prediction)
-                                                : sizeof(typename Access::Other);
+      const int bytes = bytes_of(input);
       const int unit = 16 / bytes;
       LOSSOPS_UNROLL
       for (int i = 0; i < kPacks * kWidth; i += unit) {
         const int column = first + i / kWidth * plan.team * kWidth + i % kWidth * kWarp +
                            static_cast<int>(threadIdx.x % kWarp) * unit;
-        if (is_resident(input) && column < row.count) {
+        if (is_resident(input) && (kWhole || column < row.count)) {
           __pipeline_memcpy_async(copy_of(input) + column * bytes,
                                   row.inputs[input] + static_cast<uint32_t>(column * bytes), 16);
         }
@@ -155,11 +186,12 @@ struct ResidentTeam {
   }
 
   // Calls `visit(inputs, spots)`, with columns counted from the first that is resident.
-  template <class Visit>
+  template <bool kWhole, class Visit>
   LOSSOPS_INLINE void visit_resident(const Resident& row, int first, Visit visit) const {
+    using Where = Spots<kWidth, kPacks, kWhole>;
     const Where spots{first + static_cast<int>(threadIdx.x % kWarp) * kWidth, plan.team * kWidth,
                       row.count};
-    if (spots.first < spots.end) {
+    if (kWhole || spots.first < spots.end) {
       Inputs<Access, Program, Where> x;
       x.each([&](auto& tile, int input) {
         is_resident(input)
@@ -186,8 +218,9 @@ struct ResidentTeam {
       });
       visit(x, spots);
     };
-    Team(plan.team).walk<kWidth, Program::kInputs == 1 ? 2 : 1>(
-        row.lead(), static_cast<int>(work.width), visit_loaded, row.count);
+    const Team team(plan.team);
+    team.walk<kWidth, kPacks>(row.lead(team), static_cast<int>(work.width), visit_loaded,
+                              row.count);
   }
 
   LOSSOPS_INLINE void write_rest() const {
@@ -199,15 +232,19 @@ struct ResidentTeam {
         store_tile_gradients(work, program, slopes, grads, x, spots);
       });
     } else if (last.exists) {
-      team.walk<kWidth, 1>(last.lead(), width,
+      team.walk<kWidth, 1>(last.lead(team), width,
                            [&](const auto& spots) { store_zeros<Access>(work, grads, spots); });
     }
-    // The lane that has written the label's column writes it again.
-    if (last.label >= 0 && team.walks<kWidth>(last.lead(), width, last.label)) {
-      using Element = Pack<typename Access::Prediction, 1>;
-      Element::of([&](int /*i*/) {
+  }
+
+  // The lane that has written the label's column writes it again.
+  LOSSOPS_INLINE void write_label() const {
+    const Team team(plan.team);
+    if (last.label >= 0 &&
+        team.walks<kWidth>(last.lead(team), static_cast<int>(work.width), last.label)) {
+      Resident::Element::of([&](int /*i*/) {
         return label_gradient;
-      }).store(grads[0] + last.label * Element::kBytes);
+      }).store(last.grads[0] + (last.label - last.head) * bytes_of(0));
     }
   }
 };
@@ -224,16 +261,22 @@ __global__ void __launch_bounds__(kResidentThreads<Program>, 1)
   const auto label_of = [&](uint32_t row) {
     return row < work.rows ? fetch_labels<Program, 1>(work, Row<0, 0>(work, row).target)[0] : 0;
   };
-  ResidentTeam<Access, Program> rows{work, program, plan,
-                                     reinterpret_cast<char*>(shared) + team.index() * plan.bytes};
   uint32_t index = blockIdx.x * team.per_block() + team.index();
   int64_t label = label_of(index);
-  Sums sums{};
-  do {
-    const ResidentRow<Access, Program> next(work, plan, index, label);
+  const auto following = [&] {
+    const ResidentRow<Access, Program> row(work, plan, index, label);
     index += teams;
     label = label_of(index);  // a row ahead, so that its latency is hidden
-    sums[0] += rows.advance(next, scale);
+    return row;
+  };
+  // The shuffle keeps the address in a register, or every access would work it out again.
+  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+  void* room = __cvta_shared_to_generic(__shfl_sync(~0U, address + team.index() * plan.bytes, 0));
+  ResidentTeam<Access, Program> rows{work, program,    plan, static_cast<char*>(room),
+                                     {},   following()};
+  Sums sums{};
+  do {
+    sums[0] += rows.advance(scale, following);
   } while (rows.last.exists);
   contribute(totals, sums);
 }
@@ -241,11 +284,12 @@ __global__ void __launch_bounds__(kResidentThreads<Program>, 1)
 // False if the work does not suit this kernel.
 template <class Access, class Program>
 bool launch_resident(const Job& job, const Work& work, const Program& program) {
-  constexpr int64_t kLeastElements = 1 << 20;  // fewer stay in L2, and cost the host less
-  constexpr int kLeastRowBytes = 4000;         // shorter rows do as well in L1
-  constexpr int kStaticBytes = 3 << 10;        // of a block, for its reductions and the system
+  // For each multiprocessor. Fewer stay in L2, and cost the host less.
+  constexpr int64_t kLeastElements = 8000;
+  constexpr int kLeastRowBytes = 4000;   // shorter rows do as well in L1
+  constexpr int kStaticBytes = 3 << 10;  // of a block, for its reductions and the system
   if (!job.loss || !job.gradients || work.rows < multiprocessors() ||
-      work.rows * work.width < kLeastElements ||
+      work.rows * work.width < kLeastElements * multiprocessors() ||
       !std::ranges::all_of(work.inputs, is_contiguous_or_constant)) {
     return false;
   }
@@ -286,7 +330,7 @@ bool launch_resident(const Job& job, const Work& work, const Program& program) {
             static_cast<size_t>(teams * plan.bytes)};
   const auto kernel = resident_rows_kernel<Access, Program>;
   // Nothing overlaps a block's first read and last write. Small blocks hide that behind each other.
-  const int waves = plan.team == kWarp ? 8 : plan.team <= 256 ? 4 : 1;
+  const int waves = plan.team <= 256 ? 4 : 1;
   grid.most_summing_per_multiprocessor =
       waves *
       blocks_that_fit(reinterpret_cast<const void*>(kernel), grid.threads, grid.shared_bytes, room);

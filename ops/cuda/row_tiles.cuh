@@ -33,17 +33,4 @@ LOSSOPS_INLINE void store_tile_gradients(const Work& work, const Program& progra
   });
 }
 
-template <class Access, class Program>
-LOSSOPS_INLINE auto target_of_row(const Work& work, const RowOf<Program>& place, int64_t label) {
-  using Real = typename Access::Real;
-  return row_target<Real, Program>(work, place.target, label, [&](int64_t column) {
-    const char* at = place.inputs[0] + column * work.inputs[0].step;
-    if constexpr (Access::kPacked) {
-      return Pack<typename Access::Prediction, 1>::gather(at, 0)[0];
-    } else {
-      return load<Real>(at, work.inputs[0].type);
-    }
-  });
-}
-
 }  // namespace lossops::cuda

@@ -101,6 +101,9 @@ class StreamedLaunch {
     // The general kernel is built once, for both jobs.
     const bool fits_forward = !job.gradients && threads <= kThreads;
     Grid grid{ceil_div<int64_t>(items, threads / plan.team), threads};
+    if (job.gradients) {
+      grid.most_summing_per_multiprocessor = kMostSummingWriters;
+    }
     grid.resident_per_multiprocessor = threads <= kThreads ? 3 : 1;
     launch(fits_forward ? streamed_rows_kernel < Access, kHasGradients && !Access::kPacked,
            Program >    : streamed_rows_kernel<Access, kHasGradients, Program>, job, grid, work_,

@@ -98,7 +98,7 @@ class StreamedPiece {
     const bool active = label_ != kIgnored && slopes.active;
     place.skip_columns(work_, first());
     const Team team(plan_.team);
-    const Lead lead = Lead().then(work_.grads, place.grads);
+    const Lead lead = team.lead_for_writing().then(work_.grads, place.grads);
     team.walk<kWidth, kPacks, true>(lead, count(), [&]<class Where>(Where spots) {
       if (!active) {
         return store_zeros<Access>(work_, place.grads, spots);
@@ -142,7 +142,14 @@ class StreamedPiece {
   }
 
   LOSSOPS_INLINE RowTarget<Real> target_of(const RowOf<Program>& place) const {
-    return target_of_row<Access, Program>(work_, place, label_);
+    return row_target<Real, Program>(work_, place.target, label_, [&](int64_t column) {
+      const char* at = place.inputs[0] + column * work_.inputs[0].step;
+      if constexpr (Access::kPacked) {
+        return Pack<typename Access::Prediction, 1>::gather(at, 0)[0];
+      } else {
+        return load<Real>(at, work_.inputs[0].type);
+      }
+    });
   }
 
   LOSSOPS_INLINE void fold_columns(Folded& state) const {

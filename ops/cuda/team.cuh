@@ -10,17 +10,18 @@ inline constexpr int kWarp = 32;
 // The operand whose alignment decides where a row's packs start.
 struct Lead {
   uint32_t element = 0;  // its row's address, in elements
+  uint32_t packs = 1;    // what the first pack is aligned to, in packs
 
   // The columns, of `count`, before the first pack.
   template <int kWidth>
   LOSSOPS_INLINE int head(int count) const {
-    return smaller<int>(count, (0 - element) % kWidth);
+    return kWidth == 1 ? 0 : smaller<int>(count, (0 - element) & (packs * kWidth - 1));
   }
 
   // The last one leads that is neither absent nor constant.
   LOSSOPS_INLINE Lead then(const Operand& operand, const char* row) const {
     const auto address = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(row));
-    return operand.step == 0 ? *this : Lead{address >> (operand.bytes / 2)};
+    return operand.step == 0 ? *this : Lead{address >> (operand.bytes / 2), packs};
   }
 
   template <int kCount>
@@ -39,10 +40,23 @@ class Team {
   // `size` is a power of two. Above a warp it is the block's size.
   LOSSOPS_INLINE explicit Team(int size) : size_(size) {}
 
+  // A warp or more. Knowing that at compile time, the shuffles within a warp are unrolled.
+  static LOSSOPS_INLINE Team of_whole_warps(int size) {
+    Team team(size);
+    team.whole_warps_ = true;
+    return team;
+  }
+
   LOSSOPS_INLINE int size() const { return size_; }
   LOSSOPS_INLINE int lane() const { return threadIdx.x & (size_ - 1); }
   LOSSOPS_INLINE int index() const { return threadIdx.x >> (__ffs(size_) - 1); }
   LOSSOPS_INLINE int per_block() const { return blockDim.x >> (__ffs(size_) - 1); }
+
+  // A warp's writes should not straddle cache lines. A large team has the lanes to spare for the
+  // columns before the first whole line.
+  LOSSOPS_INLINE Lead lead_for_writing() const {
+    return {0, size_ >= 4 * kWarp ? kLineBytes / uint32_t{sizeof(uint4)} : 1};
+  }
 
   // Every lane gets the same bits, in an order that depends only on the team's size. All teams of a
   // warp call these together, as shuffles among different lanes would run one after the other.
@@ -99,19 +113,30 @@ class Team {
 
  private:
   template <class T, int kCount, class Combine>
-  static LOSSOPS_INLINE void butterfly(Values<T, kCount>& values, int lanes, Combine combine) {
-    LOSSOPS_NO_UNROLL
-    for (int distance = lanes / 2; distance > 0; distance /= 2) {
+  static LOSSOPS_INLINE void butterfly(Values<T, kCount>& values, int lanes, bool whole_warp,
+                                       Combine combine) {
+    const auto exchange = [&](int distance) {
       LOSSOPS_UNROLL
       for (int i = 0; i < kCount; ++i) {
         values[i] = combine(values[i], __shfl_xor_sync(~0U, values[i], distance));
+      }
+    };
+    if (whole_warp) {
+      LOSSOPS_UNROLL
+      for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+        exchange(distance);
+      }
+    } else {
+      LOSSOPS_NO_UNROLL
+      for (int distance = lanes / 2; distance > 0; distance /= 2) {
+        exchange(distance);
       }
     }
   }
 
   template <class T, int kCount, class Combine>
   LOSSOPS_INLINE Values<T, kCount> combine(Values<T, kCount> values, Combine combine) const {
-    butterfly(values, smaller(size_, kWarp), combine);
+    butterfly(values, smaller(size_, kWarp), whole_warps_, combine);
     if (size_ > kWarp) {
       __shared__ Values<T, kCount> of_warp[kWarp];
       const int warps = size_ / kWarp;
@@ -121,12 +146,13 @@ class Team {
       __syncthreads();
       values = of_warp[threadIdx.x & (warps - 1)];
       __syncthreads();  // the next row writes here too
-      butterfly(values, warps, combine);
+      butterfly(values, warps, /*whole_warp=*/false, combine);
     }
     return values;
   }
 
   int size_;
+  bool whole_warps_ = false;
 };
 
 }  // namespace lossops::cuda

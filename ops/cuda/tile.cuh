@@ -6,14 +6,17 @@
 namespace lossops::cuda {
 
 // Where a tile lies. Its packs are `gap` columns apart, and those from `end` on do not exist.
-template <int kPackWidth, int kPackCount>
+// A whole tile is known to have them all.
+template <int kPackWidth, int kPackCount, bool kWhole = false>
 struct Spots {
   static constexpr int kWidth = kPackWidth;
   static constexpr int kPacks = kPackCount;
 
   int first, gap, end;
 
-  LOSSOPS_INLINE bool has(int pack) const { return pack == 0 || first + pack * gap < end; }
+  LOSSOPS_INLINE bool has(int pack) const {
+    return kWhole || pack == 0 || first + pack * gap < end;
+  }
 
   // A pack that does not exist repeats the first, so that loads need no condition. A register that
   // is only set under one stays reserved for the whole kernel.

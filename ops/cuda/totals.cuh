@@ -91,6 +91,9 @@ struct Grid {
   int resident_per_multiprocessor = 1;  // at least, by the kernel's launch bounds
 };
 
+// For small blocks that also write gradients: their work outweighs their sums.
+inline constexpr int kMostSummingWriters = 128;
+
 // Launches `kernel`, whose first parameter is a Totals, and whatever else finishes the reduction.
 void launch(const void* kernel, const Job& job, Grid grid, void** arguments);
 

@@ -5,11 +5,35 @@
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
+#include <limits>
+
 namespace lossops::cuda {
+namespace {
+
+int most_multiprocessors() {
+  const char* setting = std::getenv("LOSSOPS_MULTIPROCESSORS");  // NOLINT(concurrency-mt-unsafe)
+  int most = std::numeric_limits<int>::max();
+  if (setting != nullptr) {
+    const char* end = setting + std::strlen(setting);
+    const auto [stop, error] = std::from_chars(setting, end, most);
+    TORCH_CHECK_VALUE(
+        error == std::errc() && stop == end && most > 0,
+        "lossops: expected LOSSOPS_MULTIPROCESSORS to be a positive integer, but got '", setting,
+        "'");
+  }
+  return most;
+}
+
+}  // namespace
 
 cudaStream_t current_stream() { return c10::cuda::getCurrentCUDAStream().stream(); }
 
 int multiprocessors() {
+  static const int most = most_multiprocessors();
   // Each thread remembers the last device it asked about, as a call asks several times.
   thread_local c10::DeviceIndex device = -1;
   thread_local int count = 0;
@@ -17,7 +41,7 @@ int multiprocessors() {
     check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, current));
     device = current;
   }
-  return count;
+  return std::min(count, most);
 }
 
 int shared_bytes_per_block() {

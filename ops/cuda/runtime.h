@@ -11,8 +11,11 @@ namespace lossops::cuda {
 
 // These are for the current device, which the operator has set to its inputs'.
 cudaStream_t current_stream();
-int multiprocessors();
 int shared_bytes_per_block();  // the most that a kernel can ask for
+
+// How many launches are planned for: the device's, or LOSSOPS_MULTIPROCESSORS if that is fewer.
+// With it, tests take small inputs down the paths of large ones.
+int multiprocessors();
 
 // Identifies the CUDA graph that the current stream is being captured into; 0 if there is none.
 int64_t capture_id(int device);

@@ -46,7 +46,11 @@ void Kernels<kTarget, Real>::gather(const Gather<Real>& gather) {
 template struct Kernels<kBackend, float>;
 template struct Kernels<kBackend, double>;
 
-bool Screen::is_supported() {
+bool Screen::pays_for(double terms) {
+  constexpr double kLeastPerMultiprocessor = 4e6;
+  if (terms < kLeastPerMultiprocessor * cuda::multiprocessors()) {
+    return false;
+  }
   int device = 0;
   int major = 0;
   cuda::check(cudaGetDevice(&device));

@@ -12,12 +12,11 @@ class Screening {
  public:
   // Below these sizes, its own launches and measurements cost more than it saves.
   static bool pays_for(const Batch& batch) {
-    constexpr double kLeastTerms = 0x1p29;
     constexpr int64_t kLeastReferences = 256;
     const Matrix& references = batch.references.points;
     const auto pairs = static_cast<double>(batch.anchors.points.rows * references.rows);
-    return pairs * static_cast<double>(references.columns) >= kLeastTerms &&
-           references.rows >= kLeastReferences && Screen::is_supported();
+    return references.rows >= kLeastReferences &&
+           Screen::pays_for(pairs * static_cast<double>(references.columns));
   }
 
   Screening(const Batch& batch, bool has_references, Workspace& workspace) {

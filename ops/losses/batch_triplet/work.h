@@ -228,7 +228,8 @@ struct alignas(16) Sketch {
 
 // Hard mining from matrix products, in CUDA and float only. See cuda/screen.cuh.
 struct Screen {
-  static bool is_supported();
+  // Whether it beats the exact kernels on so many squared differences.
+  static bool pays_for(double terms);
 
   // Fills `rounded`, which is padded, and a sketch for each of the side's rows.
   static void sketch(const Side& side, const float* centre, const Matrix& rounded,

@@ -1,40 +1,67 @@
 #!/usr/bin/env bash
-# Runs every CUDA kernel variant under compute-sanitizer's four tools, all at once.
+# Runs every CUDA kernel under compute-sanitizer's four tools. A fifth, `coverage`, fails unless the
+# calls that all four are given reach every kernel of the library.
 # Arguments go to tests/python/run_variants.py (for example: --only poly_loss).
-# Variables: PYTHON, TOOLS, SHARDS (processes for each tool), LOGS (a directory).
+# Variables: PYTHON, TOOLS, SHARDS (processes at a time), LOGS (a directory).
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
-read -ra tools <<<"${TOOLS:-memcheck racecheck initcheck synccheck}"
-shards=${SHARDS:-$((($(nproc) + ${#tools[@]} - 1) / ${#tools[@]}))}
+default_tools="memcheck initcheck synccheck racecheck"
+[[ $* == *--only* ]] || default_tools="coverage $default_tools"
+read -ra tools <<<"${TOOLS:-$default_tools}"
+shards=${SHARDS:-$(($(nproc) < 8 ? $(nproc) : 8))}
 logs=${LOGS:-$(mktemp -d)}
 mkdir -p "$logs"
 
-# The caching allocator carves tensors out of large blocks, which hides overruns.
-export PYTORCH_NO_CUDA_MEMORY_CACHING=1
 export PYTHONPATH="$root/python_shim${PYTHONPATH:+:$PYTHONPATH}"
+# The tools are slow on inputs that fill a real GPU. Planned for a tiny one, small inputs take the
+# same paths.
+export LOSSOPS_MULTIPROCESSORS=${LOSSOPS_MULTIPROCESSORS:-2}
 
-declare -A running
-for tool in "${tools[@]}"; do
-  for ((shard = 0; shard < shards; shard++)); do
-    compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 5 --show-backtrace device \
-      "${PYTHON:-python3}" "$root/tests/python/run_variants.py" \
-      --shard "$shard" --shards "$shards" "$@" >"$logs/$tool.$shard.log" 2>&1 &
-    running[$tool.$shard]=$!
-  done
-done
+run_shard() {
+  local tool=$1
+  local calls=("${PYTHON:-python3}" "$root/tests/python/run_variants.py" "${@:2}")
+  local sanitizer=(compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 5
+    --show-backtrace device --max-connections 100)
+  case $tool in
+    coverage) "${calls[@]}" --short --list-kernels ;;
+    # It takes up to a minute for one of the widest variants.
+    racecheck) "${sanitizer[@]}" --kernel-name kns=lossops "${calls[@]}" --short ;;
+    synccheck) "${sanitizer[@]}" "${calls[@]}" ;;
+    # The caching allocator carves tensors out of large blocks, which hides overruns.
+    *) PYTORCH_NO_CUDA_MEMORY_CACHING=1 "${sanitizer[@]}" "${calls[@]}" ;;
+  esac
+}
+
+# Prints the kernels that no shard has reached, and fails if there are any.
+check_coverage() {
+  awk '$1 == "reached" || $1 == "missed" { kind = $1; $1 = ""; reached[$0] += kind == "reached" }
+    END {
+      for (kernel in reached) { built++; if (reached[kernel]) hit++; else print "missed:" kernel }
+      print "reached " hit + 0 " of " built + 0 " kernels"
+      exit built == 0 || hit < built
+    }' "$logs"/coverage.*.log
+}
 
 status=0
 for tool in "${tools[@]}"; do
-  verdict=clean
+  rm -f "$logs/$tool".*.log
+  SECONDS=0 verdict=clean running=()
   for ((shard = 0; shard < shards; shard++)); do
-    if ! wait "${running[$tool.$shard]}"; then
+    run_shard "$tool" --shard "$shard" --shards "$shards" "$@" >"$logs/$tool.$shard.log" 2>&1 &
+    running+=($!)
+  done
+  for ((shard = 0; shard < shards; shard++)); do
+    if ! wait "${running[shard]}"; then
       [[ $verdict == clean ]] && grep -v ' calls$' "$logs/$tool.$shard.log" | sed -n 1,20p | cut -c1-240 || true
       verdict=FAILED status=1
     fi
   done
+  if [[ $tool == coverage ]] && ! check_coverage; then
+    verdict=FAILED status=1
+  fi
   count=$(cat "$logs/$tool".*.log | awk '/ calls$/ { n += $2 } END { print n + 0 }')
-  echo "$tool: $verdict, $count calls"
+  echo "$tool: $verdict, $count calls in $SECONDS s"
 done
 echo "logs: $logs"
 exit $status

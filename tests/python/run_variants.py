@@ -5,15 +5,16 @@ Inputs are made on the CPU and copied, so that nearly every kernel launched is o
 """
 
 import argparse
+import subprocess
 import sys
 import traceback
 
 import torch
 from harness import calls
-from harness.variants import variants
-from table import FORMS
+from harness.variants import multiprocessors, tour, variants
+from table import FORMS, OPERATORS
 
-import lossops  # noqa: F401
+import lossops
 
 
 def run(op, call, wanted):
@@ -29,31 +30,72 @@ def run(op, call, wanted):
         result.detach().cpu()  # initcheck reports a copy of bytes that no kernel wrote
 
 
+def this_shard(options):
+    """Yields (name, operator, its calls and their wanted gradients)."""
+    for index, (op, form) in enumerate(FORMS):
+        # Forms start at different shapes, so that those which share kernels complete each other.
+        part = slice((index + options.shard) % options.shards, None, options.shards)
+        yield f"{op}.{form}.tour", op, tour(op, form, part)
+        if not options.short:
+            stride = options.every * options.shards
+            part = slice((index + options.every * options.shard) % stride, None, stride)
+            yield f"{op}.{form}", op, variants(op, form, "cuda", part)
+
+    def extremes(op):
+        for call in list(op.extremes(multiprocessors()))[options.shard :: options.shards]:
+            # A gradient for the target would send the call down the slow path.
+            wanted = [name for name in op.with_gradients(call) if name != "target"]
+            yield calls.move(call, "cuda"), wanted
+
+    for op in OPERATORS:
+        yield f"{op}.extremes", op, extremes(op)
+
+
+def run_shard(options):
+    """Returns whether there were calls, and none raised."""
+    passed, total = True, 0
+    for name, op, cases in this_shard(options):
+        if options.only not in name:
+            continue
+        count = 0
+        try:
+            for call, wanted in cases:
+                run(op, call, wanted)
+                count += 1
+        except Exception:
+            passed = False
+            traceback.print_exc()
+        total += count
+        print(f"{name}: {count} calls", flush=True)
+    return passed and total > 0
+
+
+def built_kernels():
+    command = ["cuobjdump", "--dump-elf-symbols", lossops.library_path()]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    return {torch._C._demangle(line.split()[-1]) for line in lines if "STO_ENTRY" in line}
+
+
+def run_and_list_kernels(options):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        passed = run_shard(options)
+    launched = {event.name() for event in profile.profiler.kineto_results.events()}
+    for kernel in built_kernels():
+        print("reached" if kernel in launched else "missed", kernel)
+    return passed
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda")
     parser.add_argument("--shard", type=int, default=0)
     parser.add_argument("--shards", type=int, default=1)
     parser.add_argument("--only", default="", help="run the forms whose operator.form has this")
     parser.add_argument("--every", type=int, default=1, help="take only every Nth shape of a form")
+    parser.add_argument("--short", action="store_true", help="only the tour and the extremes")
+    parser.add_argument("--list-kernels", action="store_true", help="say which were launched")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    forms = [(op, form) for op, form in FORMS if options.only in f"{op}.{form}"]
-    failures = 0
-    stride = options.every * options.shards
-    for index, (op, form) in enumerate(forms):
-        # Forms start at different shapes, so that those which share kernels complete each other.
-        part = slice((index + options.every * options.shard) % stride, None, stride)
-        count = 0
-        try:
-            for call, wanted in variants(op, form, options.device, part):
-                run(op, call, wanted)
-                count += 1
-        except Exception:
-            failures += 1
-            traceback.print_exc()
-        print(f"{op}.{form}: {count} calls", flush=True)
-    return 1 if failures or not forms else 0
+    return 0 if (run_and_list_kernels if options.list_kernels else run_shard)(options) else 1
 
 
 if __name__ == "__main__":

@@ -2,20 +2,38 @@
 
 import pytest
 from harness.accuracy import check
-from harness.variants import variants
+from harness.processes import python
+from harness.variants import tour, variants
 from table import FORMS
 
 PARTS = 3  # Short tests share out evenly among processes.
 
 
-@pytest.mark.parametrize("part", range(PARTS))
-@pytest.mark.parametrize("op, form", FORMS, ids=str)
-def test_every_kernel_variant_matches_the_reference(op, form, part, device):
+def check_all(op, cases):
     failures = []
-    for call, wanted in variants(op, form, device, slice(part, None, PARTS), workshop=device):
+    for call, wanted in cases:
         try:
             check(op, call, wanted, hints=True)
         except AssertionError as error:
             failures.append(str(error))
     if failures:
         pytest.fail(f"{len(failures)} wrong, among them:\n" + "\n".join(failures[:3]), False)
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize("op, form", FORMS, ids=str)
+def test_every_kernel_variant_matches_the_reference(op, form, part, device):
+    check_all(op, variants(op, form, device, slice(part, None, PARTS), workshop=device))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("op, form", FORMS, ids=str)
+def test_every_cuda_kernel_matches_the_reference(op, form):
+    check_all(op, tour(op, form, workshop="cuda"))
+
+
+@pytest.mark.cuda
+def test_a_bad_limit_on_multiprocessors_is_refused():
+    step = "import lossops, torch; x = torch.ones(2).cuda(); lossops.hinge_embedding_loss(x, x)"
+    done = python("-c", step, check=False, LOSSOPS_MULTIPROCESSORS="2x")
+    assert "expected LOSSOPS_MULTIPROCESSORS to be a positive integer, but got '2x'" in done.stdout

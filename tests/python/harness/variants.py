@@ -4,7 +4,9 @@ Kernels are chosen by arithmetic type, row width, row count and layout. Widths g
 every power of two, so that the list stays complete when a threshold is tuned.
 """
 
+import os
 import random
+from itertools import product
 
 import torch
 
@@ -12,13 +14,31 @@ from harness import calls, layouts
 
 WIDTHS = sorted({2**k + d for k in range(18) for d in (-1, 0, 1)} - {0} | {10, 19, 48, 100, 1000})
 MANY_ROWS = [(40_001, 3), (4_096, 19), (601, 263)]
-FILL_A_GPU = [(300_000, 7), (2_048, 1_032), (300, 17_001)]
+
+# These give the rows for each multiprocessor of a GPU.
+FILL_A_GPU = [(2_273, 7), (15.5, 1_032), (2.3, 17_001)]
 # Wide rows that lie across memory get a thread each only if they are many.
-WIDE_PLANES = (140_000, 130)
-# Rows that wait in shared memory: for a warp, for a block, and too wide to fit whole.
-RESIDENT = [(5_000, 1_031), (280, 30_001), (140, 131_001)]
-# Past 2^24 elements blocks take longer pieces, and their sums need a second stage.
-LARGEST = (70_001, 257)
+WIDE_PLANES = (1_064, 130)
+# Rows that wait in shared memory: several for each warp, and too wide to fit whole.
+RESIDENT = [(120, 1_031), (1.6, 131_001)]
+# Blocks take longer pieces, and their sums need a second stage.
+LARGEST = (530.5, 257)
+
+
+# The tour's: a thread a row, without and with packs; a warp; several warps. Some forms choose their
+# options by whether the width is odd.
+TOUR = [(304, 11), (136, 32), (24, 264), (4, 520)]
+TOUR_RESIDENT = [(38, 2_057), (2.2, 30_001)]
+
+
+def multiprocessors():
+    """As many as lossops plans its launches for."""
+    present = torch.cuda.get_device_properties(0).multi_processor_count
+    return min(present, int(os.environ.get("LOSSOPS_MULTIPROCESSORS", present)))
+
+
+def _for_this_gpu(shape):
+    return int(shape[0] * multiprocessors()), shape[1]
 
 
 def _shapes(op, form, device):
@@ -28,13 +48,8 @@ def _shapes(op, form, device):
         yield choose([rows + 2, rows + 3, rows + 16 - rows % 16 if rows else 1]), width
     yield from MANY_ROWS
     if device == "cuda":
-        yield from FILL_A_GPU
-        if "planar" in form:
-            yield WIDE_PLANES
-        if op.keeps_rows and "planar" not in form:
-            yield from RESIDENT
-        if form == next(iter(op.forms)):
-            yield LARGEST
+        large = [*FILL_A_GPU, *([WIDE_PLANES] if "planar" in form else RESIDENT * op.keeps_rows)]
+        yield from map(_for_this_gpu, large + [LARGEST] * (form == next(iter(op.forms))))
 
 
 def _dressings(call, device, choose):
@@ -59,7 +74,7 @@ def variants(op, form, device, part=slice(None), workshop="cpu"):
     for shape in list(_shapes(op, form, device))[part]:
         choose = random.Random(f"{op}.{form}.{shape}").choice
         plain = op.example(workshop, *shape, form)
-        if shape == LARGEST:
+        if device == "cuda" and shape == _for_this_gpu(LARGEST):
             for dtype in (torch.float32, torch.bfloat16):
                 yield (
                     calls.move(calls.cast(plain, dtype), device),
@@ -70,3 +85,25 @@ def variants(op, form, device, part=slice(None), workshop="cpu"):
             wanted = choose([op.predictions, op.predictions, (choose(op.predictions),)])
             reduced = op.reduced(call, choose(calls.REDUCTIONS))
             yield calls.move(reduced, device), wanted if op.differentiable else ()
+
+
+def _every_type(op, call):
+    yield from (calls.cast(call, dtype) for dtype in calls.FLOATS)
+    floating = {name for name, x in calls.tensors(call).items() if x.is_floating_point()}
+    if floating - set(op.predictions):
+        for half in (torch.bfloat16, torch.float16):
+            yield calls.cast(call, half, op.predictions)
+
+
+def tour(op, form, part=slice(None), workshop="cpu"):
+    """Like `variants`, but a short list for a GPU, in which no kernel is left to chance."""
+    resident = TOUR_RESIDENT if op.keeps_rows and "planar" not in form else []
+    for shape in [*TOUR, *map(_for_this_gpu, resident)][part]:
+        plain = op.example(workshop, *shape, form)
+        choose = random.Random(f"{op}.{form}.{shape}").choice
+        dressed = [*_every_type(op, plain), calls.place(plain, choose(layouts.LAYOUTS[1:]))]
+        if shape in TOUR[:2]:
+            odd = product((torch.float32, torch.float64), (layouts.every_other, layouts.transposed))
+            dressed += [calls.place(calls.cast(plain, dtype), layout) for dtype, layout in odd]
+        for call in dressed:
+            yield calls.move(call, "cuda"), op.predictions * op.differentiable

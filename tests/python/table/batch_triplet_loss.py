@@ -1,8 +1,10 @@
 import math
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 import torch.nn.functional as F
+from harness import calls, layouts
 from harness.accuracy import RELATIVE
 
 from table._row import Bad, Operator, near_zero
@@ -173,6 +175,28 @@ def oddities():
     yield _with_references(9, 3, margin=0.0, soft=True, labels=_labels(9).int())
 
 
+def extremes(multiprocessors):
+    def batch(rows, width, classes):
+        return {"embeddings": torch.randn(rows, width), "labels": torch.arange(rows) % classes}
+
+    def bank(*sizes):
+        return {f"ref_{name}": value for name, value in batch(*sizes).items()}
+
+    for mining, dtype in product(MININGS, (torch.float32, torch.float64)):
+        several_patches = batch(131, 70, 20) | {"mining": mining}
+        sorted_in_turns = batch(3, 8, 2) | bank(4300, 8, 2) | {"mining": mining}
+        for call in (several_patches, sorted_in_turns):
+            yield calls.cast(call, dtype)
+    yield batch(4100, 3, 1) | bank(5, 3, 2)  # Every anchor pulls at the same references.
+
+    rows = 251 * math.isqrt(multiprocessors + 1) + 256
+    screened = batch(rows, 64, 30)
+    yield screened
+    yield calls.cast(screened | bank(rows, 64, 30), torch.bfloat16) | {"distance": "cosine"}
+    yield calls.place(screened, layouts.transposed)
+    yield screened | {"embeddings": torch.ones(rows, 64)}  # The screen gives up on ties.
+
+
 def bad_inputs():
     yield Bad("mining", ValueError, "(?=.*hard)(?=.*semihard)(?=.*all)", {"mining": "easy"})
     yield Bad("distance", ValueError, "(?=.*euclidean)(?=.*cosine)", {"distance": "l1"})
@@ -223,6 +247,7 @@ ROW = _WithOptionalPrediction(
         "all": lambda n, d: _call(n, d, mining="all", margin=0.3),
     },
     oddities=oddities,
+    extremes=extremes,
     bad_inputs=bad_inputs,
     scale=subtracted,
     kinks=kinks,

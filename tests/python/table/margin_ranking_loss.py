@@ -22,7 +22,14 @@ def _call(first, second, target, **options):
     return {"input1": torch.randn(first), "input2": torch.randn(second), "target": target} | options
 
 
+def sums_along_rows():
+    """A broadcast gradient summed in packs: from the slopes, and from an earlier sum."""
+    yield _call((3, 9), (3, 1), signs(3, 9))
+    yield _call((6, 2, 5), (1, 2, 1), signs(6, 2, 5))
+
+
 def oddities():
+    yield from sums_along_rows()
     for shape in [(), (1,), (0,), (3, 0, 2), (2, 3, 4), (2, 1, 2, 1, 2, 1, 1, 2, 3)]:
         yield _call(shape, shape, signs(*shape), margin=0.5)
     yield _call((7,), (7,), signs(7), margin=-0.5)
@@ -52,6 +59,7 @@ ROW = Operator(
         "all_pairs": lambda n, d: _call((n, 1), (1, d), torch.ones(1, 1), margin=2.3),
     },
     oddities=oddities,
+    extremes=lambda multiprocessors: sums_along_rows(),
     bad_inputs=bad_inputs,
     scale=scale,
     kinks=kinks,

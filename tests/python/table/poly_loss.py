@@ -1,6 +1,7 @@
 import math
 
 import torch
+from harness import calls
 
 from table._row import Bad, Operator, reduce
 
@@ -86,6 +87,13 @@ def oddities():
     yield _probabilities((5, 3)) | {"target": torch.rand(5, 3)}
 
 
+def extremes(multiprocessors):
+    """Shared memory takes one row after another: for a warp, and for a block that lacks room."""
+    for shape in [(120 * multiprocessors, 1_031), (2 * multiprocessors + 1, 131_001)]:
+        yield _labels(shape, ignored=-100)
+        yield calls.cast(_probabilities(shape), torch.bfloat16, ["input"])
+
+
 def bad_inputs():
     for smoothing in (-0.1, 1.1, math.nan):
         changes = {"label_smoothing": smoothing}
@@ -126,6 +134,7 @@ ROW = Operator(
     },
     keeps_rows=True,
     oddities=oddities,
+    extremes=extremes,
     bad_inputs=bad_inputs,
     scale=scale,
     spare_bytes=lambda call: 16 * call["input"].numel() // call["input"].shape[1],

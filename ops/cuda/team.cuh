@@ -21,7 +21,7 @@ struct Lead {
   // The last one leads that is neither absent nor constant.
   LOSSOPS_INLINE Lead then(const Operand& operand, const char* row) const {
     const auto address = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(row));
-    return operand.step == 0 ? *this : Lead{address >> (operand.bytes / 2), packs};
+    return {operand.step == 0 ? element : address >> (operand.bytes / 2), packs};
   }
 
   template <int kCount>

@@ -1,5 +1,7 @@
 #include "ops/core/call.h"
 
+#include <ATen/EmptyTensor.h>
+
 #include <algorithm>
 #include <cmath>
 #include <sstream>
@@ -230,9 +232,19 @@ at::Device Call::device(bool host_scalars) const {
 
 void Call::check_memory() const {
   for (int i = 0; i < size(); ++i) {
-    TORCH_CHECK(!has(i) || tensor(i).numel() == 0 || tensor(i).storage().nbytes() > 0, prefix(),
-                "expected ", name(i), " to have memory, but its storage has been freed");
+    check_memory(tensor(i), name(i));
   }
+}
+
+void Call::check_memory(const Tensor& tensor, std::string_view name) const {
+  if (!tensor.defined() || tensor.numel() == 0) {
+    return;
+  }
+  const size_t needed = at::detail::computeStorageNbytes(
+      tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
+  const size_t present = tensor.storage().nbytes();
+  TORCH_CHECK(present >= needed, prefix(), "expected ", name, " to have memory (", needed,
+              " bytes), but its storage has been freed or shrunk to ", present);
 }
 
 }  // namespace lossops

@@ -74,6 +74,7 @@ class Call {
 
   // Sharded training frees a tensor's storage and keeps its shape. Not for meta tensors.
   void check_memory() const;
+  void check_memory(const Tensor& tensor, std::string_view name) const;  // that is no argument
 
   // The start of every message: "lossops::<operator>: ".
   [[nodiscard]] std::string prefix() const { return schema_.name() + ": "; }

@@ -72,6 +72,13 @@ void run(const Loss& loss, Pass pass, ArgumentSet wanted = 0, const Tensors& gra
     return;
   }
   pass.call.check_memory();
+  for (const Tensor& upstream : pass.upstream) {
+    pass.call.check_memory(upstream, "the upstream gradient");
+  }
+  pass.call.check_memory(pass.divisor, "the saved divisor");
+  for (const Tensor& notes : pass.notes) {
+    pass.call.check_memory(notes, "the saved notes");
+  }
   auto grad = grads.begin();
   for (int i = 0; i < pass.call.size(); ++i) {
     const Tensor& input = pass.call.tensor(i);

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from harness import calls
+from harness.layouts import freed, shrunk
 
 import lossops
 
@@ -16,12 +17,20 @@ def test_none_for_a_required_tensor_is_refused(op, device):
                 op(**op.example(device) | {name: None})
 
 
-def test_a_tensor_whose_storage_was_freed_is_refused(op, device):
+@pytest.mark.parametrize("how", [freed, shrunk])
+def test_a_tensor_that_lacks_its_storage_is_refused(op, device, how):
     for name in calls.tensors(op.example()):
-        call = calls.transform(op.example(device), torch.clone)
-        call[name].untyped_storage().resize_(0)
+        call = calls.transform(op.example(device), how, [name])
         with pytest.raises(RuntimeError, match=f"lossops::{op}: expected {name} to have memory"):
             op(**call)
+
+
+@pytest.mark.operators(that=lambda op: op.differentiable)
+def test_an_upstream_gradient_that_was_freed_is_refused(op, device):
+    for call in op.with_hints(op.example(device)):
+        outputs = calls.as_tuple(op(**calls.leaves(call, op.predictions)))
+        with pytest.raises(RuntimeError, match=f"lossops::{op}: expected the upstream gradient"):
+            torch.autograd.backward(outputs, [freed(output.detach()) for output in outputs])
 
 
 @pytest.mark.operators(that=lambda op: op.takes_hint)

@@ -75,8 +75,8 @@ def test_backward_refuses_the_wrong_number_of_tensors(op, device):
 
 @pytest.mark.parametrize(
     "change",
-    [lambda x: x.flatten()[1:], lambda x: x.to(torch.bool)],
-    ids=["too short", "too narrow a type"],
+    [lambda x: x.flatten()[1:], lambda x: x.to(torch.bool), layouts.freed, layouts.shrunk],
+    ids=["too short", "too narrow a type", "freed", "shrunk"],
 )
 def test_backward_refuses_a_tensor_that_is_too_small(op, device, change):
     for backward in backwards(op, device):

@@ -57,6 +57,19 @@ LAYOUTS = [
 ]
 
 
+def freed(tensor):
+    """A copy that has lost its memory, as under sharded training."""
+    copy = tensor.clone()
+    copy.untyped_storage().resize_(0)
+    return copy
+
+
+def shrunk(tensor):
+    copy = tensor.clone()
+    copy.untyped_storage().resize_(copy.nbytes - 1)
+    return copy
+
+
 def place(tensor, layout):
     return layout(tensor) if tensor.dim() else tensor
 

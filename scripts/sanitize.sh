@@ -33,6 +33,11 @@ run_shard() {
   esac
 }
 
+# The exit status is not enough: racecheck grades some hazards as warnings.
+is_clean() {
+  [[ $1 == coverage ]] || grep -Eq 'ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards' "$2"
+}
+
 # Prints the kernels that no shard has reached, and fails if there are any.
 check_coverage() {
   awk '$1 == "reached" || $1 == "missed" { kind = $1; $1 = ""; reached[$0] += kind == "reached" }
@@ -52,15 +57,15 @@ for tool in "${tools[@]}"; do
     running+=($!)
   done
   for ((shard = 0; shard < shards; shard++)); do
-    if ! wait "${running[shard]}"; then
+    if ! wait "${running[shard]}" || ! is_clean "$tool" "$logs/$tool.$shard.log"; then
       [[ $verdict == clean ]] && grep -v ' calls$' "$logs/$tool.$shard.log" | sed -n 1,20p | cut -c1-240 || true
       verdict=FAILED status=1
     fi
   done
-  if [[ $tool == coverage ]] && ! check_coverage; then
+  count=$(cat "$logs/$tool".*.log | awk '/ calls$/ { n += $2 } END { print n + 0 }')
+  if ((count == 0)) || { [[ $tool == coverage ]] && ! check_coverage; }; then
     verdict=FAILED status=1
   fi
-  count=$(cat "$logs/$tool".*.log | awk '/ calls$/ { n += $2 } END { print n + 0 }')
   echo "$tool: $verdict, $count calls in $SECONDS s"
 done
 echo "logs: $logs"

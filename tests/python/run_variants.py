@@ -11,7 +11,7 @@ import traceback
 
 import torch
 from harness import calls
-from harness.variants import multiprocessors, tour, variants
+from harness.variants import extremes, tour, variants
 from table import FORMS, OPERATORS
 
 import lossops
@@ -41,19 +41,13 @@ def this_shard(options):
             part = slice((index + options.every * options.shard) % stride, None, stride)
             yield f"{op}.{form}", op, variants(op, form, "cuda", part)
 
-    def extremes(op):
-        for call in list(op.extremes(multiprocessors()))[options.shard :: options.shards]:
-            # A gradient for the target would send the call down the slow path.
-            wanted = [name for name in op.with_gradients(call) if name != "target"]
-            yield calls.move(call, "cuda"), wanted
-
-    for op in OPERATORS:
-        yield f"{op}.extremes", op, extremes(op)
+    for op in filter(lambda op: op.extremes, OPERATORS):
+        yield f"{op}.extremes", op, extremes(op, slice(options.shard, None, options.shards))
 
 
 def run_shard(options):
-    """Returns whether there were calls, and none raised."""
-    passed, total = True, 0
+    """Returns whether no call raised."""
+    passed = True
     for name, op, cases in this_shard(options):
         if options.only not in name:
             continue
@@ -65,9 +59,8 @@ def run_shard(options):
         except Exception:
             passed = False
             traceback.print_exc()
-        total += count
         print(f"{name}: {count} calls", flush=True)
-    return passed and total > 0
+    return passed
 
 
 def built_kernels():

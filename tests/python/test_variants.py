@@ -3,7 +3,7 @@
 import pytest
 from harness.accuracy import check
 from harness.processes import python
-from harness.variants import tour, variants
+from harness.variants import extremes, tour, variants
 from table import FORMS
 
 PARTS = 3  # Short tests share out evenly among processes.
@@ -30,6 +30,14 @@ def test_every_kernel_variant_matches_the_reference(op, form, part, device):
 @pytest.mark.parametrize("op, form", FORMS, ids=str)
 def test_every_cuda_kernel_matches_the_reference(op, form):
     check_all(op, tour(op, form, workshop="cuda"))
+
+
+@pytest.mark.cuda
+@pytest.mark.huge
+@pytest.mark.operators(that=lambda op: op.extremes and op.independent_rows)
+def test_the_extreme_calls_match_the_reference(op):
+    """Those of mining need inputs with exact ties: see test_mining_sizes.py."""
+    check_all(op, extremes(op))
 
 
 @pytest.mark.cuda

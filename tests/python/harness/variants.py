@@ -6,7 +6,7 @@ every power of two, so that the list stays complete when a threshold is tuned.
 
 import os
 import random
-from itertools import product
+from itertools import islice, product
 
 import torch
 
@@ -19,8 +19,8 @@ MANY_ROWS = [(40_001, 3), (4_096, 19), (601, 263)]
 FILL_A_GPU = [(2_273, 7), (15.5, 1_032), (2.3, 17_001)]
 # Wide rows that lie across memory get a thread each only if they are many.
 WIDE_PLANES = (1_064, 130)
-# Rows that wait in shared memory: several for each warp, and too wide to fit whole.
-RESIDENT = [(120, 1_031), (1.6, 131_001)]
+# Rows that wait in shared memory: for a warp, and for a block with and without room.
+RESIDENT = [(38, 1_031), (1.6, 70_001), (1.1, 131_001)]
 # Blocks take longer pieces, and their sums need a second stage.
 LARGEST = (530.5, 257)
 
@@ -107,3 +107,10 @@ def tour(op, form, part=slice(None), workshop="cpu"):
             dressed += [calls.place(calls.cast(plain, dtype), layout) for dtype, layout in odd]
         for call in dressed:
             yield calls.move(call, "cuda"), op.predictions * op.differentiable
+
+
+def extremes(op, part=slice(None)):
+    """The operator's own calls for a GPU, in the same manner."""
+    for call in islice(op.extremes(multiprocessors()), part.start, part.stop, part.step):
+        references = ("ref_embeddings",) if "ref_embeddings" in call else ()
+        yield calls.move(call, "cuda"), op.predictions + references

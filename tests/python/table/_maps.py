@@ -21,6 +21,13 @@ def heatmap(shape):
     return heat
 
 
+def with_blanks(heat):
+    """Mostly zeros. The rest is at the ends of some of the pieces that one pass would skip."""
+    kept = torch.zeros(heat.numel(), dtype=torch.bool)
+    kept[:: 3 * 8192] = kept[8191 :: 5 * 8192] = kept[-1] = True
+    return heat.clamp(min=0.5) * kept.view(heat.shape)
+
+
 def focal_terms(input, target, from_logits, alpha=2.0, beta=4.0, eps=1e-6):
     if from_logits:
         p, q = input.sigmoid(), (-input).sigmoid()

@@ -35,9 +35,8 @@ class Operator:
     independent_rows: bool = True
     #: Its one pass keeps rows in shared memory, which takes more shapes to cover.
     keeps_rows: bool = False
-    #: A GPU's multiprocessors -> calls for the sanitizers, down paths that the forms miss.
-    #: Other tests check the values on those paths.
-    extremes: Callable[[int], Iterable[dict]] = lambda multiprocessors: ()
+    #: A GPU's multiprocessors -> calls that take paths there which the forms miss.
+    extremes: Callable[[int], Iterable[dict]] | None = None
     #: The other arguments that get a gradient when they are floating.
     rare_gradients: tuple[str, ...] = ()
     #: Call -> what the error of each output is relative to, if not the output itself.

@@ -1,6 +1,6 @@
 import torch
 
-from table._maps import focal_terms, heatmap, map_shape
+from table._maps import focal_terms, heatmap, map_shape, with_blanks
 from table._row import Bad, Operator
 
 
@@ -46,6 +46,11 @@ def oddities():
     yield _call((1, 2, 1, 4)) | {"mask": torch.tensor([[[0.0, 0.5, 1.0, 2.0]]])}
 
 
+def extremes(multiprocessors):
+    call = _call((2, 8, 513, 513))
+    yield call | {"gt_hm": with_blanks(call["gt_hm"])}
+
+
 def bad_inputs():
     for name in ("gt_hm", "pred_wh", "gt_wh", "pred_reg", "gt_reg", "mask"):
         yield Bad(f"narrow {name}", RuntimeError, name, {name: torch.ones(2, 1, 1, 4)})
@@ -69,6 +74,7 @@ ROW = Operator(
         ),
     },
     oddities=oddities,
+    extremes=extremes,
     bad_inputs=bad_inputs,
     spare_bytes=lambda call: 16 * call["mask"].numel(),
 )

@@ -31,9 +31,7 @@ def oddities():
 def mostly_zeros(**options):
     """Large enough for one pass on a GPU to skip the target's blank pieces."""
     call = _call((4_200_003,), **options)
-    kept = torch.zeros_like(call["target"], dtype=torch.bool)
-    kept[:: 3 * 8192] = kept[8191 :: 5 * 8192] = kept[-1] = True
-    return call | {"target": call["target"].clamp(min=0.5) * kept}
+    return call | {"target": _maps.with_blanks(call["target"])}
 
 
 def extremes(multiprocessors):

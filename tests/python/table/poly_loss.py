@@ -88,10 +88,21 @@ def oddities():
 
 
 def extremes(multiprocessors):
-    """Shared memory takes one row after another: for a warp, and for a block that lacks room."""
-    for shape in [(120 * multiprocessors, 1_031), (2 * multiprocessors + 1, 131_001)]:
-        yield _labels(shape, ignored=-100)
-        yield calls.cast(_probabilities(shape), torch.bfloat16, ["input"])
+    """Shared memory takes row after row: for a warp, for a block, and without room for it all."""
+    for rows, classes, dtype in [
+        (300, 1_031, torch.float32),
+        (300, 2_057, torch.bfloat16),
+        (5.5, 50_257, torch.float16),
+        (3.5, 70_001, torch.float32),
+        (3.5, 131_001, torch.bfloat16),
+    ]:
+        call = calls.cast(_labels((int(rows * multiprocessors), classes)), dtype)
+        yield call
+        ignored = torch.arange(len(call["target"])) % 5 == 3
+        yield call | {"target": call["target"].masked_fill(ignored, -100)}
+    for rows, classes in [(300, 1_000), (3.5, 70_001)]:
+        call = _probabilities((int(rows * multiprocessors), classes))
+        yield calls.cast(call, torch.bfloat16, ["input"])
 
 
 def bad_inputs():

@@ -7,7 +7,6 @@
 #include <algorithm>
 
 namespace lossops::distance {
-namespace {
 
 Tensor norm_of(const Tensor& difference, double p) {
   const auto norm = [&](const Tensor& x) {
@@ -18,8 +17,6 @@ Tensor norm_of(const Tensor& difference, double p) {
   const Tensor constant = value.isinf().logical_or(value.eq(0));
   return at::where(constant, value, norm(difference.masked_fill(constant, 1))).squeeze(-1);
 }
-
-}  // namespace
 
 c10::SymInt width_of(const Call& call, const Metric& metric, int pair) {
   const Shape shape = call.broadcast_shape(
@@ -68,19 +65,19 @@ void sweep(const Pass& pass, Arguments inputs, const Tensor& target,
   }
 }
 
-Values<Expr, pairs_of(kMaxGrads)> all_distances(const Call& call, const Plan& plan,
-                                                const Metric& metric) {
+PairTensors differences(const Call& call, const Plan& plan, const Metric& metric) {
   // Widened once, so that a half-precision gradient is also rounded once.
   c10::SmallVector<Tensor, kMaxGrads> inputs;
   for (const int input : metric.inputs) {
     inputs.push_back(promoted(call, plan, input));
   }
-  Values<Expr, pairs_of(kMaxGrads)> distances;
+  PairTensors all;
   for (int pair = 0; pair < metric.pairs; ++pair) {
-    const Tensor difference = inputs[first_of_pair(pair)].sub(inputs[second_of_pair(pair)]);
-    distances[pair] = Expr(norm_of(difference.add(metric.eps), metric.p));
+    const Tensor difference =
+        inputs[first_of_pair(pair)].sub(inputs[second_of_pair(pair)]).add(metric.eps);
+    all.push_back(difference.dim() == 0 ? difference.unsqueeze(0) : difference);
   }
-  return distances;
+  return all;
 }
 
 }  // namespace lossops::distance

@@ -31,19 +31,22 @@ void run(const Pass& pass, const DistanceProgram<Norm, Formula>& program, Argume
         [&](const Work& work) { run_rows(pass, job_of(pass), work, program); });
 }
 
-// From ATen operators.
-Values<Expr, pairs_of(kMaxGrads)> all_distances(const Call& call, const Plan& plan,
-                                                const Metric& metric);
+// The rest is from ATen operators.
+using PairTensors = c10::SmallVector<Tensor, pairs_of(kMaxGrads)>;
+
+// Each has a last dimension, and includes `eps`.
+PairTensors differences(const Call& call, const Plan& plan, const Metric& metric);
+
+Tensor norm_of(const Tensor& difference, double p);
 
 template <class Formula>
-std::vector<Tensor> composite(const Call& call, const Plan& plan, const Formula& formula,
-                              const Metric& metric, const Expr& target = {}) {
-  const auto all = all_distances(call, plan, metric);
+Tensor terms(const Formula& formula, const PairTensors& differences, double p,
+             const Expr& target = {}) {
   Values<Expr, pairs_of(Formula::kInputs)> distances;
-  std::copy_n(all.items, pairs_of(Formula::kInputs), distances.items);
-  const Expr terms =
-      spread([&](const auto&... d) { return formula.value(target, d...); }, distances);
-  return {reduce(call, plan, terms.tensor())};
+  for (size_t pair = 0; pair < differences.size(); ++pair) {
+    distances[static_cast<int>(pair)] = Expr(norm_of(differences[pair], p));
+  }
+  return spread([&](const auto&... d) { return formula.value(target, d...); }, distances).tensor();
 }
 
 }  // namespace lossops::distance

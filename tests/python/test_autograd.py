@@ -1,5 +1,7 @@
 """Autograd's modes and transforms, and mixed precision."""
 
+from functools import partial
+
 import pytest
 import torch
 from harness import calls
@@ -7,7 +9,9 @@ from harness.accuracy import assert_gradients, assert_same_bits, check
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
-pytestmark = pytest.mark.operators(that=lambda op: op.differentiable)
+import lossops
+
+with_gradients = pytest.mark.operators(that=lambda op: op.differentiable)
 
 
 def scalar_pairs(op, device):
@@ -47,6 +51,7 @@ def _double_backward(function, values):
     return torch.autograd.functional.hvp(function, values, tuple(value.cos() for value in values))
 
 
+@with_gradients
 @pytest.mark.parametrize(
     "transform", [_grad, _jvp, _hessian, _vmap_of_grad, _forward_mode, _double_backward]
 )
@@ -55,6 +60,7 @@ def test_a_transform_gives_what_it_gives_of_the_reference(op, device, transform)
         torch.testing.assert_close(transform(ours, values), transform(theirs, values))
 
 
+@with_gradients
 def test_each_prediction_alone_has_a_differentiable_gradient(op, device):
     call = calls.cast(op.example(device), torch.float64)
     for name in op.predictions:
@@ -63,6 +69,21 @@ def test_each_prediction_alone_has_a_differentiable_gradient(op, device):
             for f in (op, op.reference)
         )
         torch.testing.assert_close(ours, theirs)
+
+
+def test_squared_contrastive_is_curved_at_an_identical_pair(device):
+    point, target = torch.ones(2, 3, device=device), torch.tensor([1, -1], device=device)
+    loss = partial(lossops.contrastive_loss, input2=point, target=target, eps=0, squared=True)
+    expected = torch.tensor([0.5, 0.0], device=device).repeat_interleave(3).diag()
+    torch.testing.assert_close(torch.func.hessian(loss)(point).view(6, 6), expected)
+
+
+def test_vmap_takes_every_odd_shape(op, device):
+    for call in op.oddities():
+        function, values = calls.positional(op, calls.move(call, device))
+        mapped = calls.as_tuple(torch.vmap(function)(*(torch.stack([x, x]) for x in values)))
+        expected = tuple(torch.stack([x, x]) for x in calls.as_tuple(function(*values)))
+        torch.testing.assert_close(mapped, expected, equal_nan=True)
 
 
 def test_vmap_over_every_input_matches_a_loop(op, device):
@@ -86,6 +107,7 @@ def test_no_graph_is_built_where_none_is_wanted(op, device, mode):
     torch.testing.assert_close((loss, of_copies), (expected, expected))
 
 
+@with_gradients
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing_gives_the_same_gradients(op, device, reentrant):
     call = calls.leaves(op.example(device, 12, 200), op.predictions)
@@ -95,6 +117,7 @@ def test_checkpointing_gives_the_same_gradients(op, device, reentrant):
     assert_same_bits({name: call[name].grad for name in expected}, expected)
 
 
+@with_gradients
 def test_a_retained_graph_runs_again_and_a_freed_one_does_not(op, device):
     call = calls.leaves(op.example(device, 12, 200), op.predictions)
     loss, inputs = calls.total(op(**call)), [call[name] for name in op.predictions]
@@ -105,6 +128,7 @@ def test_a_retained_graph_runs_again_and_a_freed_one_does_not(op, device):
         torch.autograd.grad(loss, inputs)
 
 
+@with_gradients
 def test_changing_an_input_before_backward_is_an_error(op, device):
     for name in calls.tensors(op.example()):
         call = calls.transform(calls.leaves(op.example(device), op.predictions), torch.clone)
@@ -114,6 +138,7 @@ def test_changing_an_input_before_backward_is_an_error(op, device):
             loss.backward()
 
 
+@with_gradients
 def test_the_loss_may_be_changed_in_place(op, device):
     def halved(**call):
         return [output.div_(2) for output in calls.as_tuple(op(**call))]
@@ -138,12 +163,13 @@ def test_deterministic_mode_is_accepted(op, device):
 def test_autocast_changes_nothing(op, device, half):
     for dtype in (half, torch.float32, torch.float64):
         call = calls.cast(op.example(device), dtype, op.predictions)
-        for wanted in (op.predictions, op.with_gradients(call)):
+        for wanted in (op.predictions * op.differentiable, op.with_gradients(call)):
             with torch.autocast(device, half):
                 inside = calls.step(op, call, wanted)
             assert_same_bits(inside, calls.step(op, call, wanted))
 
 
+@with_gradients
 def test_loss_scaling_saves_gradients_that_half_would_lose(op, device):
     share, scale = 2.0**-28, 65536.0
     call = calls.cast(op.example(device, 60, 20), torch.float16, op.predictions)

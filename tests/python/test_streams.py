@@ -47,7 +47,6 @@ def test_a_step_is_queued_behind_the_work_of_a_side_stream(op):
         assert_same_bits(result, expected)
 
 
-@pytest.mark.operators(that=lambda op: op.differentiable)
 def test_a_captured_training_step_matches_eager(op):
     def train(call):
         outputs, gradients = usual_step(op, call)

@@ -30,8 +30,17 @@ void run(const Pass& pass) {
 }
 
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {
-  return distance::composite(call, plan, formula_of(call), metric_of(call),
-                             Expr(promoted(call, plan, kTarget)));
+  const distance::Metric metric = metric_of(call);
+  const auto differences = distance::differences(call, plan, metric);
+  const Tensor target = promoted(call, plan, kTarget);
+  Tensor terms = distance::terms(formula_of(call), differences, metric.p, Expr(target));
+  if (call.flag(kSquared)) {
+    // A distance of 0 has no derivatives, but its square has. This adds them, and no value.
+    const Tensor& difference = differences.front();
+    const Tensor left_out = difference.ne(0).any(-1).logical_or(target.eq(-1)).unsqueeze(-1);
+    terms = terms.add(difference.masked_fill(left_out, 0).square().sum(-1), 0.5);
+  }
+  return {reduce(call, plan, terms)};
 }
 
 constexpr Loss kLoss{

@@ -60,7 +60,9 @@ void run(const Pass& pass) {
 }
 
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {
-  return distance::composite(call, plan, formula_of(call), metric_of(call));
+  const distance::Metric metric = metric_of(call);
+  const auto differences = distance::differences(call, plan, metric);
+  return {reduce(call, plan, distance::terms(formula_of(call), differences, metric.p))};
 }
 
 constexpr Loss kLoss{

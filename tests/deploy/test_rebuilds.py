@@ -1,6 +1,7 @@
 """The routes that build the library again, each from a fresh copy of the source."""
 
 import os
+import re
 import shutil
 import site
 import sys
@@ -18,6 +19,7 @@ from deployment import (
     run,
     write_examples,
 )
+from table import OPERATORS
 
 import lossops
 
@@ -25,6 +27,14 @@ pytestmark = pytest.mark.rebuild
 
 OTHER_PYTHONS = [path for path in os.environ.get("LOSSOPS_OTHER_PYTHONS", "").split(":") if path]
 MINOR_VERSION = ".".join(torch.__version__.split(".")[:2])
+CALL_ON_CUDA = """
+import lossops, table
+for op in table.OPERATORS:
+    try:
+        op(**op.example("cuda"))
+    except RuntimeError as error:
+        print(error)
+"""
 
 
 @pytest.fixture
@@ -104,6 +114,11 @@ def build_and_check(source, python, **variables):
 def test_a_build_without_a_cuda_toolkit(source):
     report = build_and_check(source, sys.executable, PATH=path_without_nvcc(), CUDA_PATH="")
     assert "CUDA         not built" in report
+    if torch.cuda.is_available():
+        tests = ROOT / "tests/python"
+        done = run(f"python -c '{CALL_ON_CUDA}'", source, PYTHONPATH=f"python_shim:{tests}")
+        for op, line in zip(OPERATORS, done.stdout.splitlines(), strict=True):
+            assert re.match(f"lossops::{op}: .*built for the CPU only. Rebuild", line)
 
 
 @pytest.mark.parametrize("other_python", OTHER_PYTHONS)

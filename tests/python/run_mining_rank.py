@@ -17,15 +17,19 @@ def joined_batch():
     return torch.randn(RANKS * ROWS, 6), torch.cat([torch.randperm(ROWS) for _ in range(RANKS)])
 
 
+def own_first(parts):
+    return torch.cat(parts[dist.get_rank() :] + parts[: dist.get_rank()])
+
+
 def loss_across_ranks(embeddings, labels):
     all_labels = [torch.empty_like(labels) for _ in range(dist.get_world_size())]
     dist.all_gather(all_labels, labels)
     return lossops.batch_triplet_loss(
         embeddings,
         labels,
-        ref_embeddings=torch.cat(all_gather(embeddings)),
-        ref_labels=torch.cat(all_labels),
-        ref_offset=dist.get_rank() * len(labels),
+        ref_embeddings=own_first(all_gather(embeddings)),
+        ref_labels=own_first(all_labels),
+        ref_offset=0,
     )
 
 

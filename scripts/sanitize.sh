@@ -23,13 +23,15 @@ run_shard() {
   local calls=("${PYTHON:-python3}" "$root/tests/python/run_variants.py" "${@:2}")
   local sanitizer=(compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 5
     --show-backtrace device --max-connections 100)
+  # The caching allocator carves tensors out of large blocks, which hides overruns.
+  local uncached=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1)
   case $tool in
-    coverage) "${calls[@]}" --short --list-kernels ;;
+    coverage) "${calls[@]}" --short --no-cublas --list-kernels ;;
     # It takes up to a minute for one of the widest variants.
-    racecheck) "${sanitizer[@]}" --kernel-name kns=lossops "${calls[@]}" --short ;;
+    racecheck) "${sanitizer[@]}" --kernel-name kns=lossops "${calls[@]}" --short --no-cublas ;;
+    initcheck) "${uncached[@]}" "${sanitizer[@]}" "${calls[@]}" --no-cublas ;;
     synccheck) "${sanitizer[@]}" "${calls[@]}" ;;
-    # The caching allocator carves tensors out of large blocks, which hides overruns.
-    *) PYTORCH_NO_CUDA_MEMORY_CACHING=1 "${sanitizer[@]}" "${calls[@]}" ;;
+    *) "${uncached[@]}" "${sanitizer[@]}" "${calls[@]}" ;;
   esac
 }
 

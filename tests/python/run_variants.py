@@ -63,6 +63,20 @@ def run_shard(options):
     return passed
 
 
+def replace_cublas():
+    """Has PyTorch's own kernels make the products that mining's screen reads.
+
+    On Hopper, initcheck does not see cuBLAS's writes, and racecheck crashes in it.
+    """
+
+    def multiply(left, right, out_dtype, *, out):
+        return torch.sum(left.to(out_dtype).unsqueeze(2) * right.to(out_dtype), 1, out=out)
+
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("mm.dtype_out", multiply, "CUDA")
+    return library  # The replacement lasts as long as this does.
+
+
 def built_kernels():
     command = ["cuobjdump", "--dump-elf-symbols", lossops.library_path()]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
@@ -85,9 +99,11 @@ def main():
     parser.add_argument("--only", default="", help="run the forms whose operator.form has this")
     parser.add_argument("--every", type=int, default=1, help="take only every Nth shape of a form")
     parser.add_argument("--short", action="store_true", help="only the tour and the extremes")
+    parser.add_argument("--no-cublas", action="store_true", help="for tools that cannot follow it")
     parser.add_argument("--list-kernels", action="store_true", help="say which were launched")
     options = parser.parse_args()
     torch.set_num_threads(1)
+    _replacement = replace_cublas() if options.no_cublas else None
     return 0 if (run_and_list_kernels if options.list_kernels else run_shard)(options) else 1
 
 

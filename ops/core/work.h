@@ -147,7 +147,7 @@ struct Row {
   template <class Index>
   LOSSOPS_INLINE Row(const Work& work, Index row) {
     each(work, [](char*& at, const Operand& operand) { at = operand.data; });
-    const auto split_off = [&](int dim) {
+    const auto split_off = [&](int dim) LOSSOPS_INLINE_LAMBDA {
       const auto size = static_cast<Index>(work.sizes[dim]);
       move(work, dim, row % size);
       row /= size;

@@ -69,7 +69,8 @@ def ensure_environment(build: Path) -> Path:
 def install(python: Path, requirements: list[str]) -> bool:
     """Never replaces torch, as a peer that pins its own would."""
     pin = output_of(python, "-c", _PRINT_TORCH_PIN).split()
-    command = [str(python), "-m", "pip", "install", *requirements, *pin]
+    # Most of these modules are never imported, and compiling them all takes minutes.
+    command = [str(python), "-m", "pip", "install", "--no-compile", *requirements, *pin]
     return subprocess.run(command, check=False, stdout=sys.stderr).returncode == 0
 
 

@@ -48,8 +48,13 @@ def _shapes(op, form, device):
         yield choose([rows + 2, rows + 3, rows + 16 - rows % 16 if rows else 1]), width
     yield from MANY_ROWS
     if device == "cuda":
-        large = [*FILL_A_GPU, *([WIDE_PLANES] if "planar" in form else RESIDENT * op.keeps_rows)]
-        yield from map(_for_this_gpu, large + [LARGEST] * (form == next(iter(op.forms))))
+        yield from map(_for_this_gpu, FILL_A_GPU)
+        if "planar" in form:
+            yield _for_this_gpu(WIDE_PLANES)
+        elif op.keeps_rows:
+            yield from map(_for_this_gpu, RESIDENT)
+        if form == next(iter(op.forms)):
+            yield _for_this_gpu(LARGEST)
 
 
 def _dressings(call, device, choose):

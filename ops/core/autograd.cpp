@@ -58,12 +58,11 @@ Tensors tensors_of(const Call& call, ArgumentSet set) {
 
 // The upstream gradient to write gradients for in forward, if that was asked for and can help.
 // Under saved-tensor hooks it cannot: checkpointing exists to keep such tensors out of memory.
-std::optional<double> useful_hint(const Call& call, const Plan& plan) {
-  const int last = call.size() - 1;
-  if (!call.values()[last].isDouble() || call.name(last) != "expected_grad") {
+std::optional<double> useful_hint(const Operator& op, const Call& call, const Plan& plan) {
+  if (op.expected_grad < 0 || call.values()[op.expected_grad].isNone()) {
     return std::nullopt;
   }
-  const double expected = call.values()[last].toDouble();
+  const double expected = call.values()[op.expected_grad].toDouble();
   const bool helps = std::isfinite(expected) && plan.one_pass &&
                      plan.reduction != Reduction::none &&
                      tensors_where(call, std::not_fn(is_plain)) == 0 &&
@@ -188,7 +187,7 @@ struct LossFunction : torch::autograd::Function<LossFunction> {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const ArgumentSet early = edges & op.loss.predictions;
     Tensors results;
-    if (const auto expected = useful_hint(call, plan); expected && early != 0) {
+    if (const auto expected = useful_hint(op, call, plan); expected && early != 0) {
       Tensors grads;
       results = op.run_one_pass(call, plan, early, *expected, grads);
       keep_early_grads(*context, std::move(grads));
@@ -244,7 +243,7 @@ struct LossFunction : torch::autograd::Function<LossFunction> {
     const ArgumentSet fused = transformed ? 0 : wanted & op.loss.predictions;
     if (!early.empty() && fused == (record.edges & op.loss.predictions) &&
         std::ranges::all_of(upstream, is_plain)) {
-      op.confirm_one_pass(call, upstream, saved, fused, call.values().back().toDouble(), early);
+      op.confirm_one_pass(call, upstream, saved, fused, call.number(op.expected_grad), early);
       deliver(fused, std::move(early));
     } else if (fused != 0) {
       early.clear();

@@ -103,12 +103,13 @@ const Operator& operator_at(int index) { return operators().at(index); }
 
 void define_loss(torch::Library& library, const Loss& loss) {
   const std::string hidden = c10::str("_", loss.name);
+  const c10::OperatorHandle handle = define(library, loss.name, loss.arguments, loss.returns);
   const Operator& op = operators().emplace_back(Operator{
-      loss, define(library, loss.name, loss.arguments, loss.returns),
-      define(library, hidden + "_forward", loss.arguments, "Tensor[]"),
+      loss, handle, define(library, hidden + "_forward", loss.arguments, "Tensor[]"),
       define(library, hidden + "_backward",
              c10::str("Tensor[] grads, Tensor[] saved, int wanted, ", loss.arguments), "Tensor[]"),
-      static_cast<int>(operators().size())});
+      static_cast<int>(operators().size()),
+      handle.schema().argumentIndexWithName("expected_grad").value_or(-1)});
 
   const auto serve = [&](const c10::OperatorHandle& handle, DispatchKey key, Handler handler) {
     library.impl(handle.schema().name().c_str(),

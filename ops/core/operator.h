@@ -20,7 +20,8 @@ struct Operator {
   c10::OperatorHandle whole;
   c10::OperatorHandle forward;
   c10::OperatorHandle backward;
-  int index;  // for `operator_at`
+  int index;          // for `operator_at`
+  int expected_grad;  // the position of that argument, or -1
 
   // The call whose arguments are on top of the stack.
   [[nodiscard]] Call call_on(const torch::jit::Stack& stack) const {

@@ -13,9 +13,9 @@ bool is_floating(at::ScalarType type) {
   return type == at::kFloat || type == at::kBFloat16 || type == at::kHalf || type == at::kDouble;
 }
 
-bool is_real(at::ScalarType type) {
-  return is_floating(type) || c10::isIntegralType(type, /*includeBool=*/false);
-}
+bool is_integer(at::ScalarType type) { return c10::isIntegralType(type, /*includeBool=*/false); }
+
+bool is_real(at::ScalarType type) { return is_floating(type) || is_integer(type); }
 
 // Where symbolic sizes cannot tell, this becomes an assertion at run time.
 bool expect_equal(const c10::SymInt& a, const c10::SymInt& b) {
@@ -112,12 +112,7 @@ void Call::check_floating(Arguments arguments) const {
 }
 
 void Call::check_labels(int argument) const {
-  check_type(
-      argument,
-      [](at::ScalarType type) {
-        return type == at::kLong || type == at::kInt || type == at::kByte;
-      },
-      "int64, int32 or uint8");
+  check_type(argument, is_integer, "of an integer type");
 }
 
 void Call::check_signs(int argument) const {

@@ -86,6 +86,11 @@ Tensor promoted(const Call& call, const Plan& plan, int argument) {
   return call.tensor(argument).to(plan.terms.type);
 }
 
+Tensor promoted_signs(const Call& call, const Plan& plan, int argument) {
+  const Tensor values = promoted(call, plan, argument);
+  return call.tensor(argument).scalar_type() == at::kBool ? values.mul(2).sub(1) : values;
+}
+
 Tensor reduce(const Call& call, const Plan& plan, const Tensor& terms, const Tensor& weights) {
   if (plan.reduction != Reduction::mean) {
     return plan.reduction == Reduction::sum ? terms.sum() : terms;

@@ -48,6 +48,9 @@ Expr log_near(const Expr& y, const Expr& excess);
 // An argument in the type of the plan's arithmetic.
 Tensor promoted(const Call& call, const Plan& plan, int argument);
 
+// The same for an argument that holds 1 or -1, where a bool's false is -1.
+Tensor promoted_signs(const Call& call, const Plan& plan, int argument);
+
 // Reduces the terms as the plan says. `weights` are needed only if it finds its divisor.
 Tensor reduce(const Call& call, const Plan& plan, const Tensor& terms, const Tensor& weights = {});
 

@@ -40,8 +40,9 @@ Type type_of(const at::Tensor& tensor) {
     case at::kUInt16:
       return Type::u16;
     case at::kByte:
-    case at::kBool:
       return Type::u8;
+    case at::kBool:
+      return Type::boolean;
     default:
       TORCH_INTERNAL_ASSERT(false, "lossops: unchecked type ", tensor.scalar_type());
   }

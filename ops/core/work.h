@@ -10,24 +10,28 @@ namespace lossops {
 
 enum class Backend : uint8_t { portable, avx2, avx512, cuda };
 
-enum class Type : uint8_t { f32, f16, bf16, f64, i64, i32, i16, i8, u64, u32, u16, u8 };
+// `boolean` and `sign` are both a bool in memory. False reads as 0 in one, and as -1 in the other.
+enum class Type : uint8_t { f32, f16, bf16, f64, i64, i32, i16, i8, u64, u32, u16, u8, boolean, sign };
+
+// Any byte but 0 is true, as in PyTorch. Pillow's 1-bit masks hold 255.
+template <int kFalse>
+struct Bool {
+  uint8_t byte;
+
+  template <class Real>
+  LOSSOPS_INLINE explicit operator Real() const {
+    return byte == 0 ? kFalse : 1;
+  }
+};
 
 LOSSOPS_ANYWHERE constexpr bool is_half(Type type) {
   return type == Type::f16 || type == Type::bf16;
 }
 
-// Calls `visit` with the C++ type of `type`. Each back end has its own two half types.
-template <class Half, class BFloat, class Visit>
-LOSSOPS_INLINE auto visit_type(Type type, Visit visit) {
+// Calls `visit` with the C++ type of `type`, which is an integer type.
+template <class Visit>
+LOSSOPS_INLINE auto visit_integer_type(Type type, Visit visit) {
   switch (type) {
-    case Type::f32:
-      return visit.template operator()<float>();
-    case Type::f16:
-      return visit.template operator()<Half>();
-    case Type::bf16:
-      return visit.template operator()<BFloat>();
-    case Type::f64:
-      return visit.template operator()<double>();
     case Type::i64:
       return visit.template operator()<int64_t>();
     case Type::i32:
@@ -47,12 +51,35 @@ LOSSOPS_INLINE auto visit_type(Type type, Visit visit) {
   }
 }
 
-// A label or an index.
+// The same for any type. Each back end has its own two half types.
+template <class Half, class BFloat, class Visit>
+LOSSOPS_INLINE auto visit_type(Type type, Visit visit) {
+  switch (type) {
+    case Type::f32:
+      return visit.template operator()<float>();
+    case Type::f16:
+      return visit.template operator()<Half>();
+    case Type::bf16:
+      return visit.template operator()<BFloat>();
+    case Type::f64:
+      return visit.template operator()<double>();
+    case Type::boolean:
+      return visit.template operator()<Bool<0>>();
+    case Type::sign:
+      return visit.template operator()<Bool<-1>>();
+    default:
+      return visit_integer_type(type, visit);
+  }
+}
+
+// Reads a label or an index as `Tensor.long()` would.
 LOSSOPS_INLINE int64_t integer_at(const char* at, Type type) {
-  if (type == Type::i64) {
+  if (type == Type::i64) {  // The usual type should not wait for a jump table.
     return *reinterpret_cast<const int64_t*>(at);
   }
-  return type == Type::i32 ? *reinterpret_cast<const int32_t*>(at) : static_cast<uint8_t>(*at);
+  return visit_integer_type(type, [&]<class T>() LOSSOPS_INLINE_LAMBDA {
+    return static_cast<int64_t>(*reinterpret_cast<const T*>(at));
+  });
 }
 
 // What an error says of a label or index that is out of range.
@@ -74,6 +101,9 @@ struct Operand {
   float fill = 0;                      // what an absent input reads as
   Type type = Type::f32;
   uint8_t bytes = 4;  // of an element
+
+  // Makes a bool read as 1 or -1.
+  LOSSOPS_ANYWHERE void read_as_signs() { type = type == Type::boolean ? Type::sign : type; }
 };
 
 // A number in the device's memory or, if `data` is null, one that the host knows.

@@ -7,16 +7,29 @@ inline namespace LOSSOPS_ISA {
 namespace {
 
 template <class T>
-constexpr bool kIsHalf = std::is_class_v<T>;
+constexpr bool kIsHalf = std::is_class_v<T> && sizeof(T) == 2;
+
+template <class T>
+constexpr bool kIsBool = std::is_class_v<T> && sizeof(T) == 1;
+
+// The type that holds the bits of a T in a vector.
+template <class T>
+using Element = std::conditional_t<kIsHalf<T>, uint16_t, std::conditional_t<kIsBool<T>, uint8_t, T>>;
+
+// Kernels write only floating types, and the int8 notes of slopes.
+template <class T>
+constexpr bool kIsWritten = std::is_floating_point_v<T> || kIsHalf<T> || std::is_same_v<T, int8_t>;
 
 // A vector's worth of T, as it lies in memory.
 template <class T, class Real>
-using Stored = Native<std::conditional_t<kIsHalf<T>, uint16_t, T>, Vec<Real>::kLanes>;
+using Stored = Native<Element<T>, Vec<Real>::kLanes>;
 
 template <class T, class Real>
 LOSSOPS_INLINE Vec<Real> widen(Stored<T, Real> stored) {
   using V = Vec<Real>;
-  if constexpr (!kIsHalf<T>) {
+  if constexpr (kIsBool<T>) {
+    return select(widen<uint8_t, Real>(stored) == V(0), V(static_cast<double>(T{0})), V(1));
+  } else if constexpr (!kIsHalf<T>) {
     if constexpr (sizeof(T) < 4) {  // by way of 32 bits, or GCC converts lane by lane
       using Ints = Native<int32_t, V::kLanes>;
       using Shorts = Native<std::conditional_t<sizeof(T) == 1, int16_t, T>, V::kLanes>;
@@ -78,9 +91,8 @@ struct Spacing {
 
 template <class T, class Real, class Address>
 LOSSOPS_INLINE Stored<T, Real> gather(Address address) {
-  using Element = std::conditional_t<kIsHalf<T>, uint16_t, T>;
   return [&]<int... kLane>(std::integer_sequence<int, kLane...> /*lanes*/) {
-    return Stored<T, Real>{*reinterpret_cast<const Element*>(address(kLane))...};
+    return Stored<T, Real>{*reinterpret_cast<const Element<T>*>(address(kLane))...};
   }
   (std::make_integer_sequence<int, Vec<Real>::kLanes>());
 }
@@ -192,8 +204,7 @@ template <class Real>
 void store_tile(const Operand& operand, char* at, TileShape shape, const Vec<Real>* tile) {
   const Spacing spacing(operand, shape, Vec<Real>::kLanes);
   visit_type<Float16, BFloat16>(operand.type, [&]<class T>() {
-    if constexpr (!std::is_integral_v<T> ||
-                  std::is_same_v<T, int8_t>) {  // all that is ever written
+    if constexpr (kIsWritten<T>) {
       store_as<T>(at, spacing, tile);
     }
   });
@@ -214,7 +225,7 @@ void store(char* at, Type type, double value) {
   visit_type<Float16, BFloat16>(type, [&]<class T>() {
     if constexpr (kIsHalf<T>) {
       reinterpret_cast<T*>(at)->bits = T::narrow(Floats{static_cast<float>(value)})[0];
-    } else {
+    } else if constexpr (kIsWritten<T>) {
       *reinterpret_cast<T*>(at) = static_cast<T>(value);
     }
   });

@@ -29,7 +29,9 @@ LOSSOPS_INLINE Values<int64_t, kRows> fetch_labels(const Work& work, const char*
   if (Program::kLabelled && work.target.type == Type::i64) {
     fetch_each([](const char* label) { return read<int64_t>(label); });
   } else if (Program::kLabelled && work.target.data != nullptr) {
-    fetch_each([&](const char* label) { return label_at(work.target, label); });
+    visit_integer_type(work.target.type, [&]<class T>() {
+      fetch_each([](const char* label) { return static_cast<int64_t>(read<T>(label)); });
+    });
   } else {
     fetch_each([](const char* /*label*/) { return kNoLabel; });
   }

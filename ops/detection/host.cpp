@@ -81,7 +81,7 @@ Tensor regression_terms(const Tensor& input, const Tensor& index, const Tensor& 
                         const Tensor& weight) {
   // An empty slot reads a cell of padding. That leaves every other bad index out of range.
   const Tensor padded = at::constant_pad_nd(input.flatten(2), {1, 0}).mT();
-  const Tensor cells = index.to(at::kLong).unsqueeze(2).add(1);
+  const Tensor cells = index.unsqueeze(2).add(1);
   const Tensor picked = padded.gather(1, cells.expand_symint(target.sym_sizes()));
   const Tensor used = cells.ne(0);
   const Tensor weights = weight.defined() ? at::where(used, weight, 0) : used.to(input.dtype());

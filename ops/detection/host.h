@@ -28,7 +28,8 @@ void check_boxes(const Call& call, const BoxArguments& at);
 void check_heatmap_size(const Call& call, c10::SymIntArrayRef shape);
 Boxes boxes_of(const Call& call, const BoxArguments& at, const Extent& heatmap);
 
-// The terms of WeightedL1, [B, K, C], from ATen operators. `weight` has three dimensions.
+// The terms of WeightedL1, [B, K, C], from ATen operators. `index` is int64, and `weight` has three
+// dimensions.
 Tensor regression_terms(const Tensor& input, const Tensor& index, const Tensor& target,
                         const Tensor& weight = {});
 

@@ -56,6 +56,7 @@ void sweep(const Pass& pass, Arguments inputs, const Tensor& target,
     layout.bind(work.grads[i], unsummed.at(i).defined() ? unsummed.at(i) : grad);
   }
   layout.bind_by_row(work.target, target);
+  work.target.read_as_signs();
   const Tensor notes = finish_rows(layout, work, pass);
   launch(work);
   for (size_t i = 0; i < inputs.size(); ++i) {

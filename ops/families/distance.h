@@ -20,7 +20,8 @@ c10::SymInt width_of(const Call& call, const Metric& metric, int pair);
 
 void plan(const Call& call, Plan& plan, const Metric& metric);
 
-// Lays the work out for `launch`, then sums the gradients of broadcast inputs.
+// Lays the work out for `launch`, then sums the gradients of broadcast inputs. `target` holds a
+// sign for each row, if it is defined.
 void sweep(const Pass& pass, Arguments inputs, const Tensor& target,
            c10::function_ref<void(const Work&)> launch);
 

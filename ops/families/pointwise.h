@@ -25,10 +25,14 @@ Work slope_rows_of(const Pass& pass, Arguments inputs, const Tensor& sums, int64
 // The same sweep, reading one of its inputs and nothing else.
 Work only_input(const Work& work, int input);
 
+// Makes the inputs read as the formula asks.
 template <class Formula>
-Work with_defaults(Work work) {
+Work adapted_to(Work work) {
   if constexpr (Formula::kOneIfAbsent >= 0) {
     work.inputs[Formula::kOneIfAbsent].fill = 1;
+  }
+  if constexpr (Formula::kSignInput >= 0) {
+    work.inputs[Formula::kSignInput].read_as_signs();
   }
   return work;
 }
@@ -57,7 +61,7 @@ void launch(const Pass& pass, Part<Formula> main, const SideParts<Side>& sides) 
 template <class Formula>
 void run(const Pass& pass, const Formula& formula, Arguments inputs) {
   const c10::IntArrayRef shape = concrete(pass.plan.terms.shape);
-  launch<Formula, void>(pass, {formula, with_defaults<Formula>(work_of(pass, inputs, shape))}, {});
+  launch<Formula, void>(pass, {formula, adapted_to<Formula>(work_of(pass, inputs, shape))}, {});
 }
 
 // For a formula whose inputs broadcast. The loss also instantiates RowKernels of its SlopeSum.
@@ -72,7 +76,7 @@ void run_broadcast(const Pass& pass, const Formula& formula, Arguments inputs) {
       job.loss = true;
       job.gradients = false;
       sum_into(pass, grad, shape, [&](const Tensor& sums, int64_t dim) {
-        run_rows(pass, job, with_defaults<Formula>(slope_rows_of(pass, inputs, sums, dim)),
+        run_rows(pass, job, adapted_to<Formula>(slope_rows_of(pass, inputs, sums, dim)),
                  SlopeSum<Formula>{{}, formula, i});
       });
     } else {
@@ -88,7 +92,8 @@ template <class Formula>
 Values<Expr, Formula::kInputs> expressions(const Call& call, const Plan& plan, Arguments inputs) {
   Values<Expr, Formula::kInputs> values;
   for (int i = 0; i < Formula::kInputs; ++i) {
-    values[i] = call.has(inputs[i]) ? Expr(promoted(call, plan, inputs[i]))
+    const auto read = i == Formula::kSignInput ? promoted_signs : promoted;
+    values[i] = call.has(inputs[i]) ? Expr(read(call, plan, inputs[i]))
                                     : Expr(i == Formula::kOneIfAbsent ? 1 : 0);
   }
   return values;

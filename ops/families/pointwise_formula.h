@@ -26,6 +26,9 @@ struct PointwiseFormula {
   // An input that is left out reads as 0, but this one as 1.
   static constexpr int kOneIfAbsent = -1;
 
+  // If set, this input holds 1 or -1, and may be a bool.
+  static constexpr int kSignInput = -1;
+
   // It is often given all pairs of its first two inputs, as [N, 1] and [1, M].
   static constexpr bool kServesPairs = false;
 

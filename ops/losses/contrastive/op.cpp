@@ -16,7 +16,7 @@ distance::Metric metric_of(const Call& call) { return {kInputs, 1, 2, call.finit
 void plan(const Call& call, Plan& plan) {
   formula_of(call);  // checks the options
   plan.reduction = call.reduction(kReduction);
-  call.check_signs(kTarget);
+  call.check_mask(kTarget);
   distance::plan(call, plan, metric_of(call));
   call.check_shape(kTarget, plan.terms.shape);
 }
@@ -32,7 +32,7 @@ void run(const Pass& pass) {
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   const distance::Metric metric = metric_of(call);
   const auto differences = distance::differences(call, plan, metric);
-  const Tensor target = promoted(call, plan, kTarget);
+  const Tensor target = promoted_signs(call, plan, kTarget);
   Tensor terms = distance::terms(formula_of(call), differences, metric.p, Expr(target));
   if (call.flag(kSquared)) {
     // A distance of 0 has no derivatives, but its square has. This adds them, and no value.

@@ -55,7 +55,7 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
     weight = promoted(call, plan, kWeight);
     weight = weight.dim() == 2 ? weight.unsqueeze(2) : weight;
   }
-  const Tensor& index = call.tensor(kIndex);
+  const Tensor index = call.tensor(kIndex).to(at::kLong);
   const Tensor terms = detection::regression_terms(promoted(call, plan, kInput), index,
                                                    promoted(call, plan, kTarget), weight);
   return {reduce(call, plan, terms, index.ge(0))};

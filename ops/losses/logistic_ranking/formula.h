@@ -10,6 +10,7 @@ struct LogisticRanking : PointwiseFormula {
   static constexpr int kInputs = 4;
   static constexpr int kGrads = 2;
   static constexpr int kOneIfAbsent = 2;
+  static constexpr int kSignInput = 2;
 
   template <class V>
   LOSSOPS_INLINE V value(V input1, V input2, V target, V margin) const {

@@ -9,7 +9,7 @@ constexpr int kInputs[] = {kInput1, kInput2, kTarget, kMargin};
 
 void plan(const Call& call, Plan& plan) {
   plan.reduction = call.reduction(kReduction);
-  call.check_signs(kTarget);
+  call.check_mask(kTarget);
   call.check_real(kMargin);
   pointwise::plan<LogisticRanking>(call, plan, kInputs);
 }

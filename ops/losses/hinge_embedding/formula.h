@@ -24,9 +24,11 @@ struct HingeEmbedding : PointwiseFormula {
     return select(target == V(-1), V(0), select(target == target, input, target));
   }
 
+  // The sum of both terms is max(input, margin). Added up, they would cancel for a negative input.
   template <class V>
   LOSSOPS_INLINE V value(V input, V target) const {
-    return push(input, target) + pull(input, target);
+    const auto both = input < V(margin) && (abs(target) < V(1) || abs(target) > V(1));
+    return select(both, V(margin), push(input, target) + pull(input, target));
   }
 
   template <class V>

@@ -43,6 +43,12 @@ LOSSOPS_INLINE V times(V factor, V x) {
 }
 
 template <class V>
+LOSSOPS_INLINE auto is_finite(V x) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  return abs(x) < V(kInfinity);
+}
+
+template <class V>
 LOSSOPS_INLINE V square(V x) {
   return x * x;
 }

@@ -11,9 +11,11 @@
 namespace lossops {
 
 struct WeightedL1 {
+  // A weight of 0 hides only an error that is not finite, as a finite one is the weight's gradient.
   template <class V>
   static LOSSOPS_INLINE V value(V input, V target, V weight) {
-    return weight * abs(select(weight == V(0), V(0), input - target));
+    const V error = input - target;
+    return weight * abs(select(is_finite(error), error, select(weight == V(0), V(0), error)));
   }
 
   template <class V>

@@ -20,6 +20,10 @@ struct Sums {
 // Elements in a task. It does not depend on the number of threads, and so neither does a sum.
 inline constexpr int64_t kTaskElements = 32768;
 
+// Note [Small stacks]
+// Tasks also run on the caller's thread, whose stack may be as small as 128 KiB: that is musl's
+// default, and common in servers. So a task keeps anything larger than 40 KiB on the heap.
+
 // Runs the tasks on PyTorch's threads, and adds their results in order.
 Sums sum_tasks(int64_t tasks, Sums (*run)(const void* context, int64_t task), const void* context);
 
@@ -46,7 +50,8 @@ LOSSOPS_INLINE void each_task(int64_t tasks, const Task& task) {
 }
 
 // For memory that is about to be written for the first time. The system's page faults would
-// otherwise take longer than the kernel that fills it.
+// otherwise take longer than the kernel that fills it. The advice belongs to the addresses, so it
+// outlives the tensor unless the allocator unmaps them.
 void prefer_huge_pages(void* data, size_t bytes);
 
 [[noreturn]] void reject_index(IndexName name, int64_t index, int64_t limit);

@@ -1,6 +1,8 @@
 // The L1 loss at slots, on the CPU.
 #pragma once
 
+#include <memory>
+
 #include "ops/cpu/tile.h"
 #include "ops/detection/regression.h"
 
@@ -32,6 +34,12 @@ Sums sum_regression(const Regression<Source>& regression, const View& terms) {
   });
 }
 
+// A task's sums, by cell. Only the cells of slots are ever touched.
+struct CellSums {
+  static constexpr int64_t kCells = 16384;
+  double sums[kCells];
+};
+
 // Slots that share a cell are summed in order, and rounded once.
 template <class Source>
 void scatter_gradient(const Regression<Source>& regression) {
@@ -47,17 +55,17 @@ void scatter_gradient(const Regression<Source>& regression) {
                      smaller(kTaskElements, elements - first) * grad.bytes);
   });
 
-  constexpr int64_t kTaskCells = 16384;
+  constexpr int64_t kTaskCells = CellSums::kCells;
   const int64_t ranges = ceil_div(map.cells(), kTaskCells);
   each_task(map.images * ranges, [&](int64_t task) {
     const int64_t image = task / ranges;
     const int64_t first = task % ranges * kTaskCells;
-    double sums[kTaskCells];  // only the cells of slots are ever touched
+    const auto range = std::make_unique_for_overwrite<CellSums>();  // See Note [Small stacks].
     const auto each_slot = [&](auto visit) {
       for (int64_t slot = 0; slot < regression.slots; ++slot) {
         const int64_t cell = regression.source.template cell<Cells>(image, slot);
         if (cell >= first && cell < first + kTaskCells) {
-          visit(slot, cell, sums[cell - first]);
+          visit(slot, cell, range->sums[cell - first]);
         }
       }
     };

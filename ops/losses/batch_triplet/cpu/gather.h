@@ -2,6 +2,8 @@
 // through the choices for those that name them, which fixes the order of every sum.
 #pragma once
 
+#include <memory>
+
 #include "ops/losses/batch_triplet/cpu/team.h"
 
 namespace lossops::cpu {
@@ -89,8 +91,9 @@ void run_gather(const mining::Gather<Real>& gather) {
   const auto groups = ceil_div<int64_t>(gather.out.rows, Task::kRows);
   const auto slabs = ceil_div<int64_t>(gather.out.columns, Task::kColumns);
   each_task(groups * slabs * gather.planes, [&](int64_t task) {
-    Task(gather, task / slabs % groups * Task::kRows, task % slabs * Task::kColumns)
-        .run(task / slabs / groups);
+    // See Note [Small stacks].
+    std::make_unique<Task>(gather, task / slabs % groups * Task::kRows, task % slabs * Task::kColumns)
+        ->run(task / slabs / groups);
   });
 }
 

@@ -2,6 +2,8 @@
 // are converted into the cache. No BLAS is involved, so the thread count changes no bit.
 #pragma once
 
+#include <memory>
+
 #include "ops/losses/batch_triplet/cpu/team.h"
 
 namespace lossops::cpu {
@@ -153,7 +155,8 @@ template <class Term, class Real>
 void sum_pairs(const mining::PairSums<Real>& sums) {
   each_task(mining::patches_of(sums.left.rows, sums.right.rows, sums.symmetric), [&](int64_t task) {
     const Values<int64_t, 2> corner = mining::corner_of(task, sums.left.rows, sums.symmetric);
-    Patch<Real, Term>(sums, corner[0], corner[1]).run();
+    // See Note [Small stacks].
+    std::make_unique<Patch<Real, Term>>(sums, corner[0], corner[1])->run();
   });
 }
 

@@ -128,9 +128,18 @@ Tensors take_early_grads(AutogradContext& context) {
   return usable ? grads : Tensors();
 }
 
+// The kernels take zeros for an output that was not used. All outputs have one shape and type.
+Tensors materialized(Tensors upstream) {
+  const Tensor used = *std::ranges::find_if(upstream, &Tensor::defined);
+  for (Tensor& grad : upstream) {
+    grad = grad.defined() ? grad : at::zeros_like(used);
+  }
+  return upstream;
+}
+
 Tensors fused_grads(const Operator& op, const Call& call, const Tensors& upstream,
                     const Tensors& saved, ArgumentSet wanted) {
-  Stack stack{upstream, saved, int64_t{wanted}};
+  Stack stack{materialized(upstream), saved, int64_t{wanted}};
   stack.insert(stack.end(), call.values().begin(), call.values().end());
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   op.backward.callBoxed(stack);
@@ -157,7 +166,7 @@ Tensors composite_grads(const Operator& op, const Call& call, const Tensors& ups
   Tensors roots;
   Tensors seeds;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i].requires_grad()) {
+    if (upstream[i].defined() && outputs[i].requires_grad()) {
       roots.push_back(outputs[i]);
       seeds.push_back(upstream[i]);
     }
@@ -201,6 +210,8 @@ struct LossFunction : torch::autograd::Function<LossFunction> {
     Tensors variables = tensors_of(call, record.tensors);
     variables.insert(variables.end(), results.begin() + plan.outputs, results.end());
     context->save_for_backward(std::move(variables));
+    // With zeros for an unused output, the composite would pass that output's NaNs on.
+    context->set_materialize_grads(false);
     for (const c10::IValue& value : call.values()) {
       record.arguments.push_back(value.isTensor() ? c10::IValue() : value);
     }
@@ -228,6 +239,9 @@ struct LossFunction : torch::autograd::Function<LossFunction> {
     saved.erase(saved.begin(), variable);
 
     Tensors results(edges + 1);  // the last stands for `forward`
+    if (std::ranges::none_of(upstream, &Tensor::defined)) {
+      return results;
+    }
     const auto deliver = [&](ArgumentSet set, Tensors grads) {
       auto grad = grads.begin();
       for (int i = 0; i < call.size(); ++i) {

@@ -16,6 +16,9 @@ Sums sweep_piece(const BoxLoss& loss, const Scene& scene, const Piece& piece) {
   const bool dense = map.is_dense(loss.logits) && map.is_dense(loss.grad);
   const int64_t run = dense ? map.elements() : map.interleaved ? map.channels : map.width;
 
+  // Absent logits read as 0, whose slopes are finite. See Note [Unused outputs].
+  const bool unused = loss.job.gradients && gradient_scale<Cells, double>(loss.job) == 0;
+
   Part<BoxLoss::Focal> part{};
   Work& work = part.work;
   Sums sums{};
@@ -28,7 +31,9 @@ Sums sweep_piece(const BoxLoss& loss, const Scene& scene, const Piece& piece) {
       operand.bytes = view.bytes;
     };
     work.width = smaller(piece.count - done, run - first % run);
-    bind(work.inputs[0], loss.logits);
+    if (!unused) {
+      bind(work.inputs[0], loss.logits);
+    }
     if (loss.job.gradients) {
       bind(work.grads[0], loss.grad);
     }

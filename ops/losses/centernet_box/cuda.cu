@@ -107,6 +107,10 @@ __global__ void __launch_bounds__(kCanvasThreads, Share::kBlocks)
     const Share share(loss, piece);
     const Real scale = gradient_scale<Cells, Real>(loss.job);
     const bool painted = scene.paint<Real>(piece, shared.canvas);
+    if (scale == 0) {  // See Note [Unused outputs].
+      share.map(loss, piece, nullptr, [](Real /*logit*/, Real /*target*/) { return Real(0); });
+      continue;
+    }
     share.map(loss, piece, painted ? shared.canvas : nullptr, [&](Real logit, Real target) {
       return scale * BoxLoss::Focal{}.slopes(logit, target)[0];
     });

@@ -27,6 +27,10 @@ struct BoxTargets {
 
 using BoxRegressions = Values<Regression<BoxTargets>, 2>;
 
+// Note [Unused outputs]
+// A term that the caller leaves out of its loss arrives with an upstream gradient of 0. Its
+// prediction must get zeros, even where the slope is NaN, as at an infinite logit. The kernels test
+// the value, as torch.compile cannot tell them which outputs were used.
 struct BoxLoss {
   static constexpr const char* kName = "centernet_box_loss";
   using Focal = GaussianFocal<FromLogit>;

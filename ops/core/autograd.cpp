@@ -286,6 +286,7 @@ void run_with_autograd(const Operator& op, c10::DispatchKeySet keys, Stack& stac
     return op.whole.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, &stack);
   }
   const Plan plan = op.plan(call);
+  copy_inference_tensors(call, stack);
   if (forward_mode || !plan.fused) {
     return return_from(call, op.composite(call, plan), stack);
   }

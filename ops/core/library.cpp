@@ -43,7 +43,9 @@ void whole(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
 
 void composite(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
   const Call call = op.call_on(stack);
-  return_from(call, op.composite(call, op.plan(call)), stack);
+  const Plan plan = op.plan(call);
+  copy_inference_tensors(call, stack);
+  return_from(call, op.composite(call, plan), stack);
 }
 
 void forward(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {

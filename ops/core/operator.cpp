@@ -234,6 +234,15 @@ void Operator::confirm_one_pass(const Call& call, const Tensors& upstream, const
   run(loss, std::move(pass), wanted, grads);
 }
 
+void copy_inference_tensors(const Call& call, torch::jit::Stack& stack) {
+  for (int i = 0; i < call.size(); ++i) {
+    if (call.has(i) && call.tensor(i).is_inference() && at::GradMode::is_enabled()) {
+      call.check_memory(call.tensor(i), call.name(i));
+      torch::jit::peek(stack, i, call.size()) = call.tensor(i).clone();
+    }
+  }
+}
+
 void return_from(const Call& call, Tensors results, torch::jit::Stack& stack) {
   torch::jit::drop(stack, call.size());
   for (Tensor& result : results) {

@@ -47,6 +47,10 @@ struct Operator {
 
 const Operator& operator_at(int index);
 
+// Autograd cannot save a tensor that was made under inference_mode, as a frozen teacher's outputs
+// are: it has no version counter. So such arguments, on top of the stack, are replaced by copies.
+void copy_inference_tensors(const Call& call, torch::jit::Stack& stack);
+
 // Replaces the call's arguments, on top of the stack, with its results.
 void return_from(const Call& call, Tensors results, torch::jit::Stack& stack);
 

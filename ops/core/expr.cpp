@@ -91,6 +91,10 @@ Tensor promoted_signs(const Call& call, const Plan& plan, int argument) {
   return call.tensor(argument).scalar_type() == at::kBool ? values.mul(2).sub(1) : values;
 }
 
+at::ScalarType widest_type(const Plan& plan) {
+  return plan.device.is_cpu() || plan.device.is_cuda() ? at::kDouble : plan.terms.type;
+}
+
 Tensor reduce(const Call& call, const Plan& plan, const Tensor& terms, const Tensor& weights) {
   if (plan.reduction != Reduction::mean) {
     return plan.reduction == Reduction::sum ? terms.sum() : terms;

@@ -7,15 +7,33 @@
 #include <algorithm>
 
 namespace lossops::distance {
+namespace {
 
-Tensor norm_of(const Tensor& difference, double p) {
+// Whether the kernels take AnyNorm, which scales the differences and computes in float64.
+bool is_any_norm(double p) { return p != 1 && p != 2; }
+
+Tensor unscaled_norm_of(const Tensor& difference, double p) {
   const auto norm = [&](const Tensor& x) {
     return at::linalg_vector_norm(x, p, -1, /*keepdim=*/true);
   };
   // At 0 and at infinity autograd would find NaNs, so there the norm is a constant.
   const Tensor value = norm(difference.detach());
   const Tensor constant = value.isinf().logical_or(value.eq(0));
-  return at::where(constant, value, norm(difference.masked_fill(constant, 1))).squeeze(-1);
+  return at::where(constant, value, norm(difference.masked_fill(constant, 1)));
+}
+
+}  // namespace
+
+Tensor norm_of(const Tensor& difference, double p) {
+  if (!is_any_norm(p) || p == 0 || known_equal(difference.sym_size(-1), 0)) {
+    return unscaled_norm_of(difference, p).squeeze(-1);
+  }
+  // Dividing by the dominant difference keeps every power in range. A norm is homogeneous, so
+  // autograd may take that divisor for a constant.
+  const Tensor sizes = difference.detach().abs();
+  const Tensor dominant = p > 0 ? sizes.amax(-1, /*keepdim=*/true) : sizes.amin(-1, /*keepdim=*/true);
+  const Tensor scale = at::where(dominant.gt(0).logical_and(dominant.isfinite()), dominant, 1);
+  return unscaled_norm_of(difference.div(scale), p).mul(scale).squeeze(-1);
 }
 
 c10::SymInt width_of(const Call& call, const Metric& metric, int pair) {
@@ -35,7 +53,7 @@ void plan(const Call& call, Plan& plan, const Metric& metric) {
   plan.one_pass = std::ranges::all_of(metric.inputs, [&](int input) {
     return known_equal(call.tensor(input).sym_sizes(), call.tensor(metric.inputs[0]).sym_sizes());
   });
-  if (metric.p == 1 || metric.p == 2) {
+  if (!is_any_norm(metric.p)) {
     plan_row_notes(plan, width, pairs_of(static_cast<int>(metric.inputs.size())));
   }
 }
@@ -68,9 +86,10 @@ void sweep(const Pass& pass, Arguments inputs, const Tensor& target,
 
 PairTensors differences(const Call& call, const Plan& plan, const Metric& metric) {
   // Widened once, so that a half-precision gradient is also rounded once.
+  const at::ScalarType type = is_any_norm(metric.p) ? widest_type(plan) : plan.terms.type;
   c10::SmallVector<Tensor, kMaxGrads> inputs;
   for (const int input : metric.inputs) {
-    inputs.push_back(promoted(call, plan, input));
+    inputs.push_back(call.tensor(input).to(type));
   }
   PairTensors all;
   for (int pair = 0; pair < metric.pairs; ++pair) {

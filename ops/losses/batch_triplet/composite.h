@@ -20,8 +20,7 @@ class Composite {
   Composite(const Call& call, const Plan& plan) : options_(call), type_(plan.terms.type) {
     const bool own = !options_.has_references;
     // Derivatives come from a matrix product, which in float32 would cancel and obey TF32.
-    const bool has_double = plan.device.is_cpu() || plan.device.is_cuda();
-    const at::ScalarType wide = has_double ? at::kDouble : type_;
+    const at::ScalarType wide = widest_type(plan);
     anchors_ = call.tensor(kEmbeddings).to(wide);
     references_ = own ? anchors_ : call.tensor(kRefEmbeddings).to(wide);
 

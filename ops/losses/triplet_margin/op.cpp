@@ -62,7 +62,8 @@ void run(const Pass& pass) {
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   const distance::Metric metric = metric_of(call);
   const auto differences = distance::differences(call, plan, metric);
-  return {reduce(call, plan, distance::terms(formula_of(call), differences, metric.p))};
+  const Tensor terms = distance::terms(formula_of(call), differences, metric.p);
+  return {reduce(call, plan, terms).to(plan.terms.type)};
 }
 
 constexpr Loss kLoss{

@@ -39,10 +39,9 @@ at::Tensor hinge_embedding_loss(const at::Tensor& input, const at::Tensor& targe
 
 at::Tensor poly_loss(const at::Tensor& input, const at::Tensor& target, double epsilon,
                      const std::optional<at::Tensor>& weight, int64_t ignore_index,
-                     std::string_view reduction, double label_smoothing,
-                     std::optional<double> expected_grad) {
+                     std::string_view reduction, double label_smoothing, std::optional<double> expected_grad, const std::optional<at::Tensor>& normalizer) {
   return dispatch<poly_loss>("lossops::poly_loss", input, target, epsilon, weight, ignore_index,
-                             reduction, label_smoothing, expected_grad);
+                             reduction, label_smoothing, expected_grad, normalizer);
 }
 
 at::Tensor centernet_loss(const at::Tensor& pred_hm, const at::Tensor& gt_hm,
@@ -96,27 +95,24 @@ at::Tensor indexed_l1_loss(const at::Tensor& input, const at::Tensor& index,
 }
 
 at::Tensor poly_focal_loss(const at::Tensor& input, const at::Tensor& target, double epsilon,
-                           double alpha, double gamma, std::string_view reduction,
-                           std::optional<double> expected_grad) {
-  return dispatch<poly_focal_loss>("lossops::poly_focal_loss", input, target, epsilon, alpha, gamma,
-                                   reduction, expected_grad);
+                           double alpha, double gamma, std::string_view reduction, std::optional<double> expected_grad, const std::optional<at::Tensor>& weight, const std::optional<at::Tensor>& normalizer) {
+  return dispatch<poly_focal_loss>("lossops::poly_focal_loss", input, target, epsilon, alpha, gamma, reduction, expected_grad, weight, normalizer);
 }
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> centernet_targets(
     const at::Tensor& boxes, const at::Tensor& labels, c10::SymInt num_classes, c10::SymInt height,
-    c10::SymInt width, double min_overlap, int64_t min_radius, std::string_view radius_rule) {
+    c10::SymInt width, double min_overlap, int64_t min_radius, std::string_view radius_rule, double stride) {
   return dispatch<centernet_targets>("lossops::centernet_targets", boxes, labels,
                                      std::move(num_classes), std::move(height), std::move(width),
-                                     min_overlap, min_radius, radius_rule);
+                                     min_overlap, min_radius, radius_rule, stride);
 }
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_box_loss(
     const at::Tensor& logits, const at::Tensor& pred_wh, const at::Tensor& pred_reg,
     const at::Tensor& boxes, const at::Tensor& labels, double min_overlap, int64_t min_radius,
-    std::string_view radius_rule, const std::optional<at::Tensor>& normalizer) {
+    std::string_view radius_rule, const std::optional<at::Tensor>& normalizer, double stride) {
   return dispatch<centernet_box_loss>("lossops::centernet_box_loss", logits, pred_wh, pred_reg,
-                                      boxes, labels, min_overlap, min_radius, radius_rule,
-                                      normalizer);
+                                      boxes, labels, min_overlap, min_radius, radius_rule, normalizer, stride);
 }
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor> heatmap_peaks(const at::Tensor& heatmap, int64_t k,
@@ -127,10 +123,8 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> heatmap_peaks(const at::Tensor& h
 std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_decode(const at::Tensor& heatmap,
                                                                 const at::Tensor& pred_wh,
                                                                 const at::Tensor& pred_reg,
-                                                                int64_t k, int64_t kernel,
-                                                                bool from_logits) {
-  return dispatch<centernet_decode>("lossops::centernet_decode", heatmap, pred_wh, pred_reg, k,
-                                    kernel, from_logits);
+                                                                int64_t k, int64_t kernel, bool from_logits, double stride) {
+  return dispatch<centernet_decode>("lossops::centernet_decode", heatmap, pred_wh, pred_reg, k, kernel, from_logits, stride);
 }
 
 }  // namespace lossops

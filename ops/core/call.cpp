@@ -72,6 +72,12 @@ double Call::exponent(int argument) const {
   return value;
 }
 
+double Call::positive_number(int argument) const {
+  const double value = finite_number(argument);
+  check_option(argument, value > 0, "greater than 0");
+  return value;
+}
+
 int Call::choice(int argument, std::initializer_list<std::string_view> choices) const {
   const auto* found = std::ranges::find(choices, values_[argument].toStringView());
   if (found == choices.end()) {
@@ -173,7 +179,12 @@ void Call::check_broadcasts_to(int argument, c10::SymIntArrayRef shape) const {
   const auto fits = [](const c10::SymInt& size, const c10::SymInt& whole) {
     return known_equal(size, 1) || expect_equal(size, whole);
   };
-  if (has(argument) && !std::ranges::equal(tensor(argument).sym_sizes(), shape, fits)) {
+  if (!has(argument)) {
+    return;
+  }
+  const c10::SymIntArrayRef sizes = tensor(argument).sym_sizes();
+  if (sizes.size() > shape.size() ||
+      !std::ranges::equal(sizes, shape.slice(shape.size() - sizes.size()), fits)) {
     fail_shape(argument, c10::str("a shape that broadcasts to ", shape));
   }
 }

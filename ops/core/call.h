@@ -44,6 +44,7 @@ class Call {
   [[nodiscard]] double number(int argument) const;
   [[nodiscard]] double finite_number(int argument) const;
   [[nodiscard]] double exponent(int argument) const;  // finite, and at least 0
+  [[nodiscard]] double positive_number(int argument) const;  // finite, and above 0
   [[nodiscard]] int choice(int argument, std::initializer_list<std::string_view> choices) const;
   [[nodiscard]] Reduction reduction(int argument) const;
 

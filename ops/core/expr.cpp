@@ -48,6 +48,10 @@ Expr::Mask operator==(const Expr& a, const Expr& b) {
   return compared(a, b, [](const Tensor& x, const Tensor& y) { return x.eq(y); });
 }
 
+Expr::Mask operator!=(const Expr& a, const Expr& b) {
+  return compared(a, b, [](const Tensor& x, const Tensor& y) { return x.ne(y); });
+}
+
 Expr::Mask operator<(const Expr& a, const Expr& b) {
   return compared(a, b, [](const Tensor& x, const Tensor& y) { return x.lt(y); });
 }

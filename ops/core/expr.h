@@ -33,6 +33,7 @@ Expr operator+(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a, const Expr& b);
 Expr operator*(const Expr& a, const Expr& b);
 Expr::Mask operator==(const Expr& a, const Expr& b);
+Expr::Mask operator!=(const Expr& a, const Expr& b);
 Expr::Mask operator<(const Expr& a, const Expr& b);
 Expr::Mask operator>(const Expr& a, const Expr& b);
 Expr::Mask operator<=(const Expr& a, const Expr& b);

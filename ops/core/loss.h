@@ -52,7 +52,7 @@ struct Plan {
   }
 };
 
-// For a mean that divides by the argument `normalizer` or, without it, by a count of at least 1.
+// Makes the mean divide by the argument `normalizer` if it is given, in place of the plan's divisor.
 void plan_normalizer(const Call& call, Plan& plan, int normalizer);
 
 // One run of a loss's kernels: forward, backward, or both at once.

@@ -144,8 +144,7 @@ void plan_normalizer(const Call& call, Plan& plan, int normalizer) {
   call.check_one_element(normalizer);
   if (call.has(normalizer)) {
     plan.normalizer = normalizer;
-  } else {
-    plan.mean = Mean::weights_or_one;
+    plan.mean = Mean::known_or_one;
   }
 }
 

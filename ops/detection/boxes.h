@@ -14,6 +14,7 @@ struct Boxes {
   double min_overlap;
   int32_t min_radius;
   bool exact_radius;
+  double stride;  // The corners are in pixels, and a cell is this many wide.
 };
 
 struct alignas(16) Object {
@@ -23,15 +24,15 @@ struct alignas(16) Object {
   int32_t radius = 0;
 };
 
-// A box along x or y.
+// A box along x or y, in cells.
 struct Side {
   double centre;
   double size;
 
   template <class Cells>
   static LOSSOPS_INLINE Side of(const Boxes& boxes, int64_t image, int64_t slot, int axis) {
-    const auto low = Cells::template get<double>(boxes.corners.at(image, slot, axis));
-    const auto high = Cells::template get<double>(boxes.corners.at(image, slot, axis + 2));
+    const auto low = Cells::template get<double>(boxes.corners.at(image, slot, axis)) / boxes.stride;
+    const auto high = Cells::template get<double>(boxes.corners.at(image, slot, axis + 2)) / boxes.stride;
     return {(low + high) / 2, high - low};
   }
 

@@ -47,6 +47,7 @@ void check_boxes(const Call& call, const BoxArguments& at) {
   call.check_option(at.min_overlap, overlap > 0 && overlap <= 1, "in (0, 1]");
   call.check_option(at.min_radius, call.integer(at.min_radius) >= 0, "at least 0");
   has_exact_radius(call, at);  // checks the choice
+  static_cast<void>(call.positive_number(at.stride));
   call.check_floating(at.boxes);
   call.check_labels(at.labels);
   call.check_dims(at.boxes, 3);
@@ -74,7 +75,7 @@ Boxes boxes_of(const Call& call, const BoxArguments& at, const Extent& heatmap) 
           heatmap,
           call.number(at.min_overlap),
           static_cast<int32_t>(std::min<int64_t>(call.integer(at.min_radius), INT32_MAX)),
-          has_exact_radius(call, at)};
+          has_exact_radius(call, at), call.number(at.stride)};
 }
 
 Tensor regression_terms(const Tensor& input, const Tensor& index, const Tensor& target,

@@ -22,6 +22,7 @@ struct BoxArguments {
   int min_overlap;
   int min_radius;
   int radius_rule;
+  int stride;
 };
 
 void check_boxes(const Call& call, const BoxArguments& at);

@@ -4,6 +4,7 @@
 #include "ops/core/expr.h"
 #include "ops/families/pointwise_formula.h"
 #include "ops/families/rows.h"
+#include "ops/families/weighted_formula.h"
 
 namespace lossops::pointwise {
 
@@ -105,6 +106,23 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan, const Formula&
   const auto values = expressions<Formula>(call, plan, inputs);
   return {
       reduce(call, plan, value_at(formula, values).tensor(), weight_at(formula, values).tensor())};
+}
+
+// Weighted's own `value` will not do for autograd, which would find 0 * NaN behind a weight of 0,
+// and no gradient for that weight. So only the terms that are not finite are hidden, at their inputs.
+template <class Formula>
+std::vector<Tensor> composite(const Call& call, const Plan& plan, const Weighted<Formula>& weighted,
+                              Arguments inputs) {
+  const Formula& formula = weighted.formula;
+  if (!call.has(inputs[2])) {
+    return composite(call, plan, formula, inputs);
+  }
+  const auto [input, target, weight] = expressions<Weighted<Formula>>(call, plan, inputs).items;
+  const Expr unweighted =
+      formula.value(Expr(input.tensor().detach()), Expr(target.tensor().detach()));
+  const Expr::Mask shown = is_finite(unweighted) || weight != Expr(0);
+  const auto hide = [&](const Expr& x) { return select(shown, x, Expr(0)); };
+  return {reduce(call, plan, (weight * hide(formula.value(hide(input), hide(target)))).tensor())};
 }
 
 }  // namespace lossops::pointwise

@@ -41,7 +41,7 @@ LOSSOPS_API at::Tensor poly_loss(const at::Tensor& input, const at::Tensor& targ
                                  const std::optional<at::Tensor>& weight = std::nullopt,
                                  int64_t ignore_index = -100, std::string_view reduction = "mean",
                                  double label_smoothing = 0.0,
-                                 std::optional<double> expected_grad = std::nullopt);
+                                 std::optional<double> expected_grad = std::nullopt, const std::optional<at::Tensor>& normalizer = std::nullopt);
 
 /// CenterNet's focal heatmap loss plus masked L1 size and offset losses, for each object.
 LOSSOPS_API at::Tensor centernet_loss(const at::Tensor& pred_hm, const at::Tensor& gt_hm,
@@ -90,20 +90,20 @@ LOSSOPS_API at::Tensor indexed_l1_loss(const at::Tensor& input, const at::Tensor
 LOSSOPS_API at::Tensor poly_focal_loss(const at::Tensor& input, const at::Tensor& target,
                                        double epsilon = 1.0, double alpha = 0.25,
                                        double gamma = 2.0, std::string_view reduction = "mean",
-                                       std::optional<double> expected_grad = std::nullopt);
+                                       std::optional<double> expected_grad = std::nullopt, const std::optional<at::Tensor>& weight = std::nullopt, const std::optional<at::Tensor>& normalizer = std::nullopt);
 
 /// CenterNet's heatmap, and each box's cell index, size and offset.
 LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> centernet_targets(
     const at::Tensor& boxes, const at::Tensor& labels, c10::SymInt num_classes, c10::SymInt height,
     c10::SymInt width, double min_overlap = 0.7, int64_t min_radius = 0,
-    std::string_view radius_rule = "original");
+    std::string_view radius_rule = "original", double stride = 1.0);
 
 /// CenterNet's focal, size and offset terms, straight from boxes: no target heatmap is stored.
 LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_box_loss(
     const at::Tensor& logits, const at::Tensor& pred_wh, const at::Tensor& pred_reg,
     const at::Tensor& boxes, const at::Tensor& labels, double min_overlap = 0.7,
     int64_t min_radius = 0, std::string_view radius_rule = "original",
-    const std::optional<at::Tensor>& normalizer = std::nullopt);
+    const std::optional<at::Tensor>& normalizer = std::nullopt, double stride = 1.0);
 
 /// The scores, labels and cell indices of each image's `k` highest local maxima.
 LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor> heatmap_peaks(const at::Tensor& heatmap,
@@ -114,6 +114,6 @@ LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor> heatmap_peaks(const a
 /// The boxes, scores and labels of each image's `k` highest local maxima.
 LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_decode(
     const at::Tensor& heatmap, const at::Tensor& pred_wh, const at::Tensor& pred_reg,
-    int64_t k = 100, int64_t kernel = 3, bool from_logits = false);
+    int64_t k = 100, int64_t kernel = 3, bool from_logits = false, double stride = 1.0);
 
 }  // namespace lossops

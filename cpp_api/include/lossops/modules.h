@@ -6,6 +6,8 @@
 
 #include <torch/arg.h>
 #include <torch/nn/cloneable.h>
+#include <torch/nn/modules/common.h>
+#include <torch/nn/modules/container/any_value.h>
 #include <torch/nn/pimpl.h>
 
 #include <cstdint>
@@ -28,6 +30,8 @@ class LossModule : public torch::nn::Cloneable<Derived> {
 
   Options options;
 };
+
+inline torch::nn::AnyValue no_tensor() { return torch::nn::AnyValue(std::optional<at::Tensor>()); }
 
 }  // namespace detail
 
@@ -106,15 +110,19 @@ struct PolyLossImpl : detail::LossModule<PolyLossImpl, PolyLossOptions> {
         "weight", options.weight().defined() ? options.weight().detach().clone() : at::Tensor());
   }
 
-  at::Tensor forward(const at::Tensor& input, const at::Tensor& target) {
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& target, const std::optional<at::Tensor>& normalizer = std::nullopt) {
     return lossops::poly_loss(input, target, options.epsilon(),
                               weight.defined() ? std::optional(weight) : std::nullopt,
                               options.ignore_index(), options.reduction(),
-                              options.label_smoothing(), options.expected_grad());
+                              options.label_smoothing(), options.expected_grad(), normalizer);
   }
 
   /// A buffer, so it moves with the module. Undefined if the classes have no weights.
   at::Tensor weight;
+
+ protected:
+  // With this, torch::nn::AnyModule may leave the optional tensor out too.
+  FORWARD_HAS_DEFAULT_ARGS({2, detail::no_tensor()})
 };
 TORCH_MODULE(PolyLoss);
 
@@ -243,10 +251,13 @@ struct PolyFocalLossOptions {
 struct PolyFocalLossImpl : detail::LossModule<PolyFocalLossImpl, PolyFocalLossOptions> {
   using LossModule::LossModule;
 
-  at::Tensor forward(const at::Tensor& input, const at::Tensor& target) {
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& target, const std::optional<at::Tensor>& weight = std::nullopt, const std::optional<at::Tensor>& normalizer = std::nullopt) {
     return lossops::poly_focal_loss(input, target, options.epsilon(), options.alpha(),
-                                    options.gamma(), options.reduction(), options.expected_grad());
+                                    options.gamma(), options.reduction(), options.expected_grad(), weight, normalizer);
   }
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({2, detail::no_tensor()}, {3, detail::no_tensor()})
 };
 TORCH_MODULE(PolyFocalLoss);
 
@@ -254,6 +265,7 @@ struct CenterNetBoxLossOptions {
   TORCH_ARG(double, min_overlap) = 0.7;
   TORCH_ARG(int64_t, min_radius) = 0;
   TORCH_ARG(std::string, radius_rule) = "original";
+  TORCH_ARG(double, stride) = 1.0;
 };
 
 struct CenterNetBoxLossImpl : detail::LossModule<CenterNetBoxLossImpl, CenterNetBoxLossOptions> {
@@ -265,7 +277,7 @@ struct CenterNetBoxLossImpl : detail::LossModule<CenterNetBoxLossImpl, CenterNet
       const std::optional<at::Tensor>& normalizer = std::nullopt) {
     return lossops::centernet_box_loss(logits, pred_wh, pred_reg, boxes, labels,
                                        options.min_overlap(), options.min_radius(),
-                                       options.radius_rule(), normalizer);
+                                       options.radius_rule(), normalizer, options.stride());
   }
 };
 TORCH_MODULE(CenterNetBoxLoss);

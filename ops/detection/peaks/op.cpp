@@ -18,6 +18,7 @@ struct Options {
 };
 constexpr Options kPeakOptions{kHeatmap + 1};
 constexpr Options kDecodeOptions{kPredReg + 1};
+constexpr int kStride = kDecodeOptions.from_logits + 1;
 
 // Returns [B, k].
 Shape check_search(const Call& call, const Options& at) {
@@ -63,6 +64,7 @@ void run_peaks(const Call& call, c10::ArrayRef<Tensor> outputs) {
 
 std::vector<Buffer> plan_decode(const Call& call) {
   const Shape shape = check_search(call, kDecodeOptions);
+  static_cast<void>(call.positive_number(kStride));
   Buffer boxes{{shape[0], shape[1], c10::SymInt(4)}, at::kFloat};
   for (const int map : {kPredWh, kPredReg}) {
     call.check_floating(map);
@@ -77,6 +79,7 @@ void run_decode(const Call& call, c10::ArrayRef<Tensor> outputs) {
   search.pred_wh = view_of(call.tensor(kPredWh));
   search.pred_reg = view_of(call.tensor(kPredReg));
   search.boxes = view_of(outputs[0]);
+  search.stride = call.number(kStride);
   launch(call, search);
 }
 
@@ -92,7 +95,7 @@ constexpr Conversion kDecode{
     .name = "centernet_decode",
     .arguments =
         "Tensor heatmap, Tensor pred_wh, Tensor pred_reg, int k=100, int kernel=3, "
-        "bool from_logits=False",
+        "bool from_logits=False, float stride=1.0",
     .returns = "(Tensor boxes, Tensor scores, Tensor labels)",
     .plan = plan_decode,
     .run = run_decode,

@@ -21,6 +21,7 @@ struct PeakSearch {
   View pred_wh;
   View pred_reg;
   View boxes;
+  double stride;  // The boxes are in pixels, and a cell is this many wide.
 
   // Ties go to the lowest of these, whatever the layout.
   [[nodiscard]] LOSSOPS_INLINE int64_t position(int64_t channel, int64_t y, int64_t x) const {
@@ -70,8 +71,8 @@ struct PeakSearch {
       const int64_t coordinate = empty ? 0 : axis == 0 ? cell % map.width : cell / map.width;
       const double centre = empty ? 0 : static_cast<double>(coordinate) + read(pred_reg, axis);
       const double half = empty ? 0 : read(pred_wh, axis) / 2;
-      Cells::put(boxes.at(image, rank, axis), centre - half);
-      Cells::put(boxes.at(image, rank, axis + 2), centre + half);
+      Cells::put(boxes.at(image, rank, axis), (centre - half) * stride);
+      Cells::put(boxes.at(image, rank, axis + 2), (centre + half) * stride);
     }
   }
 };

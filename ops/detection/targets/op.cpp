@@ -5,9 +5,9 @@
 namespace lossops {
 namespace {
 
-enum : uint8_t { kBoxes, kLabels, kClasses, kHeight, kWidth, kMinOverlap, kMinRadius, kRadiusRule };
+enum : uint8_t { kBoxes, kLabels, kClasses, kHeight, kWidth, kMinOverlap, kMinRadius, kRadiusRule, kStride, };
 constexpr detection::BoxArguments kBoxArguments{kBoxes, kLabels, kMinOverlap, kMinRadius,
-                                                kRadiusRule};
+                                                kRadiusRule, kStride};
 
 std::vector<Buffer> plan(const Call& call) {
   detection::check_boxes(call, kBoxArguments);
@@ -36,7 +36,7 @@ constexpr Conversion kTargets{
     .name = Targets::kName,
     .arguments =
         "Tensor boxes, Tensor labels, SymInt num_classes, SymInt height, SymInt width, "
-        "float min_overlap=0.7, int min_radius=0, str radius_rule='original'",
+        "float min_overlap=0.7, int min_radius=0, str radius_rule='original', float stride=1.0",
     .returns = "(Tensor heatmap, Tensor index, Tensor wh, Tensor reg)",
     .plan = plan,
     .run = run,

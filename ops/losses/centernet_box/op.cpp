@@ -18,9 +18,10 @@ enum : uint8_t {
   kMinRadius,
   kRadiusRule,
   kNormalizer,
+  kStride,
 };
 constexpr detection::BoxArguments kBoxArguments{kBoxes, kLabels, kMinOverlap, kMinRadius,
-                                                kRadiusRule};
+                                                kRadiusRule, kStride};
 
 void plan(const Call& call, Plan& plan) {
   detection::check_boxes(call, kBoxArguments);
@@ -30,6 +31,7 @@ void plan(const Call& call, Plan& plan) {
   detection::check_pair_map(call, kPredReg, kLogits);
   call.check_shape(kBoxes, Shape{call.tensor(kLogits).sym_size(0), call.tensor(kBoxes).sym_size(1),
                                  c10::SymInt(4)});
+  plan.mean = Mean::weights_or_one;
   plan_normalizer(call, plan, kNormalizer);
   plan.outputs = 3;
 }
@@ -60,7 +62,7 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   const auto [heatmap, index, wh, reg] = centernet_targets(
       call.tensor(kBoxes).to(at::kDouble), call.tensor(kLabels), logits.sym_size(1),
       logits.sym_size(2), logits.sym_size(3), call.number(kMinOverlap), call.integer(kMinRadius),
-      call.values()[kRadiusRule].toStringView());
+      call.values()[kRadiusRule].toStringView(), call.number(kStride));
   const at::ScalarType type = plan.terms.type;
   std::vector<Tensor> terms{
       BoxLoss::Focal{}.value(Expr(logits), Expr(heatmap.to(type))).tensor(),
@@ -77,7 +79,7 @@ constexpr Loss kLoss{
     .arguments =
         "Tensor logits, Tensor pred_wh, Tensor pred_reg, Tensor boxes, Tensor labels, "
         "float min_overlap=0.7, int min_radius=0, str radius_rule='original', "
-        "Tensor? normalizer=None",
+        "Tensor? normalizer=None, float stride=1.0",
     .returns = "(Tensor focal, Tensor wh, Tensor reg)",
     .predictions = set_of(kLogits, kPredWh, kPredReg),
     .plan = plan,

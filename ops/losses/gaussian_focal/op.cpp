@@ -35,6 +35,7 @@ void plan(const Call& call, Plan& plan) {
   plan.reduction = call.reduction(kReduction);
   call.check_floating(kTarget);
   call.check_shape(kTarget, call.tensor(kInput).sym_sizes());
+  plan.mean = Mean::weights_or_one;
   plan_normalizer(call, plan, kNormalizer);
   with_formula(call, [&]<class Focal>(const Focal& /*focal*/) {
     pointwise::plan<Focal>(call, plan, kInputs);

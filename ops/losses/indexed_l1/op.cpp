@@ -28,6 +28,7 @@ void plan(const Call& call, Plan& plan) {
   } else {
     call.check_broadcasts_to(kWeight, shape);
   }
+  plan.mean = Mean::weights_or_one;
   plan_normalizer(call, plan, kNormalizer);
 }
 

@@ -4,7 +4,7 @@
 namespace lossops {
 namespace {
 
-enum : uint8_t { kInput, kTarget, kEpsilon, kWeight, kIgnoreIndex, kReduction, kLabelSmoothing };
+enum : uint8_t { kInput, kTarget, kEpsilon, kWeight, kIgnoreIndex, kReduction, kLabelSmoothing, kExpectedGrad, kNormalizer, };
 constexpr softmax::Positions kPositions{kInput, kTarget, kWeight, kIgnoreIndex, kLabelSmoothing};
 
 Poly formula_of(const Call& call) { return {call.finite_number(kEpsilon)}; }
@@ -13,6 +13,7 @@ void plan(const Call& call, Plan& plan) {
   formula_of(call);  // checks the options
   plan.reduction = call.reduction(kReduction);
   softmax::plan(call, plan, kPositions);
+  plan_normalizer(call, plan, kNormalizer);
 }
 
 void run(const Pass& pass) { softmax::run(pass, formula_of(pass.call), kPositions); }
@@ -26,7 +27,7 @@ constexpr Loss kLoss{
     .arguments =
         "Tensor input, Tensor target, float epsilon=1.0, Tensor? weight=None, "
         "int ignore_index=-100, str reduction='mean', float label_smoothing=0.0, "
-        "float? expected_grad=None",
+        "float? expected_grad=None, Tensor? normalizer=None",
     .predictions = set_of(kInput),
     .differentiable = set_of(kTarget, kWeight),
     .plan = plan,

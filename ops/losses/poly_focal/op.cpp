@@ -4,8 +4,8 @@
 namespace lossops {
 namespace {
 
-enum : uint8_t { kInput, kTarget, kEpsilon, kAlpha, kGamma, kReduction };
-constexpr int kInputs[] = {kInput, kTarget};
+enum : uint8_t { kInput, kTarget, kEpsilon, kAlpha, kGamma, kReduction, kExpectedGrad, kWeight, kNormalizer, };
+constexpr int kInputs[] = {kInput, kTarget, kWeight};
 
 template <class Visit>
 auto with_formula(const Call& call, Visit visit) {
@@ -13,17 +13,25 @@ auto with_formula(const Call& call, Visit visit) {
   const double alpha = call.number(kAlpha);
   call.check_option(kAlpha, alpha <= 1, "in [0, 1], or negative for no class balance");
   const double gamma = call.exponent(kGamma);
-  const auto with_power = [&]<class Power>(Power power) {
-    return visit(
-        PolyFocal<Power>{{}, power, epsilon, alpha < 0 ? 1 : alpha, alpha < 0 ? 1 : 1 - alpha});
+  const auto weighted = [&]<class Power>(Power power) {
+    return Weighted<PolyFocal<Power>>{
+        {}, {{}, power, epsilon, alpha < 0 ? 1 : alpha, alpha < 0 ? 1 : 1 - alpha}};
   };
-  return gamma == 2 ? with_power(FixedPower<2>()) : with_power(AnyPower{gamma});
+  if (gamma != 2) {
+    return visit(weighted(AnyPower{gamma}));
+  }
+  // The usual call has kernels of its own, as arithmetic bounds it in half precision.
+  const auto usual = weighted(FixedPower<2>());
+  return call.has(kWeight) ? visit(usual) : visit(usual.formula);
 }
 
 void plan(const Call& call, Plan& plan) {
   plan.reduction = call.reduction(kReduction);
   call.check_mask(kTarget);
   call.check_shape(kTarget, call.tensor(kInput).sym_sizes());
+  call.check_mask(kWeight);
+  call.check_broadcasts_to(kWeight, call.tensor(kInput).sym_sizes());
+  plan_normalizer(call, plan, kNormalizer);
   with_formula(call, [&]<class Formula>(const Formula& /*formula*/) {
     pointwise::plan<Formula>(call, plan, kInputs);
   });
@@ -43,9 +51,10 @@ constexpr Loss kLoss{
     .name = "poly_focal_loss",
     .arguments =
         "Tensor input, Tensor target, float epsilon=1.0, float alpha=0.25, float gamma=2.0, "
-        "str reduction='mean', float? expected_grad=None",
+        "str reduction='mean', float? expected_grad=None, Tensor? weight=None, "
+        "Tensor? normalizer=None",
     .predictions = set_of(kInput),
-    .differentiable = set_of(kTarget),
+    .differentiable = set_of(kTarget, kWeight),
     .plan = plan,
     .run = run,
     .composite = composite,

@@ -39,7 +39,9 @@ at::Tensor hinge_embedding_loss(const at::Tensor& input, const at::Tensor& targe
 
 at::Tensor poly_loss(const at::Tensor& input, const at::Tensor& target, double epsilon,
                      const std::optional<at::Tensor>& weight, int64_t ignore_index,
-                     std::string_view reduction, double label_smoothing, std::optional<double> expected_grad, const std::optional<at::Tensor>& normalizer) {
+                     std::string_view reduction, double label_smoothing,
+                     std::optional<double> expected_grad,
+                     const std::optional<at::Tensor>& normalizer) {
   return dispatch<poly_loss>("lossops::poly_loss", input, target, epsilon, weight, ignore_index,
                              reduction, label_smoothing, expected_grad, normalizer);
 }
@@ -95,13 +97,18 @@ at::Tensor indexed_l1_loss(const at::Tensor& input, const at::Tensor& index,
 }
 
 at::Tensor poly_focal_loss(const at::Tensor& input, const at::Tensor& target, double epsilon,
-                           double alpha, double gamma, std::string_view reduction, std::optional<double> expected_grad, const std::optional<at::Tensor>& weight, const std::optional<at::Tensor>& normalizer) {
-  return dispatch<poly_focal_loss>("lossops::poly_focal_loss", input, target, epsilon, alpha, gamma, reduction, expected_grad, weight, normalizer);
+                           double alpha, double gamma, std::string_view reduction,
+                           std::optional<double> expected_grad,
+                           const std::optional<at::Tensor>& weight,
+                           const std::optional<at::Tensor>& normalizer) {
+  return dispatch<poly_focal_loss>("lossops::poly_focal_loss", input, target, epsilon, alpha, gamma,
+                                   reduction, expected_grad, weight, normalizer);
 }
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> centernet_targets(
     const at::Tensor& boxes, const at::Tensor& labels, c10::SymInt num_classes, c10::SymInt height,
-    c10::SymInt width, double min_overlap, int64_t min_radius, std::string_view radius_rule, double stride) {
+    c10::SymInt width, double min_overlap, int64_t min_radius, std::string_view radius_rule,
+    double stride) {
   return dispatch<centernet_targets>("lossops::centernet_targets", boxes, labels,
                                      std::move(num_classes), std::move(height), std::move(width),
                                      min_overlap, min_radius, radius_rule, stride);
@@ -112,7 +119,8 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_box_loss(
     const at::Tensor& boxes, const at::Tensor& labels, double min_overlap, int64_t min_radius,
     std::string_view radius_rule, const std::optional<at::Tensor>& normalizer, double stride) {
   return dispatch<centernet_box_loss>("lossops::centernet_box_loss", logits, pred_wh, pred_reg,
-                                      boxes, labels, min_overlap, min_radius, radius_rule, normalizer, stride);
+                                      boxes, labels, min_overlap, min_radius, radius_rule,
+                                      normalizer, stride);
 }
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor> heatmap_peaks(const at::Tensor& heatmap, int64_t k,
@@ -123,8 +131,10 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> heatmap_peaks(const at::Tensor& h
 std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_decode(const at::Tensor& heatmap,
                                                                 const at::Tensor& pred_wh,
                                                                 const at::Tensor& pred_reg,
-                                                                int64_t k, int64_t kernel, bool from_logits, double stride) {
-  return dispatch<centernet_decode>("lossops::centernet_decode", heatmap, pred_wh, pred_reg, k, kernel, from_logits, stride);
+                                                                int64_t k, int64_t kernel,
+                                                                bool from_logits, double stride) {
+  return dispatch<centernet_decode>("lossops::centernet_decode", heatmap, pred_wh, pred_reg, k,
+                                    kernel, from_logits, stride);
 }
 
 }  // namespace lossops

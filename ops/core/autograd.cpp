@@ -1,15 +1,17 @@
 // Autograd for every loss. It is in C++ so that a program with no Python can train.
+//
+// Each kernel here does what ATen's own do: it computes below autograd, and then gives the results
+// a history. So torch.func can run it once for each level of nested transforms.
 #include <ATen/SavedTensorHooks.h>
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/zeros_like.h>
-#include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <algorithm>
 #include <cmath>
 #include <string>
 
-#include "ops/core/operator.h"
+#include "ops/core/composite_grads.h"
+#include "ops/core/transforms.h"
 
 #ifdef LOSSOPS_WITH_CUDA
 #include "ops/cuda/runtime.h"
@@ -21,39 +23,22 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::jit::Stack;
 
-bool has_tangent(const Tensor& tensor) {
-  return tensor.defined() && tensor._fw_grad(/*level=*/0).defined();
-}
-
-// Whether a kernel may read the tensor's memory with no dispatcher in between.
-bool is_plain(const Tensor& tensor) {
-  return !tensor.defined() ||
-         (!at::isTensorSubclassLike(tensor) && !tensor.is_neg() && !tensor._is_zerotensor());
-}
-
-bool is_batched(const Tensor& tensor) {
-  return tensor.key_set().has_any(
-      c10::DispatchKeySet({c10::DispatchKey::Batched, c10::DispatchKey::FuncTorchBatched,
-                           c10::DispatchKey::FuncTorchGradWrapper}));
-}
-
 template <class Predicate>
-ArgumentSet tensors_where(const Call& call, Predicate predicate) {
+ArgumentSet tensors_where(c10::ArrayRef<c10::IValue> values, Predicate predicate) {
   ArgumentSet set = 0;
-  for (int i = 0; i < call.size(); ++i) {
-    set |= call.has(i) && predicate(call.tensor(i)) ? set_of(i) : 0;
+  for (int i = 0; i < std::ssize(values); ++i) {
+    set |= holds_tensor(values[i]) && predicate(values[i].toTensor()) ? set_of(i) : 0;
   }
   return set;
 }
 
-Tensors tensors_of(const Call& call, ArgumentSet set) {
-  Tensors tensors;
-  for (int i = 0; i < call.size(); ++i) {
-    if (contains(set, i)) {
-      tensors.push_back(call.tensor(i));
-    }
-  }
-  return tensors;
+// The values that autograd must track. Those after the arguments are the outputs' gradients.
+ArgumentSet edges_of(const Operator& op, c10::ArrayRef<c10::IValue> values) {
+  const ArgumentSet after_arguments = ~0U << op.whole.schema().arguments().size();
+  const ArgumentSet differentiable = op.loss.predictions | op.loss.differentiable | after_arguments;
+  return at::GradMode::is_enabled()
+             ? differentiable & tensors_where(values, std::mem_fn(&Tensor::requires_grad))
+             : 0;
 }
 
 // The upstream gradient to write gradients for in forward, if that was asked for and can help.
@@ -65,31 +50,49 @@ std::optional<double> useful_hint(const Operator& op, const Call& call, const Pl
   const double expected = call.values()[op.expected_grad].toDouble();
   const bool helps = std::isfinite(expected) && plan.one_pass &&
                      plan.reduction != Reduction::none &&
-                     tensors_where(call, std::not_fn(is_plain)) == 0 &&
+                     tensors_where(call.values(), std::not_fn(is_plain)) == 0 &&
                      !at::SavedTensorDefaultHooks::get_hooks().has_value();
   return helps ? std::optional(expected) : std::nullopt;
 }
 
-// What forward tells backward, besides tensors. It is one tuple of plain values in `saved_data`,
+// What forward tells backward. But for its tensors it is one tuple of plain values in `saved_data`,
 // which is what compiled autograd can trace.
 struct Record {
-  int op;
-  ArgumentSet tensors;  // the arguments that are among the saved variables
-  ArgumentSet edges;    // the arguments that required a gradient
-  Stack arguments;
+  const Operator& op;
+  Stack values;              // The arguments and, if `grads_of` is set, the outputs' gradients.
+  ArgumentSet edges;         // The values that required a gradient.
+  ArgumentSet grads_of = 0;  // If set, the results are the gradients of these, and not the loss.
+  Tensors saved{};           // What the forward kernels have left.
 
   void save(AutogradContext& context) && {
-    arguments.insert(arguments.end(), {op, int64_t{tensors}, int64_t{edges}});
-    context.saved_data["record"] = c10::ivalue::Tuple::create(std::move(arguments));
+    const ArgumentSet tensors = tensors_where(values, [](const Tensor&) { return true; });
+    Tensors variables = tensors_of(values, tensors);
+    variables.insert(variables.end(), saved.begin(), saved.end());
+    context.save_for_backward(std::move(variables));
+    std::ranges::replace_if(values, &c10::IValue::isTensor, c10::IValue());
+    values.insert(values.end(), {op.index, int64_t{tensors}, int64_t{edges}, int64_t{grads_of}});
+    context.saved_data["record"] = c10::ivalue::Tuple::create(std::move(values));
   }
 
   static Record load(const AutogradContext& context) {
     Stack values = context.saved_data.at("record").toTupleRef().elements().vec();
+    const auto grads_of = static_cast<ArgumentSet>(torch::jit::pop(values).toInt());
     const auto edges = static_cast<ArgumentSet>(torch::jit::pop(values).toInt());
     const auto tensors = static_cast<ArgumentSet>(torch::jit::pop(values).toInt());
     const auto op = static_cast<int>(torch::jit::pop(values).toInt());
-    return {op, tensors, edges, std::move(values)};
+    Tensors saved = context.get_saved_variables();
+    auto variable = saved.begin();
+    for (int i = 0; i < std::ssize(values); ++i) {
+      if (contains(tensors, i)) {
+        values[i] = std::move(*variable++);
+      }
+    }
+    saved.erase(saved.begin(), variable);
+    return {operator_at(op), std::move(values), edges, grads_of, std::move(saved)};
   }
+
+  // The position of a value among the edges.
+  [[nodiscard]] int edge_of(int value) const { return std::popcount(edges & (set_of(value) - 1)); }
 };
 
 // A backward that is replayed from a CUDA graph without its forward would find, in place of the
@@ -137,162 +140,164 @@ Tensors materialized(Tensors upstream) {
   return upstream;
 }
 
-Tensors fused_grads(const Operator& op, const Call& call, const Tensors& upstream,
-                    const Tensors& saved, ArgumentSet wanted) {
-  Stack stack{materialized(upstream), saved, int64_t{wanted}};
-  stack.insert(stack.end(), call.values().begin(), call.values().end());
-  const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  op.backward.callBoxed(stack);
+Tensors fused_grads(const Record& record, const Tensors& upstream, ArgumentSet wanted) {
+  Stack stack{materialized(upstream), record.saved, int64_t{wanted}};
+  stack.insert(stack.end(), record.values.begin(), record.values.end());
+  record.op.backward.callBoxed(stack);
   return stack.back().toTensorVector();
 }
 
-Tensors composite_grads(const Operator& op, const Call& call, const Tensors& upstream,
-                        ArgumentSet wanted) {
-  const bool create_graph = at::GradMode::is_enabled();
-  const at::AutoGradMode recording(true);
-  Stack values = call.values().vec();
-  for (int i = 0; i < call.size(); ++i) {
-    if (call.has(i)) {
-      // A fresh node for each argument, or a tensor that is passed twice would count twice.
-      values[i] = create_graph ? call.tensor(i).alias()
-                               : call.tensor(i).detach().requires_grad_(contains(wanted, i));
-    }
+bool can_fuse_backward(const Record& record, const Tensors& upstream) {
+  if (!at::GradMode::is_enabled() && std::ranges::none_of(upstream, is_transformed)) {
+    return std::ranges::none_of(upstream, has_tangent);
   }
-  const Call again(call.schema(), values);
-  const Tensors inputs = tensors_of(again, wanted);
-  const Tensors outputs = op.composite(again, op.plan(again));
-
-  // An output need not depend on what is wanted: it may be another term, or have an exponent of 0.
-  Tensors roots;
-  Tensors seeds;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (upstream[i].defined() && outputs[i].requires_grad()) {
-      roots.push_back(outputs[i]);
-      seeds.push_back(upstream[i]);
-    }
-  }
-  Tensors grads = roots.empty() ? Tensors(inputs.size())
-                                : torch::autograd::grad(roots, inputs, seeds, create_graph,
-                                                        create_graph, /*allow_unused=*/true);
-  for (size_t i = 0; i < grads.size(); ++i) {
-    grads[i] = grads[i].defined() ? grads[i] : at::zeros_like(inputs[i]);
-  }
-  return grads;
+  // Zeros for an unused output would bring its NaNs into a second derivative.
+  return std::ranges::all_of(upstream, &Tensor::defined) &&
+         needs_only_reverse_mode(record.values) &&
+         needs_only_reverse_mode(Stack(upstream.begin(), upstream.end()));
 }
 
-struct Forward {
-  const Operator& op;
-  const Call& call;
-  const Plan& plan;
-  ArgumentSet edges;
+struct History {
+  Record record;
+  Tensors results;
+  Tensors early_grads{};
 };
 
 struct LossFunction : torch::autograd::Function<LossFunction> {
   static constexpr bool is_traceable = true;
 
-  static Tensors forward(AutogradContext* context, at::TensorList /*edges*/,
-                         const Forward* forward) {
-    const auto& [op, call, plan, edges] = *forward;
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    const ArgumentSet early = edges & op.loss.predictions;
-    Tensors results;
-    if (const auto expected = useful_hint(op, call, plan); expected && early != 0) {
-      Tensors grads;
-      results = op.run_one_pass(call, plan, early, *expected, grads);
-      keep_early_grads(*context, std::move(grads));
-    } else {
-      Stack stack = call.values().vec();
-      op.forward.callBoxed(stack);
-      results = stack.back().toTensorVector();
+  static Tensors forward(AutogradContext* context, at::TensorList /*edges*/, History* history) {
+    if (!history->early_grads.empty()) {
+      keep_early_grads(*context, std::move(history->early_grads));
     }
-
-    Record record{op.index, tensors_where(call, [](const Tensor&) { return true; }), edges, {}};
-    Tensors variables = tensors_of(call, record.tensors);
-    variables.insert(variables.end(), results.begin() + plan.outputs, results.end());
-    context->save_for_backward(std::move(variables));
+    std::move(history->record).save(*context);
     // With zeros for an unused output, the composite would pass that output's NaNs on.
     context->set_materialize_grads(false);
-    for (const c10::IValue& value : call.values()) {
-      record.arguments.push_back(value.isTensor() ? c10::IValue() : value);
-    }
-    std::move(record).save(*context);
-    results.resize(plan.outputs);
-    return results;
+    return std::move(history->results);
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& upstream) {
-    Record record = Record::load(*context);
-    const Operator& op = operator_at(record.op);
-    const Call call = op.call_on(record.arguments);
-    Tensors saved = context->get_saved_variables();
-    auto variable = saved.begin();
-    ArgumentSet wanted = 0;
-    int edges = 0;
-    for (int i = 0; i < call.size(); ++i) {
-      if (contains(record.tensors, i)) {
-        record.arguments[i] = std::move(*variable++);
-      }
-      if (contains(record.edges, i) && context->needs_input_grad(edges++)) {
-        wanted |= set_of(i);
-      }
-    }
-    saved.erase(saved.begin(), variable);
-
-    Tensors results(edges + 1);  // the last stands for `forward`
+    const Record record = Record::load(*context);
+    const auto& [op, values, edges, grads_of, saved] = record;
+    Tensors results(std::popcount(edges) + 1);  // The last is for `history`, which is no tensor.
     if (std::ranges::none_of(upstream, &Tensor::defined)) {
       return results;
     }
+    ArgumentSet wanted = 0;
+    for (int i = 0; i < std::ssize(values); ++i) {
+      wanted |= contains(edges, i) && context->needs_input_grad(record.edge_of(i)) ? set_of(i) : 0;
+    }
     const auto deliver = [&](ArgumentSet set, Tensors grads) {
       auto grad = grads.begin();
-      for (int i = 0; i < call.size(); ++i) {
+      for (int i = 0; i < std::ssize(record.values); ++i) {
         if (contains(set, i)) {
-          results[std::popcount(record.edges & (set_of(i) - 1))] = std::move(*grad++);
+          results[record.edge_of(i)] = std::move(*grad++);
         }
       }
+      wanted &= ~set;
     };
-    Tensors early = take_early_grads(*context);
-    const bool transformed = at::GradMode::is_enabled() ||
-                             std::ranges::any_of(upstream, is_batched) ||
-                             std::ranges::any_of(upstream, has_tangent);
-    const ArgumentSet fused = transformed ? 0 : wanted & op.loss.predictions;
-    if (!early.empty() && fused == (record.edges & op.loss.predictions) &&
-        std::ranges::all_of(upstream, is_plain)) {
-      op.confirm_one_pass(call, upstream, saved, fused, call.number(op.expected_grad), early);
-      deliver(fused, std::move(early));
-    } else if (fused != 0) {
-      early.clear();
-      deliver(fused, fused_grads(op, call, upstream, saved, fused));
+    if (grads_of != 0) {
+      deliver(wanted, second_composite_grads(op, values, grads_of, upstream, wanted));
+      return results;
     }
-    if (wanted != fused) {
-      deliver(wanted & ~fused, composite_grads(op, call, upstream, wanted & ~fused));
+
+    Tensors early = take_early_grads(*context);
+    const bool fuses = can_fuse_backward(record, upstream);
+    const ArgumentSet predictions = edges & op.loss.predictions;
+    if (!early.empty() && fuses && !at::GradMode::is_enabled() && (predictions & ~wanted) == 0 &&
+        std::ranges::all_of(upstream, is_plain)) {
+      const Call call = op.call_on(values);
+      op.confirm_one_pass(call, upstream, saved, predictions, call.number(op.expected_grad), early);
+      deliver(predictions, std::exchange(early, {}));
+    }
+    early.clear();
+    if (const ArgumentSet fused = wanted & op.loss.fused_grads(); fuses && fused != 0) {
+      deliver(fused, fused_grads(record, upstream, fused));
+    }
+    if (wanted != 0) {
+      deliver(wanted, composite_grads(op, values, upstream, wanted));
     }
     return results;
   }
 };
 
+// Returns the results, which autograd now tracks.
+Tensors attach(History history) {
+  copy_inference_tensors(history.record.values);
+  const Tensors inputs = tensors_of(history.record.values, history.record.edges);
+  const HideTransformsGuard no_transforms;
+  return LossFunction::apply(at::TensorList(inputs), &history);
+}
+
+// `results` are those of the forward operator. Returns the outputs among them.
+Tensors attach_to_loss(const Operator& op, Stack arguments, ArgumentSet edges, Tensors results,
+                       Tensors early_grads = {}) {
+  const auto outputs = std::ssize(op.whole.schema().returns());
+  Tensors saved(results.begin() + outputs, results.end());
+  results.resize(outputs);
+  return attach({{op, std::move(arguments), edges, 0, std::move(saved)},
+                 std::move(results),
+                 std::move(early_grads)});
+}
+
+void redispatch(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, Stack& stack) {
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  handle.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, &stack);
+}
+
 }  // namespace
 
-void run_with_autograd(const Operator& op, c10::DispatchKeySet keys, Stack& stack) {
+void whole_with_autograd(const Operator& op, c10::DispatchKeySet keys, Stack& stack) {
   const Call call = op.call_on(stack);
-  const ArgumentSet differentiable = op.loss.predictions | op.loss.differentiable;
-  const ArgumentSet edges =
-      at::GradMode::is_enabled()
-          ? differentiable & tensors_where(call, std::mem_fn(&Tensor::requires_grad))
-          : 0;
-  const bool forward_mode = tensors_where(call, has_tangent) != 0;
+  const ArgumentSet edges = edges_of(op, call.values());
+  const bool forward_mode = tensors_where(call.values(), has_tangent) != 0;
   if (edges == 0 && !forward_mode) {
-    // Function::apply would cost microseconds even so.
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    return op.whole.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, &stack);
+    return redispatch(op.whole, keys, stack);  // Function::apply would cost microseconds even so.
   }
   const Plan plan = op.plan(call);
-  copy_inference_tensors(call, stack);
   if (forward_mode || !plan.fused) {
-    return return_from(call, op.composite(call, plan), stack);
+    return return_from(call, op.run_composite(call, plan), stack);
   }
-  const Forward forward{op, call, plan, edges};
-  const Tensors inputs = tensors_of(call, edges);
-  return_from(call, LossFunction::apply(at::TensorList(inputs), &forward), stack);
+  Tensors results;
+  Tensors early_grads;
+  const ArgumentSet early = edges & op.loss.predictions;
+  if (const auto expected = useful_hint(op, call, plan); expected && early != 0) {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    results = op.run_one_pass(call, plan, early, *expected, early_grads);
+  } else {
+    Stack arguments = call.values().vec();
+    redispatch(op.forward, keys, arguments);
+    results = torch::jit::pop(arguments).toTensorVector();
+  }
+  return_from(
+      call,
+      attach_to_loss(op, call.values().vec(), edges, std::move(results), std::move(early_grads)),
+      stack);
+}
+
+void forward_with_autograd(const Operator& op, c10::DispatchKeySet keys, Stack& stack) {
+  Stack arguments = op.call_on(stack).values().vec();
+  redispatch(op.forward, keys, stack);
+  if (const ArgumentSet edges = edges_of(op, arguments); edges != 0) {
+    Tensors results = stack.back().toTensorVector();
+    std::ranges::move(attach_to_loss(op, std::move(arguments), edges, results), results.begin());
+    stack.back() = std::move(results);
+  }
+}
+
+void backward_with_autograd(const Operator& op, c10::DispatchKeySet keys, Stack& stack) {
+  if (!at::GradMode::is_enabled()) {
+    return redispatch(op.backward, keys, stack);
+  }
+  const BackwardCall backward(op, stack);
+  Stack values = backward.call.values().vec();
+  values.insert(values.end(), backward.upstream.begin(), backward.upstream.end());
+  redispatch(op.backward, keys, stack);
+  if (const ArgumentSet edges = edges_of(op, values); edges != 0 && backward.wanted != 0) {
+    stack.back() =
+        attach({{op, std::move(values), edges, static_cast<ArgumentSet>(backward.wanted)},
+                stack.back().toTensorVector()});
+  }
 }
 
 }  // namespace lossops

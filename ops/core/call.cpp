@@ -105,10 +105,17 @@ void Call::check_option(int argument, bool holds, std::string_view expected) con
                     got);
 }
 
+void Call::fail_type(int argument, std::string_view expected, std::string_view advice) const {
+  C10_THROW_ERROR(TypeError,
+                  c10::str(prefix(), "expected ", name(argument), " to be ", expected, ", but got ",
+                           c10::getDtypeNames(tensor(argument).scalar_type()).first,
+                           advice.empty() ? "" : ". ", advice));
+}
+
 void Call::check_type(int argument, bool (*allowed)(at::ScalarType), const char* expected) const {
-  TORCH_CHECK_TYPE(!has(argument) || allowed(tensor(argument).scalar_type()), prefix(), "expected ",
-                   name(argument), " to be ", expected, ", but got ",
-                   c10::getDtypeNames(tensor(argument).scalar_type()).first);
+  if (has(argument) && !allowed(tensor(argument).scalar_type())) {
+    fail_type(argument, expected);
+  }
 }
 
 void Call::check_floating(Arguments arguments) const {
@@ -122,6 +129,9 @@ void Call::check_labels(int argument) const {
 }
 
 void Call::check_signs(int argument) const {
+  if (has(argument) && tensor(argument).scalar_type() == at::kBool) {
+    fail_type(argument, "1 or -1", "For true as 1 and false as -1, pass 2 * target - 1");
+  }
   check_type(argument, is_real, "1 or -1 in a floating or integer type");
 }
 
@@ -135,9 +145,9 @@ void Call::check_real(int argument) const {
   check_type(argument, is_real, "of a floating or integer type");
 }
 
-void Call::fail_shape(int argument, std::string_view expected) const {
+void Call::fail_shape(int argument, std::string_view expected, std::string_view advice) const {
   TORCH_CHECK(false, prefix(), "expected ", name(argument), " to have ", expected,
-              ", but got shape ", tensor(argument).sym_sizes());
+              ", but got shape ", tensor(argument).sym_sizes(), advice.empty() ? "" : ". ", advice);
 }
 
 void Call::fail_shapes(Arguments arguments, const char* expected) const {
@@ -163,8 +173,12 @@ void Call::check_same_dims(Arguments arguments) const {
   }
 }
 
+bool Call::has_shape(int argument, c10::SymIntArrayRef shape) const {
+  return std::ranges::equal(tensor(argument).sym_sizes(), shape, expect_equal);
+}
+
 void Call::check_shape(int argument, c10::SymIntArrayRef shape) const {
-  if (has(argument) && !std::ranges::equal(tensor(argument).sym_sizes(), shape, expect_equal)) {
+  if (has(argument) && !has_shape(argument, shape)) {
     fail_shape(argument, c10::str("shape ", shape));
   }
 }
@@ -213,7 +227,16 @@ Shape Call::broadcast_shape(Arguments arguments, size_t dropped) const {
   return shape;
 }
 
+void Call::check_dense() const {
+  for (int i = 0; i < size(); ++i) {
+    TORCH_CHECK_TYPE(!has(i) || (tensor(i).layout() == at::kStrided && !tensor(i).is_nested()),
+                     prefix(), "expected ", name(i), " to be a dense tensor, but got a ",
+                     tensor(i).is_nested() ? "nested" : c10::str(tensor(i).layout()), " one");
+  }
+}
+
 at::Device Call::device(bool host_scalars) const {
+  check_dense();
   const auto is_host_scalar = [&](int i) {
     return host_scalars && tensor(i).dim() == 0 && tensor(i).is_cpu();
   };
@@ -225,9 +248,6 @@ at::Device Call::device(bool host_scalars) const {
                        "expected ", name(i), " to be a tensor, but got None");
       continue;
     }
-    TORCH_CHECK_TYPE(tensor(i).layout() == at::kStrided && !tensor(i).is_nested(), prefix(),
-                     "expected ", name(i), " to be a dense tensor, but got a ",
-                     tensor(i).is_nested() ? "nested" : c10::str(tensor(i).layout()), " one");
     lead = is_host_scalar(lead) ? i : lead;
     TORCH_CHECK(is_host_scalar(i) || tensor(i).device() == tensor(lead).device(), prefix(),
                 "expected ", name(i), " to be on the same device as ", name(lead), " (",

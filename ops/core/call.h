@@ -43,7 +43,7 @@ class Call {
   // These check what they return. A number is never NaN.
   [[nodiscard]] double number(int argument) const;
   [[nodiscard]] double finite_number(int argument) const;
-  [[nodiscard]] double exponent(int argument) const;  // finite, and at least 0
+  [[nodiscard]] double exponent(int argument) const;         // finite, and at least 0
   [[nodiscard]] double positive_number(int argument) const;  // finite, and above 0
   [[nodiscard]] int choice(int argument, std::initializer_list<std::string_view> choices) const;
   [[nodiscard]] Reduction reduction(int argument) const;
@@ -57,6 +57,12 @@ class Call {
   void check_signs(int argument) const;
   void check_mask(int argument) const;
   void check_real(int argument) const;
+  void check_dense() const;
+  [[noreturn]] void fail_type(int argument, std::string_view expected,
+                              std::string_view advice = {}) const;
+
+  // Where symbolic sizes cannot tell, this is true, and becomes an assertion at run time.
+  [[nodiscard]] bool has_shape(int argument, c10::SymIntArrayRef shape) const;
 
   // RuntimeErrors.
   void check_dims(int argument, int64_t dims) const;
@@ -64,7 +70,8 @@ class Call {
   void check_shape(int argument, c10::SymIntArrayRef shape) const;
   void check_one_element(int argument) const;
   void check_broadcasts_to(int argument, c10::SymIntArrayRef shape) const;
-  [[noreturn]] void fail_shape(int argument, std::string_view expected) const;
+  [[noreturn]] void fail_shape(int argument, std::string_view expected,
+                               std::string_view advice = {}) const;
   // Leaves out each argument's last `dropped` dimensions.
   [[nodiscard]] Shape broadcast_shape(Arguments arguments, size_t dropped = 0) const;
 

@@ -15,6 +15,8 @@ struct Conversion {
 
   // The outputs are contiguous.
   void (*run)(const Call& call, c10::ArrayRef<Tensor> outputs);
+
+  MistakeChecks mistakes{};
 };
 
 // Defines `lossops::<name>`. `conversion` is static.

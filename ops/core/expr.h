@@ -52,7 +52,8 @@ Tensor promoted(const Call& call, const Plan& plan, int argument);
 // The same for an argument that holds 1 or -1, where a bool's false is -1.
 Tensor promoted_signs(const Call& call, const Plan& plan, int argument);
 
-// float64 on the devices that are known to have it, and elsewhere the type of the plan's arithmetic.
+// float64 on the devices that are known to have it, and elsewhere the type of the plan's
+// arithmetic.
 at::ScalarType widest_type(const Plan& plan);
 
 // Reduces the terms as the plan says. `weights` are needed only if it finds its divisor.

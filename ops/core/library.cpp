@@ -7,6 +7,7 @@
 
 #include "ops/core/conversion.h"
 #include "ops/core/operator.h"
+#include "ops/core/transforms.h"
 
 namespace lossops {
 namespace {
@@ -43,9 +44,26 @@ void whole(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
 
 void composite(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
   const Call call = op.call_on(stack);
+  return_from(call, op.run_composite(call, op.plan(call)), stack);
+}
+
+// torch.func runs the forward operator through each of its levels, where autograd records it.
+void transformed(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
+  const Call call = op.call_on(stack);
   const Plan plan = op.plan(call);
-  copy_inference_tensors(call, stack);
-  return_from(call, op.composite(call, plan), stack);
+  if (!plan.fused || !needs_only_reverse_mode(call.values())) {
+    return return_from(call, op.run_composite(call, plan), stack);
+  }
+  op.forward.callBoxed(stack);
+  const Tensors results = torch::jit::pop(stack).toTensorVector();
+  stack.insert(stack.end(), results.begin(), results.begin() + plan.outputs);
+}
+
+// No kernel takes a nested tensor, but the dispatcher's own error would not say so.
+void refuse_nested(const c10::OperatorHandle& handle, Stack* stack) {
+  const c10::FunctionSchema& schema = handle.schema();
+  Call(schema, torch::jit::last(*stack, schema.arguments().size())).check_dense();
+  TORCH_INTERNAL_ASSERT(false, "lossops: no argument of ", schema.name(), " is nested");
 }
 
 void forward(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
@@ -56,17 +74,16 @@ void forward(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
 }
 
 void backward(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
-  const Call call = op.call_on(stack);
-  const auto own = torch::jit::last(stack, call.size() + 3);
-  Tensors grads =
-      op.run_backward(call, own[0].toTensorVector(), own[1].toTensorVector(), own[2].toInt());
-  torch::jit::drop(stack, own.size());
+  const auto [call, upstream, saved, wanted] = BackwardCall(op, stack);
+  Tensors grads = op.run_backward(call, upstream, saved, wanted);
+  torch::jit::drop(stack, BackwardCall::kLeading + call.size());
   stack.emplace_back(std::move(grads));
 }
 
 class ConversionKernel : public c10::OperatorKernel {
  public:
-  explicit ConversionKernel(const Conversion& conversion) : conversion_(conversion) {}
+  explicit ConversionKernel(const Conversion& conversion)
+      : conversion_(conversion), mistakes_(conversion.mistakes) {}
 
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/,
                   Stack* stack) const {
@@ -79,6 +96,7 @@ class ConversionKernel : public c10::OperatorKernel {
     for (const Buffer& buffer : conversion_.plan(call)) {
       outputs.push_back(at::empty_symint(buffer.shape, at::device(device).dtype(buffer.type)));
     }
+    mistakes_.check(call, device);
     if (!device.is_meta()) {
       call.check_memory();
       const c10::DeviceGuard on_device(device);
@@ -89,6 +107,7 @@ class ConversionKernel : public c10::OperatorKernel {
 
  private:
   const Conversion& conversion_;
+  MistakeChecker mistakes_;
 };
 
 c10::OperatorHandle define(torch::Library& library, const std::string& name,
@@ -97,6 +116,14 @@ c10::OperatorHandle define(torch::Library& library, const std::string& name,
   tags.push_back(at::Tag::pt2_compliant_tag);
   library.def(c10::str(name, "(", arguments, ") -> ", returns).c_str(), std::as_const(tags));
   return c10::Dispatcher::singleton().findSchemaOrThrow(("lossops::" + name).c_str(), "");
+}
+
+void refuse_nested_tensors(torch::Library& library, const char* name) {
+  for (const DispatchKey key : {DispatchKey::AutogradNestedTensor, DispatchKey::NestedTensorCPU,
+                                DispatchKey::NestedTensorCUDA}) {
+    library.impl(name,
+                 torch::dispatch(key, torch::CppFunction::makeFromBoxedFunction<refuse_nested>()));
+  }
 }
 
 }  // namespace
@@ -111,7 +138,8 @@ void define_loss(torch::Library& library, const Loss& loss) {
       define(library, hidden + "_backward",
              c10::str("Tensor[] grads, Tensor[] saved, int wanted, ", loss.arguments), "Tensor[]"),
       static_cast<int>(operators().size()),
-      handle.schema().argumentIndexWithName("expected_grad").value_or(-1)});
+      handle.schema().argumentIndexWithName("expected_grad").value_or(-1),
+      MistakeChecker(loss.mistakes)});
 
   const auto serve = [&](const c10::OperatorHandle& handle, DispatchKey key, Handler handler) {
     library.impl(handle.schema().name().c_str(),
@@ -124,10 +152,12 @@ void define_loss(torch::Library& library, const Loss& loss) {
     serve(op.forward, key, forward);
     serve(op.backward, key, backward);
   }
-  serve(op.whole, DispatchKey::Autograd, run_with_autograd);
+  serve(op.whole, DispatchKey::Autograd, whole_with_autograd);
+  serve(op.forward, DispatchKey::Autograd, forward_with_autograd);
+  serve(op.backward, DispatchKey::Autograd, backward_with_autograd);
   serve(op.whole, DispatchKey::CompositeExplicitAutograd, composite);
-  // torch.func cannot transform a C++ autograd Function, so it gets the composite.
-  serve(op.whole, DispatchKey::FuncTorchDynamicLayerFrontMode, composite);
+  serve(op.whole, DispatchKey::FuncTorchDynamicLayerFrontMode, transformed);
+  refuse_nested_tensors(library, loss.name);
 }
 
 void define_conversion(torch::Library& library, const Conversion& conversion) {
@@ -141,6 +171,7 @@ void define_conversion(torch::Library& library, const Conversion& conversion) {
   // So the outputs never require a gradient.
   library.impl(conversion.name,
                torch::dispatch(DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
+  refuse_nested_tensors(library, conversion.name);
 }
 
 // Each operator's op.cpp adds a fragment.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ops/core/call.h"
+#include "ops/core/mistakes.h"
 #include "ops/core/work.h"
 
 namespace lossops {
@@ -52,7 +53,8 @@ struct Plan {
   }
 };
 
-// Makes the mean divide by the argument `normalizer` if it is given, in place of the plan's divisor.
+// Makes the mean divide by the argument `normalizer` if it is given, in place of the plan's
+// divisor.
 void plan_normalizer(const Call& call, Plan& plan, int normalizer);
 
 // One run of a loss's kernels: forward, backward, or both at once.
@@ -81,17 +83,21 @@ struct Loss {
 
   ArgumentSet predictions;         // decide the result's type, and get gradients from the kernels
   ArgumentSet differentiable = 0;  // other arguments that get gradients, from the composite
+  ArgumentSet fused_targets = 0;   // those among them that get theirs from kernels, in backward
 
   // Checks the arguments, and completes a plan that already has its device and type.
   void (*plan)(const Call& call, Plan& plan);
 
   void (*run)(const Pass& pass);
 
-  // The same loss from ATen operators, for second derivatives, forward mode, torch.func, rare
+  // The same loss from ATen operators, for second derivatives, forward mode, vmap, rare
   // gradients and devices that have no kernels.
   std::vector<Tensor> (*composite)(const Call& call, const Plan& plan);
 
+  MistakeChecks mistakes{};
   bool takes_host_scalars = false;  // see Call::device
+
+  [[nodiscard]] constexpr ArgumentSet fused_grads() const { return predictions | fused_targets; }
 };
 
 // Defines `lossops::<name>` and its private forward and backward operators. `loss` is static.

@@ -43,9 +43,13 @@ LOSSOPS_INLINE V times(V factor, V x) {
 }
 
 template <class V>
+LOSSOPS_INLINE V infinity() {
+  return V(std::numeric_limits<double>::infinity());
+}
+
+template <class V>
 LOSSOPS_INLINE auto is_finite(V x) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  return abs(x) < V(kInfinity);
+  return abs(x) < infinity<V>();
 }
 
 template <class V>

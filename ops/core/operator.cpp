@@ -120,13 +120,13 @@ void check_buffers(const Call& call, const Plan& plan, const char* name, const T
 void check_backward(const Loss& loss, const Call& call, const Plan& plan, const Tensors& upstream,
                     const Tensors& saved, int64_t wanted) {
   TORCH_CHECK(plan.fused, call.prefix(), "these arguments have no fused backward");
-  TORCH_CHECK_VALUE((wanted & ~int64_t{loss.predictions}) == 0, call.prefix(),
-                    "expected wanted to be within the bits ", loss.predictions, ", but got ",
+  TORCH_CHECK_VALUE((wanted & ~int64_t{loss.fused_grads()}) == 0, call.prefix(),
+                    "expected wanted to be within the bits ", loss.fused_grads(), ", but got ",
                     wanted);
   for (int i = 0; i < call.size(); ++i) {
-    TORCH_CHECK_VALUE(!contains(wanted, i) || call.has(i), call.prefix(),
-                      "expected wanted to leave out ", call.name(i), ", which is None, but got ",
-                      wanted);
+    TORCH_CHECK_VALUE(!contains(wanted, i) || (call.has(i) && call.tensor(i).is_floating_point()),
+                      call.prefix(), "expected wanted to leave out ", call.name(i),
+                      ", which is no floating tensor, but got ", wanted);
   }
   check_buffers(call, plan, "grads", upstream,
                 c10::SmallVector<Buffer, 3>(plan.outputs, output_of(plan)));
@@ -174,9 +174,10 @@ Plan Operator::plan(const Call& call) const {
 
 Tensors Operator::composite(const Call& call, const Plan& plan) const {
   torch::jit::Stack values = call.values().vec();
+  copy_inference_tensors(values);
   for (int i = 0; i < call.size(); ++i) {
     if (call.has(i) && !contains(loss.predictions | loss.differentiable, i)) {
-      values[i] = call.tensor(i).detach();
+      values[i] = values[i].toTensor().detach();
     }
   }
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
@@ -187,11 +188,17 @@ Tensors Operator::composite(const Call& call, const Plan& plan) const {
   return outputs;
 }
 
+Tensors Operator::run_composite(const Call& call, const Plan& plan) const {
+  mistakes.check(call, plan.device);
+  return composite(call, plan);
+}
+
 Tensors Operator::run_forward(const Call& call, bool saves) const {
   const Plan plan = this->plan(call);
   if (!plan.fused && !plan.device.is_meta()) {
-    return composite(call, plan);
+    return run_composite(call, plan);
   }
+  mistakes.check(call, plan.device);
   saves = saves && plan.fused;
   Tensors results = allocate_results(call, plan, saves);
   if (saves) {
@@ -216,6 +223,7 @@ Tensors Operator::run_backward(const Call& call, const Tensors& upstream, const 
 
 Tensors Operator::run_one_pass(const Call& call, const Plan& plan, ArgumentSet wanted,
                                double expected, Tensors& grads) const {
+  mistakes.check(call, plan.device);
   Tensors results = allocate_results(call, plan, /*saves=*/true);
   grads = allocate_grads(call, wanted);
   Pass pass = forward_pass(call, plan, results);
@@ -233,11 +241,28 @@ void Operator::confirm_one_pass(const Call& call, const Tensors& upstream, const
   run(loss, std::move(pass), wanted, grads);
 }
 
-void copy_inference_tensors(const Call& call, torch::jit::Stack& stack) {
-  for (int i = 0; i < call.size(); ++i) {
-    if (call.has(i) && call.tensor(i).is_inference() && at::GradMode::is_enabled()) {
-      call.check_memory(call.tensor(i), call.name(i));
-      torch::jit::peek(stack, i, call.size()) = call.tensor(i).clone();
+BackwardCall::BackwardCall(const Operator& op, const torch::jit::Stack& stack)
+    : call(op.call_on(stack)) {
+  const auto own = torch::jit::last(stack, call.size() + kLeading);
+  upstream = own[0].toTensorVector();
+  saved = own[1].toTensorVector();
+  wanted = own[2].toInt();
+}
+
+Tensors tensors_of(c10::ArrayRef<c10::IValue> values, ArgumentSet set) {
+  Tensors tensors;
+  for (int i = 0; i < std::ssize(values); ++i) {
+    if (contains(set, i)) {
+      tensors.push_back(values[i].toTensor());
+    }
+  }
+  return tensors;
+}
+
+void copy_inference_tensors(torch::jit::Stack& values) {
+  for (c10::IValue& value : values) {
+    if (holds_tensor(value) && value.toTensor().is_inference() && at::GradMode::is_enabled()) {
+      value = value.toTensor().clone();
     }
   }
 }

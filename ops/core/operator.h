@@ -22,6 +22,7 @@ struct Operator {
   c10::OperatorHandle backward;
   int index;          // for `operator_at`
   int expected_grad;  // the position of that argument, or -1
+  MistakeChecker mistakes;
 
   // The call whose arguments are on top of the stack.
   [[nodiscard]] Call call_on(const torch::jit::Stack& stack) const {
@@ -31,6 +32,9 @@ struct Operator {
 
   [[nodiscard]] Plan plan(const Call& call) const;
   [[nodiscard]] Tensors composite(const Call& call, const Plan& plan) const;
+
+  // The composite in the place of forward, which also warns of mistakes.
+  [[nodiscard]] Tensors run_composite(const Call& call, const Plan& plan) const;
 
   // Returns the outputs and, if `saves`, what backward needs.
   [[nodiscard]] Tensors run_forward(const Call& call, bool saves) const;
@@ -47,14 +51,34 @@ struct Operator {
 
 const Operator& operator_at(int index);
 
+// The arguments of the backward operator, which are on top of the stack.
+struct BackwardCall {
+  static constexpr int kLeading = 3;  // The arguments before those of the loss.
+
+  Call call;
+  Tensors upstream;
+  Tensors saved;
+  int64_t wanted;
+
+  BackwardCall(const Operator& op, const torch::jit::Stack& stack);
+};
+
+inline bool holds_tensor(const c10::IValue& value) {
+  return value.isTensor() && value.toTensor().defined();
+}
+
+Tensors tensors_of(c10::ArrayRef<c10::IValue> values, ArgumentSet set);
+
 // Autograd cannot save a tensor that was made under inference_mode, as a frozen teacher's outputs
-// are: it has no version counter. So such arguments, on top of the stack, are replaced by copies.
-void copy_inference_tensors(const Call& call, torch::jit::Stack& stack);
+// are: it has no version counter to show a later change. So it is given a copy.
+void copy_inference_tensors(torch::jit::Stack& values);
 
 // Replaces the call's arguments, on top of the stack, with its results.
 void return_from(const Call& call, Tensors results, torch::jit::Stack& stack);
 
-// In autograd.cpp.
-void run_with_autograd(const Operator& op, c10::DispatchKeySet keys, torch::jit::Stack& stack);
+// The three operators' kernels for the Autograd key, in autograd.cpp.
+void whole_with_autograd(const Operator& op, c10::DispatchKeySet keys, torch::jit::Stack& stack);
+void forward_with_autograd(const Operator& op, c10::DispatchKeySet keys, torch::jit::Stack& stack);
+void backward_with_autograd(const Operator& op, c10::DispatchKeySet keys, torch::jit::Stack& stack);
 
 }  // namespace lossops

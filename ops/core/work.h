@@ -11,7 +11,22 @@ namespace lossops {
 enum class Backend : uint8_t { portable, avx2, avx512, cuda };
 
 // `boolean` and `sign` are both a bool in memory. False reads as 0 in one, and as -1 in the other.
-enum class Type : uint8_t { f32, f16, bf16, f64, i64, i32, i16, i8, u64, u32, u16, u8, boolean, sign };
+enum class Type : uint8_t {
+  f32,
+  f16,
+  bf16,
+  f64,
+  i64,
+  i32,
+  i16,
+  i8,
+  u64,
+  u32,
+  u16,
+  u8,
+  boolean,
+  sign
+};
 
 // Any byte but 0 is true, as in PyTorch. Pillow's 1-bit masks hold 255.
 template <int kFalse>

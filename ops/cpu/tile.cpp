@@ -14,7 +14,8 @@ constexpr bool kIsBool = std::is_class_v<T> && sizeof(T) == 1;
 
 // The type that holds the bits of a T in a vector.
 template <class T>
-using Element = std::conditional_t<kIsHalf<T>, uint16_t, std::conditional_t<kIsBool<T>, uint8_t, T>>;
+using Element =
+    std::conditional_t<kIsHalf<T>, uint16_t, std::conditional_t<kIsBool<T>, uint8_t, T>>;
 
 // Kernels write only floating types, and the int8 notes of slopes.
 template <class T>

@@ -31,8 +31,10 @@ struct Side {
 
   template <class Cells>
   static LOSSOPS_INLINE Side of(const Boxes& boxes, int64_t image, int64_t slot, int axis) {
-    const auto low = Cells::template get<double>(boxes.corners.at(image, slot, axis)) / boxes.stride;
-    const auto high = Cells::template get<double>(boxes.corners.at(image, slot, axis + 2)) / boxes.stride;
+    const auto low =
+        Cells::template get<double>(boxes.corners.at(image, slot, axis)) / boxes.stride;
+    const auto high =
+        Cells::template get<double>(boxes.corners.at(image, slot, axis + 2)) / boxes.stride;
     return {(low + high) / 2, high - low};
   }
 

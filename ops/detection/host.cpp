@@ -75,7 +75,8 @@ Boxes boxes_of(const Call& call, const BoxArguments& at, const Extent& heatmap) 
           heatmap,
           call.number(at.min_overlap),
           static_cast<int32_t>(std::min<int64_t>(call.integer(at.min_radius), INT32_MAX)),
-          has_exact_radius(call, at), call.number(at.stride)};
+          has_exact_radius(call, at),
+          call.number(at.stride)};
 }
 
 Tensor regression_terms(const Tensor& input, const Tensor& index, const Tensor& target,

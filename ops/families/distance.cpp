@@ -31,7 +31,8 @@ Tensor norm_of(const Tensor& difference, double p) {
   // Dividing by the dominant difference keeps every power in range. A norm is homogeneous, so
   // autograd may take that divisor for a constant.
   const Tensor sizes = difference.detach().abs();
-  const Tensor dominant = p > 0 ? sizes.amax(-1, /*keepdim=*/true) : sizes.amin(-1, /*keepdim=*/true);
+  const Tensor dominant =
+      p > 0 ? sizes.amax(-1, /*keepdim=*/true) : sizes.amin(-1, /*keepdim=*/true);
   const Tensor scale = at::where(dominant.gt(0).logical_and(dominant.isfinite()), dominant, 1);
   return unscaled_norm_of(difference.div(scale), p).mul(scale).squeeze(-1);
 }

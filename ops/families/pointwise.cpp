@@ -18,6 +18,31 @@ void plan(const Call& call, Plan& plan, Arguments inputs, int predictions, bool 
   }
 }
 
+void warn_of_stray_broadcast(const Call& call, Arguments inputs, int predictions) {
+  const auto count = [](const Shape& shape) { return c10::multiply_integers(concrete(shape)); };
+  const Shape terms = call.broadcast_shape(inputs);
+  const auto spans_terms = [&](int input) {
+    return call.has(input) && call.tensor(input).numel() == count(terms);
+  };
+  if (std::ranges::any_of(inputs, spans_terms)) {
+    return;
+  }
+  for (int i = 1; i < std::ssize(inputs); ++i) {
+    const Tensor& input = call.tensor(inputs[i]);
+    const Shape before = call.broadcast_shape(inputs.slice(0, i));
+    if (input.defined() && input.numel() == count(before) &&
+        count(call.broadcast_shape(inputs.slice(0, i + 1))) > count(before) &&
+        (i >= predictions || input.dim() != std::ssize(before))) {
+      return warn(
+          call, c10::str(call.name(inputs[i]), " has shape ", input.sizes(),
+                         " and the inputs before it ", concrete(before), ", so they broadcast to ",
+                         concrete(terms), " terms. For one term for each element, reshape ",
+                         call.name(inputs[i]), " to ", concrete(before), ".",
+                         i < predictions ? " For all pairs, pass [N, 1] and [1, M]." : ""));
+    }
+  }
+}
+
 Work work_of(const Pass& pass, Arguments inputs, c10::IntArrayRef shape, const Tensor& last) {
   Work work;
   Layout layout(work, shape);

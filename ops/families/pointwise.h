@@ -16,6 +16,11 @@ void plan(const Call& call, Plan& result, Arguments inputs) {
   plan(call, result, inputs, Formula::kGrads, Formula::kUnitSlopes);
 }
 
+// Warns if an input has an element for each term that was meant, but broadcasts to more, as [B]
+// does against [B, 1]. Predictions with equally many dimensions are left alone: those ask for all
+// pairs.
+void warn_of_stray_broadcast(const Call& call, Arguments inputs, int predictions);
+
 // The sweep that gives the terms, and the gradients of the inputs that are not broadcast. `last`
 // stands in for the last input, if it is defined.
 Work work_of(const Pass& pass, Arguments inputs, c10::IntArrayRef shape, const Tensor& last = {});
@@ -109,7 +114,8 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan, const Formula&
 }
 
 // Weighted's own `value` will not do for autograd, which would find 0 * NaN behind a weight of 0,
-// and no gradient for that weight. So only the terms that are not finite are hidden, at their inputs.
+// and no gradient for that weight. So only the terms that are not finite are hidden, at their
+// inputs.
 template <class Formula>
 std::vector<Tensor> composite(const Call& call, const Plan& plan, const Weighted<Formula>& weighted,
                               Arguments inputs) {

@@ -34,6 +34,32 @@ Tensor log_softmax(const Tensor& logits) {
   return shifted.sub(shifted.exp().masked_fill(is_top, 0).sum(dim, /*keepdim=*/true).log1p());
 }
 
+// Called when the target's shape does not fit its type, which is seldom the real cause.
+[[noreturn]] void fail_target(const Call& call, const Positions& at, const Shape& rows) {
+  const c10::SymIntArrayRef logits = call.tensor(at.input).sym_sizes();
+  const c10::SymIntArrayRef target = call.tensor(at.target).sym_sizes();
+  const bool floating = call.tensor(at.target).is_floating_point();
+  if (floating && known_equal(target, rows)) {
+    call.fail_type(at.target, "of an integer type, as it has the shape of labels",
+                   "Pass target.long()");
+  }
+  if (!floating && known_equal(target, logits)) {
+    call.fail_type(at.target, "floating, as it has the shape of probabilities",
+                   c10::str("For one-hot labels pass target.argmax(",
+                            class_dim(call.tensor(at.input)), "), or target.float()"));
+  }
+  const char* advice = "";
+  if (logits.size() > 2 && known_equal(target, logits.slice(0, logits.size() - 1))) {
+    advice =
+        "The classes are in dimension 1 of input, not in the last: for logits [B, T, V] pass "
+        "input.flatten(0, 1) and target.flatten()";
+  } else if (target.size() == logits.size() && target.size() > 1 && known_equal(target[1], 1)) {
+    advice = "Labels have no dimension for the classes: pass target.squeeze(1)";
+  }
+  call.fail_shape(at.target, c10::str("shape ", floating ? logits : c10::SymIntArrayRef(rows)),
+                  advice);
+}
+
 }  // namespace
 
 void plan(const Call& call, Plan& plan, const Positions& at) {
@@ -50,24 +76,39 @@ void plan(const Call& call, Plan& plan, const Positions& at) {
   plan.terms.shape.assign(input.sym_sizes().begin(), input.sym_sizes().end());
   plan.terms.shape.erase(plan.terms.shape.begin() + class_dim(input));
 
-  if (target.is_floating_point()) {
+  // PyTorch also takes a label of shape [1] for a single row.
+  const bool floating = target.is_floating_point();
+  const bool boxed =
+      !floating && input.dim() == 1 && known_equal(target.sym_sizes(), c10::SymInt(1));
+  if (!boxed && !call.has_shape(at.target, floating ? input.sym_sizes()
+                                                    : c10::SymIntArrayRef(plan.terms.shape))) {
+    fail_target(call, at, plan.terms.shape);
+  }
+  if (floating) {
     call.check_floating(at.target);
-    call.check_shape(at.target, input.sym_sizes());
     call.check_option(at.ignore_index, call.integer(at.ignore_index) < 0,
                       "negative when target holds probabilities");
   } else {
     call.check_labels(at.target);
-    // PyTorch also takes a label of shape [1] for a single row.
-    const bool boxed = input.dim() == 1 && known_equal(target.sym_sizes(), c10::SymInt(1));
-    if (!boxed) {
-      call.check_shape(at.target, plan.terms.shape);
-    }
     plan.mean = Mean::weights;
   }
   plan_row_notes(plan, classes, kSoftmaxNotes);
 }
 
-Sweep prepare(const Pass& pass, const Positions& at) {
+void warn_of_values(const Call& call, const Positions& at) {
+  if (!call.tensor(at.target).is_floating_point()) {
+    return;
+  }
+  // A value above 1 may be a count, as in a multinomial likelihood.
+  if (const ValueRange range(call.tensor(at.target));
+      range.min < 0 && range.leaves_unit_interval()) {
+    warn(call, c10::str("target has ", range.describe(),
+                        ", but a floating target holds probabilities. If these are a "
+                        "teacher's logits, pass their softmax. To ignore a row, set it to 0."));
+  }
+}
+
+Sweep prepare(const Pass& pass, const Positions& at, int gradient) {
   const Call& call = pass.call;
   const Tensor& input = call.tensor(at.input);
   const Tensor& target = call.tensor(at.target);
@@ -81,7 +122,7 @@ Sweep prepare(const Pass& pass, const Positions& at) {
   Work& work = sweep.work;
   Layout layout(work, input.sizes(), class_dim(input));
   layout.bind(work.inputs[0], input);
-  layout.bind(work.grads[0], pass.grads.at(at.input));
+  layout.bind(work.grads[0], pass.grads.at(gradient));
   if (target.is_floating_point()) {
     layout.bind(work.inputs[1], target);
   } else {

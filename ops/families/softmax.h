@@ -3,6 +3,7 @@
 
 #include "ops/core/expr.h"
 #include "ops/families/rows.h"
+#include "ops/families/soft_target_program.h"
 #include "ops/families/softmax_program.h"
 
 namespace lossops::softmax {
@@ -18,6 +19,8 @@ struct Positions {
 
 void plan(const Call& call, Plan& plan, const Positions& at);
 
+void warn_of_values(const Call& call, const Positions& at);
+
 struct Sweep {
   Job job;
   Work work;
@@ -27,11 +30,23 @@ struct Sweep {
   double shared;
 };
 
-Sweep prepare(const Pass& pass, const Positions& at);
+// `gradient` is the argument whose gradient the sweep writes, if the pass wants it.
+Sweep prepare(const Pass& pass, const Positions& at, int gradient);
 
 template <class Formula>
 void run(const Pass& pass, const Formula& formula, const Positions& at) {
-  const auto [job, work, notes, inputs, kept, shared] = prepare(pass, at);
+  if (pass.grads.at(at.target).defined()) {
+    Pass without_notes = pass;  // They are another program's.
+    without_notes.notes = {};
+    Sweep sweep = prepare(without_notes, at, at.target);
+    sweep.work.inputs[2].fill = 1;
+    run_rows(pass, sweep.job, sweep.work,
+             SoftTargetProgram<Formula>{{}, {{}, formula, sweep.kept, sweep.shared}});
+  }
+  if (!pass.is_forward() && !pass.grads.at(at.input).defined()) {
+    return;
+  }
+  const auto [job, work, notes, inputs, kept, shared] = prepare(pass, at, at.input);
   if (inputs == 1) {
     run_rows(pass, job, work, SoftmaxProgram<Formula, 1>{{}, formula, kept, shared});
   } else if (inputs == 2) {

@@ -52,8 +52,8 @@ struct SoftmaxProgram : RowProgram {
     peaks[0] = larger(peaks[0], x[0]);
   }
 
-  template <class V>
-  LOSSOPS_INLINE void rebase(State<V, SoftmaxProgram>& state, const Values<V, 1>& peaks) const {
+  template <class V, class Program>
+  LOSSOPS_INLINE void rebase(State<V, Program>& state, const Values<V, 1>& peaks) const {
     auto& sums = state.sums;
     const auto moved = peaks[0] > state.peaks[0];
     const V rise = peaks[0] - state.peaks[0];
@@ -70,8 +70,8 @@ struct SoftmaxProgram : RowProgram {
     state.peaks = peaks;
   }
 
-  template <class V>
-  LOSSOPS_INLINE void add(State<V, SoftmaxProgram>& state, const Values<V, kInputs>& x) const {
+  template <class V, class Program>
+  LOSSOPS_INLINE void add(State<V, Program>& state, const Values<V, kInputs>& x) const {
     auto& sums = state.sums;
     const V shifted = x[0] - state.peaks[0];
     const auto top = shifted == V(0);
@@ -140,12 +140,12 @@ struct SoftmaxProgram : RowProgram {
     return class_gradient(slopes, target.picked, mass_of(V(1), target.value));
   }
 
- private:
   template <class V>
   LOSSOPS_INLINE V mass_of(V probability, V weight) const {
     return weight * (V(kept) * probability + V(shared));
   }
 
+ private:
   template <class V>
   LOSSOPS_INLINE V mass_of(const Values<V, kInputs>& x) const {
     return mass_of(x[1], kInputs == 3 ? x[kInputs - 1] : V(1));

@@ -41,7 +41,8 @@ LOSSOPS_API at::Tensor poly_loss(const at::Tensor& input, const at::Tensor& targ
                                  const std::optional<at::Tensor>& weight = std::nullopt,
                                  int64_t ignore_index = -100, std::string_view reduction = "mean",
                                  double label_smoothing = 0.0,
-                                 std::optional<double> expected_grad = std::nullopt, const std::optional<at::Tensor>& normalizer = std::nullopt);
+                                 std::optional<double> expected_grad = std::nullopt,
+                                 const std::optional<at::Tensor>& normalizer = std::nullopt);
 
 /// CenterNet's focal heatmap loss plus masked L1 size and offset losses, for each object.
 LOSSOPS_API at::Tensor centernet_loss(const at::Tensor& pred_hm, const at::Tensor& gt_hm,
@@ -90,7 +91,9 @@ LOSSOPS_API at::Tensor indexed_l1_loss(const at::Tensor& input, const at::Tensor
 LOSSOPS_API at::Tensor poly_focal_loss(const at::Tensor& input, const at::Tensor& target,
                                        double epsilon = 1.0, double alpha = 0.25,
                                        double gamma = 2.0, std::string_view reduction = "mean",
-                                       std::optional<double> expected_grad = std::nullopt, const std::optional<at::Tensor>& weight = std::nullopt, const std::optional<at::Tensor>& normalizer = std::nullopt);
+                                       std::optional<double> expected_grad = std::nullopt,
+                                       const std::optional<at::Tensor>& weight = std::nullopt,
+                                       const std::optional<at::Tensor>& normalizer = std::nullopt);
 
 /// CenterNet's heatmap, and each box's cell index, size and offset.
 LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> centernet_targets(

@@ -110,7 +110,8 @@ struct PolyLossImpl : detail::LossModule<PolyLossImpl, PolyLossOptions> {
         "weight", options.weight().defined() ? options.weight().detach().clone() : at::Tensor());
   }
 
-  at::Tensor forward(const at::Tensor& input, const at::Tensor& target, const std::optional<at::Tensor>& normalizer = std::nullopt) {
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& target,
+                     const std::optional<at::Tensor>& normalizer = std::nullopt) {
     return lossops::poly_loss(input, target, options.epsilon(),
                               weight.defined() ? std::optional(weight) : std::nullopt,
                               options.ignore_index(), options.reduction(),
@@ -251,9 +252,12 @@ struct PolyFocalLossOptions {
 struct PolyFocalLossImpl : detail::LossModule<PolyFocalLossImpl, PolyFocalLossOptions> {
   using LossModule::LossModule;
 
-  at::Tensor forward(const at::Tensor& input, const at::Tensor& target, const std::optional<at::Tensor>& weight = std::nullopt, const std::optional<at::Tensor>& normalizer = std::nullopt) {
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& target,
+                     const std::optional<at::Tensor>& weight = std::nullopt,
+                     const std::optional<at::Tensor>& normalizer = std::nullopt) {
     return lossops::poly_focal_loss(input, target, options.epsilon(), options.alpha(),
-                                    options.gamma(), options.reduction(), options.expected_grad(), weight, normalizer);
+                                    options.gamma(), options.reduction(), options.expected_grad(),
+                                    weight, normalizer);
   }
 
  protected:

@@ -1,13 +1,24 @@
 #include "ops/core/conversion.h"
 #include "ops/detection/host.h"
+#include "ops/detection/mistakes.h"
 #include "ops/detection/targets/work.h"
 
 namespace lossops {
 namespace {
 
-enum : uint8_t { kBoxes, kLabels, kClasses, kHeight, kWidth, kMinOverlap, kMinRadius, kRadiusRule, kStride, };
-constexpr detection::BoxArguments kBoxArguments{kBoxes, kLabels, kMinOverlap, kMinRadius,
-                                                kRadiusRule, kStride};
+enum : uint8_t {
+  kBoxes,
+  kLabels,
+  kClasses,
+  kHeight,
+  kWidth,
+  kMinOverlap,
+  kMinRadius,
+  kRadiusRule,
+  kStride,
+};
+constexpr detection::BoxArguments kBoxArguments{kBoxes,     kLabels,     kMinOverlap,
+                                                kMinRadius, kRadiusRule, kStride};
 
 std::vector<Buffer> plan(const Call& call) {
   detection::check_boxes(call, kBoxArguments);
@@ -32,6 +43,11 @@ void run(const Call& call, c10::ArrayRef<Tensor> outputs) {
              [&]<Backend kTarget>() { TargetKernels<kTarget>::run(targets); });
 }
 
+void warn_of_values(const Call& call) {
+  detection::warn_of_dropped_boxes(call, kBoxArguments, call.integer(kHeight),
+                                   call.integer(kWidth));
+}
+
 constexpr Conversion kTargets{
     .name = Targets::kName,
     .arguments =
@@ -40,6 +56,7 @@ constexpr Conversion kTargets{
     .returns = "(Tensor heatmap, Tensor index, Tensor wh, Tensor reg)",
     .plan = plan,
     .run = run,
+    .mistakes = {.values = warn_of_values},
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include "ops/detection/focal/formula.h"
+#include "ops/detection/mistakes.h"
 #include "ops/families/pointwise.h"
 
 namespace lossops {
@@ -87,6 +88,11 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   });
 }
 
+void warn_of_values(const Call& call) {
+  detection::warn_of_heatmaps(call, kPredHm, kGtHm, kFromLogits);
+  warn_of_byte_mask(call, kMask);
+}
+
 constexpr Loss kLoss{
     .name = "centernet_loss",
     .arguments =
@@ -98,6 +104,7 @@ constexpr Loss kLoss{
     .plan = plan,
     .run = run,
     .composite = composite,
+    .mistakes = {.values = warn_of_values},
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "lossops/functional.h"
 #include "ops/core/expr.h"
 #include "ops/detection/host.h"
+#include "ops/detection/mistakes.h"
 #include "ops/losses/centernet_box/work.h"
 
 namespace lossops {
@@ -20,8 +21,8 @@ enum : uint8_t {
   kNormalizer,
   kStride,
 };
-constexpr detection::BoxArguments kBoxArguments{kBoxes, kLabels, kMinOverlap, kMinRadius,
-                                                kRadiusRule, kStride};
+constexpr detection::BoxArguments kBoxArguments{kBoxes,     kLabels,     kMinOverlap,
+                                                kMinRadius, kRadiusRule, kStride};
 
 void plan(const Call& call, Plan& plan) {
   detection::check_boxes(call, kBoxArguments);
@@ -74,6 +75,11 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   return terms;
 }
 
+void warn_of_values(const Call& call) {
+  const Tensor& logits = call.tensor(kLogits);
+  detection::warn_of_dropped_boxes(call, kBoxArguments, logits.size(2), logits.size(3));
+}
+
 constexpr Loss kLoss{
     .name = BoxLoss::kName,
     .arguments =
@@ -85,6 +91,7 @@ constexpr Loss kLoss{
     .plan = plan,
     .run = run,
     .composite = composite,
+    .mistakes = {.values = warn_of_values},
 };
 
 }  // namespace

@@ -43,6 +43,10 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   return {reduce(call, plan, terms)};
 }
 
+void warn_of_values(const Call& call) {
+  warn_of_zeros_for_signs(call, kTarget, "Pass target.bool(), where false is -1.");
+}
+
 constexpr Loss kLoss{
     .name = "contrastive_loss",
     .arguments =
@@ -52,6 +56,7 @@ constexpr Loss kLoss{
     .plan = plan,
     .run = run,
     .composite = composite,
+    .mistakes = {.values = warn_of_values},
 };
 
 }  // namespace

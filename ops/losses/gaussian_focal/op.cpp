@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ops/detection/focal/formula.h"
+#include "ops/detection/mistakes.h"
 #include "ops/families/pointwise.h"
 
 namespace lossops {
@@ -60,6 +61,10 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
       call, [&](const auto& focal) { return pointwise::composite(call, plan, focal, kInputs); });
 }
 
+void warn_of_values(const Call& call) {
+  detection::warn_of_heatmaps(call, kInput, kTarget, kFromLogits);
+}
+
 constexpr Loss kLoss{
     .name = "gaussian_focal_loss",
     .arguments =
@@ -70,6 +75,7 @@ constexpr Loss kLoss{
     .plan = plan,
     .run = run,
     .composite = composite,
+    .mistakes = {.values = warn_of_values},
 };
 
 }  // namespace

@@ -62,6 +62,8 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   return {reduce(call, plan, terms, index.ge(0))};
 }
 
+void warn_of_values(const Call& call) { warn_of_byte_mask(call, kWeight); }
+
 constexpr Loss kLoss{
     .name = IndexedTargets::kName,
     .arguments =
@@ -72,6 +74,7 @@ constexpr Loss kLoss{
     .plan = plan,
     .run = run,
     .composite = composite,
+    .mistakes = {.values = warn_of_values},
 };
 
 }  // namespace

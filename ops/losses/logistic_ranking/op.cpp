@@ -20,6 +20,14 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   return pointwise::composite(call, plan, LogisticRanking(), kInputs);
 }
 
+void warn_of_shapes(const Call& call) {
+  pointwise::warn_of_stray_broadcast(call, kInputs, LogisticRanking::kGrads);
+}
+
+void warn_of_values(const Call& call) {
+  warn_of_zeros_for_signs(call, kTarget, "Pass target.bool(), where false is -1.");
+}
+
 constexpr Loss kLoss{
     .name = "logistic_ranking_loss",
     .arguments =
@@ -30,6 +38,7 @@ constexpr Loss kLoss{
     .plan = plan,
     .run = run,
     .composite = composite,
+    .mistakes = {.shapes = warn_of_shapes, .values = warn_of_values},
 };
 
 }  // namespace

@@ -23,6 +23,14 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   return pointwise::composite(call, plan, formula_of(call), kInputs);
 }
 
+void warn_of_shapes(const Call& call) {
+  pointwise::warn_of_stray_broadcast(call, kInputs, MarginRanking::kGrads);
+}
+
+void warn_of_values(const Call& call) {
+  warn_of_zeros_for_signs(call, kTarget, "Pass 2 * target - 1, in a signed type.");
+}
+
 constexpr Loss kLoss{
     .name = "margin_ranking_loss",
     .arguments =
@@ -33,6 +41,7 @@ constexpr Loss kLoss{
     .plan = plan,
     .run = run,
     .composite = composite,
+    .mistakes = {.shapes = warn_of_shapes, .values = warn_of_values},
     .takes_host_scalars = true,
 };
 

@@ -1,4 +1,5 @@
 #include "ops/cpu/rows.h"
+#include "ops/families/soft_target_program.h"
 #include "ops/losses/poly/formula.h"
 
 namespace lossops {
@@ -6,5 +7,6 @@ namespace lossops {
 template struct RowKernels<kBackend, SoftmaxProgram<Poly, 1>>;
 template struct RowKernels<kBackend, SoftmaxProgram<Poly, 2>>;
 template struct RowKernels<kBackend, SoftmaxProgram<Poly, 3>>;
+template struct RowKernels<kBackend, SoftTargetProgram<Poly>>;
 
 }  // namespace lossops

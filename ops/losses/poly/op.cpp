@@ -4,7 +4,17 @@
 namespace lossops {
 namespace {
 
-enum : uint8_t { kInput, kTarget, kEpsilon, kWeight, kIgnoreIndex, kReduction, kLabelSmoothing, kExpectedGrad, kNormalizer, };
+enum : uint8_t {
+  kInput,
+  kTarget,
+  kEpsilon,
+  kWeight,
+  kIgnoreIndex,
+  kReduction,
+  kLabelSmoothing,
+  kExpectedGrad,
+  kNormalizer,
+};
 constexpr softmax::Positions kPositions{kInput, kTarget, kWeight, kIgnoreIndex, kLabelSmoothing};
 
 Poly formula_of(const Call& call) { return {call.finite_number(kEpsilon)}; }
@@ -22,6 +32,8 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   return softmax::composite(call, plan, formula_of(call), kPositions);
 }
 
+void warn_of_values(const Call& call) { softmax::warn_of_values(call, kPositions); }
+
 constexpr Loss kLoss{
     .name = Poly::kName,
     .arguments =
@@ -30,9 +42,11 @@ constexpr Loss kLoss{
         "float? expected_grad=None, Tensor? normalizer=None",
     .predictions = set_of(kInput),
     .differentiable = set_of(kTarget, kWeight),
+    .fused_targets = set_of(kTarget),
     .plan = plan,
     .run = run,
     .composite = composite,
+    .mistakes = {.values = warn_of_values},
 };
 
 }  // namespace

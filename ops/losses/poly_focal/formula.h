@@ -49,7 +49,7 @@ struct PolyFocal : PointwiseFormula {
       const V opposing = select(positive, V(1) - target, target);
       const auto [doubt, confidence, least_surprise] = lower_logistic(-size);
       // Not `times`, which would hide the slope by a hard target from autograd.
-      const auto certain = size == V(std::numeric_limits<float>::infinity()) && opposing == V(0);
+      const auto certain = size == infinity<V>() && opposing == V(0);
       miss = confidence * opposing + doubt * agreeing;
       surprise = least_surprise + opposing * select(certain, V(0), size);
       miss_slope = confidence * doubt * (opposing - agreeing);

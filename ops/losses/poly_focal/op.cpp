@@ -4,7 +4,17 @@
 namespace lossops {
 namespace {
 
-enum : uint8_t { kInput, kTarget, kEpsilon, kAlpha, kGamma, kReduction, kExpectedGrad, kWeight, kNormalizer, };
+enum : uint8_t {
+  kInput,
+  kTarget,
+  kEpsilon,
+  kAlpha,
+  kGamma,
+  kReduction,
+  kExpectedGrad,
+  kWeight,
+  kNormalizer,
+};
 constexpr int kInputs[] = {kInput, kTarget, kWeight};
 
 template <class Visit>
@@ -47,6 +57,21 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   });
 }
 
+void warn_of_values(const Call& call) {
+  warn_of_byte_mask(call, kWeight);
+  const Tensor& target = call.tensor(kTarget);
+  ValueRange range(target);
+  if (range.leaves_unit_interval() && call.has(kWeight)) {
+    range = ValueRange(target.to(at::kFloat).masked_fill(call.tensor(kWeight).eq(0), 0));
+  }
+  if (range.leaves_unit_interval()) {
+    warn(call, c10::str("target has ", range.describe(),
+                        ", and the loss means nothing outside [0, 1]. If a value such as "
+                        "-1 or 255 marks cells to ignore, pass weight=target != that value. If it "
+                        "marks the objects, pass target.bool()."));
+  }
+}
+
 constexpr Loss kLoss{
     .name = "poly_focal_loss",
     .arguments =
@@ -58,6 +83,7 @@ constexpr Loss kLoss{
     .plan = plan,
     .run = run,
     .composite = composite,
+    .mistakes = {.values = warn_of_values},
 };
 
 }  // namespace

@@ -92,7 +92,8 @@ void run_gather(const mining::Gather<Real>& gather) {
   const auto slabs = ceil_div<int64_t>(gather.out.columns, Task::kColumns);
   each_task(groups * slabs * gather.planes, [&](int64_t task) {
     // See Note [Small stacks].
-    std::make_unique<Task>(gather, task / slabs % groups * Task::kRows, task % slabs * Task::kColumns)
+    std::make_unique<Task>(gather, task / slabs % groups * Task::kRows,
+                           task % slabs * Task::kColumns)
         ->run(task / slabs / groups);
   });
 }

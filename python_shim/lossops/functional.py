@@ -5,9 +5,14 @@
 inputs are read once. A wrong value only costs time.
 """
 
+import torch.fx
 from torch import Tensor
 
+from lossops._arguments import TensorOrNumber, as_tensor, check_epsilon, hint
 from lossops._library import ops
+
+# torch.fx cannot tell whether a proxy stands for a number, so it records the conversion whole.
+torch.fx.wrap("as_tensor")
 
 # Looked up once, to keep a call cheap. TorchScript cannot call their `.default` overloads.
 _triplet_margin_loss = ops.triplet_margin_loss
@@ -44,7 +49,7 @@ def triplet_margin_loss(
     negative's distance is the smaller of those to the anchor and to the positive.
     """
     return _triplet_margin_loss(
-        anchor, positive, negative, margin, p, eps, swap, reduction, expected_grad
+        anchor, positive, negative, margin, p, eps, swap, reduction, hint(expected_grad)
     )
 
 
@@ -60,7 +65,7 @@ def margin_ranking_loss(
 
     ``target`` is 1 where ``input1`` should rank higher, and -1 where ``input2`` should.
     """
-    return _margin_ranking_loss(input1, input2, target, margin, reduction, expected_grad)
+    return _margin_ranking_loss(input1, input2, target, margin, reduction, hint(expected_grad))
 
 
 def hinge_embedding_loss(
@@ -71,7 +76,7 @@ def hinge_embedding_loss(
     expected_grad: float | None = None,
 ) -> Tensor:
     """``input`` where ``target`` is 1, and ``max(margin - input, 0)`` where it is -1."""
-    return _hinge_embedding_loss(input, target, margin, reduction, expected_grad)
+    return _hinge_embedding_loss(input, target, margin, reduction, hint(expected_grad))
 
 
 def poly_loss(
@@ -83,14 +88,25 @@ def poly_loss(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
     expected_grad: float | None = None,
+    normalizer: TensorOrNumber = None,
 ) -> Tensor:
     """Poly-1 loss: cross-entropy plus ``epsilon * (1 - p_target)``.
 
     ``input`` holds logits, with the classes along dimension 1; ``target`` holds labels or
     probabilities. With ``epsilon=0`` this is ``torch.nn.functional.cross_entropy``.
+    ``normalizer`` replaces the divisor of the mean, such as by the tokens of several batches.
     """
+    check_epsilon("lossops::poly_loss", epsilon)
     return _poly_loss(
-        input, target, epsilon, weight, ignore_index, reduction, label_smoothing, expected_grad
+        input,
+        target,
+        epsilon,
+        weight,
+        ignore_index,
+        reduction,
+        label_smoothing,
+        hint(expected_grad),
+        as_tensor(normalizer, [input]),
     )
 
 
@@ -123,7 +139,7 @@ def centernet_loss(
         wh_weight,
         reg_weight,
         from_logits,
-        expected_grad,
+        hint(expected_grad),
     )
 
 
@@ -139,25 +155,30 @@ def contrastive_loss(
 ) -> Tensor:
     """``hinge_embedding_loss`` of ``‖input1 - input2 + eps‖`` over the last dimension.
 
-    ``target`` is 1 for a similar pair and -1 for a dissimilar one. With ``squared``, each term is
-    half its square.
+    ``target`` is 1 for a similar pair and -1 for a dissimilar one, or true and false. With
+    ``squared``, each term is half its square.
     """
-    return _contrastive_loss(input1, input2, target, margin, eps, squared, reduction, expected_grad)
+    return _contrastive_loss(
+        input1, input2, target, margin, eps, squared, reduction, hint(expected_grad)
+    )
 
 
 def logistic_ranking_loss(
     input1: Tensor,
     input2: Tensor,
     target: Tensor | None = None,
-    margin: Tensor | None = None,
+    margin: TensorOrNumber = None,
     reduction: str = "mean",
     expected_grad: float | None = None,
 ) -> Tensor:
     """``softplus(-target * (input1 - input2) + margin)``, with broadcasting.
 
-    No ``target`` means 1, and no ``margin`` 0. This is the loss of RankNet, BPR and reward models.
+    ``target`` is 1 or -1, or true or false. No ``target`` means 1, and no ``margin`` 0. This is the
+    loss of RankNet, BPR and reward models.
     """
-    return _logistic_ranking_loss(input1, input2, target, margin, reduction, expected_grad)
+    return _logistic_ranking_loss(
+        input1, input2, target, as_tensor(margin, [input1, input2]), reduction, hint(expected_grad)
+    )
 
 
 def batch_triplet_loss(
@@ -189,16 +210,24 @@ def gaussian_focal_loss(
     beta: float = 4.0,
     from_logits: bool = False,
     eps: float = 1e-6,
-    normalizer: Tensor | None = None,
+    normalizer: TensorOrNumber = None,
     reduction: str = "mean",
     expected_grad: float | None = None,
 ) -> Tensor:
     """The focal loss against a heatmap of Gaussians, whose cells that equal 1 are the objects.
 
-    The mean divides by the number of objects, or by ``normalizer``, a tensor of one element.
+    The mean divides by the number of objects, or by ``normalizer``.
     """
     return _gaussian_focal_loss(
-        input, target, alpha, beta, from_logits, eps, normalizer, reduction, expected_grad
+        input,
+        target,
+        alpha,
+        beta,
+        from_logits,
+        eps,
+        as_tensor(normalizer, [input]),
+        reduction,
+        hint(expected_grad),
     )
 
 
@@ -207,7 +236,7 @@ def indexed_l1_loss(
     index: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    normalizer: Tensor | None = None,
+    normalizer: TensorOrNumber = None,
     reduction: str = "mean",
 ) -> Tensor:
     """``weight * |input - target|``, with ``input`` read at the cells that ``index`` names.
@@ -215,7 +244,7 @@ def indexed_l1_loss(
     ``input`` is ``[B, C, H, W]`` and ``target`` is ``[B, K, C]``. ``index`` is ``[B, K]`` and holds
     ``y * W + x``, or -1 in an empty slot. The mean divides by the slots in use, or ``normalizer``.
     """
-    return _indexed_l1_loss(input, index, target, weight, normalizer, reduction)
+    return _indexed_l1_loss(input, index, target, weight, as_tensor(normalizer, [input]), reduction)
 
 
 def poly_focal_loss(
@@ -226,12 +255,26 @@ def poly_focal_loss(
     gamma: float = 2.0,
     reduction: str = "mean",
     expected_grad: float | None = None,
+    weight: Tensor | None = None,
+    normalizer: TensorOrNumber = None,
 ) -> Tensor:
     """The sigmoid focal loss on logits, plus ``alpha_t * epsilon * (1 - p_t) ** (gamma + 1)``.
 
-    With ``epsilon=0`` this is ``torchvision.ops.sigmoid_focal_loss``.
+    With ``epsilon=0`` this is ``torchvision.ops.sigmoid_focal_loss``. ``weight`` broadcasts to
+    ``input``, and an element of weight 0 adds nothing. The mean divides by the number of elements,
+    or by ``normalizer``.
     """
-    return _poly_focal_loss(input, target, epsilon, alpha, gamma, reduction, expected_grad)
+    return _poly_focal_loss(
+        input,
+        target,
+        epsilon,
+        alpha,
+        gamma,
+        reduction,
+        hint(expected_grad),
+        weight,
+        as_tensor(normalizer, [input]),
+    )
 
 
 def centernet_targets(
@@ -243,14 +286,15 @@ def centernet_targets(
     min_overlap: float = 0.7,
     min_radius: int = 0,
     radius_rule: str = "original",
+    stride: float = 1.0,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """CenterNet's training targets: ``(heatmap, index, wh, reg)``.
 
-    ``boxes`` is ``[B, K, 4]`` and holds ``x1, y1, x2, y2`` in heatmap cells. ``labels`` is
-    ``[B, K]``, with -1 in an empty slot. ``radius_rule`` is "original" or "exact".
+    ``boxes`` is ``[B, K, 4]`` and holds ``x1, y1, x2, y2`` in pixels, ``stride`` to a cell.
+    ``labels`` is ``[B, K]``, with -1 in an empty slot. ``radius_rule`` is "original" or "exact".
     """
     return _centernet_targets(
-        boxes, labels, num_classes, height, width, min_overlap, min_radius, radius_rule
+        boxes, labels, num_classes, height, width, min_overlap, min_radius, radius_rule, stride
     )
 
 
@@ -263,7 +307,8 @@ def centernet_box_loss(
     min_overlap: float = 0.7,
     min_radius: int = 0,
     radius_rule: str = "original",
-    normalizer: Tensor | None = None,
+    normalizer: TensorOrNumber = None,
+    stride: float = 1.0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """CenterNet's unweighted terms ``(focal, wh, reg)``, with no target heatmap stored.
 
@@ -271,7 +316,16 @@ def centernet_box_loss(
     of objects, or by ``normalizer``.
     """
     return _centernet_box_loss(
-        logits, pred_wh, pred_reg, boxes, labels, min_overlap, min_radius, radius_rule, normalizer
+        logits,
+        pred_wh,
+        pred_reg,
+        boxes,
+        labels,
+        min_overlap,
+        min_radius,
+        radius_rule,
+        as_tensor(normalizer, [logits, pred_wh, pred_reg]),
+        stride,
     )
 
 
@@ -292,9 +346,10 @@ def centernet_decode(
     k: int = 100,
     kernel: int = 3,
     from_logits: bool = False,
+    stride: float = 1.0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """``(boxes, scores, labels)`` at the peaks that :func:`heatmap_peaks` finds.
 
-    ``boxes`` is ``[B, k, 4]`` and holds ``x1, y1, x2, y2`` in heatmap cells.
+    ``boxes`` is ``[B, k, 4]`` and holds ``x1, y1, x2, y2`` in pixels, ``stride`` to a cell.
     """
-    return _centernet_decode(heatmap, pred_wh, pred_reg, k, kernel, from_logits)
+    return _centernet_decode(heatmap, pred_wh, pred_reg, k, kernel, from_logits, stride)

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from lossops import functional
+from lossops._arguments import TensorOrNumber, check_epsilon
 
 
 class _Loss(nn.Module):
@@ -105,13 +106,14 @@ class PolyLoss(_HintedLoss):
         expected_grad: float | None = None,
     ) -> None:
         super().__init__(expected_grad)
+        check_epsilon("lossops.PolyLoss", epsilon)
         self.epsilon = float(epsilon)
         self.register_buffer("weight", weight)
         self.ignore_index = ignore_index
         self.reduction = reduction
         self.label_smoothing = float(label_smoothing)
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+    def forward(self, input: Tensor, target: Tensor, normalizer: TensorOrNumber = None) -> Tensor:
         return functional.poly_loss(
             input,
             target,
@@ -121,6 +123,7 @@ class PolyLoss(_HintedLoss):
             self.reduction,
             self.label_smoothing,
             self.expected_grad,
+            normalizer,
         )
 
 
@@ -206,7 +209,7 @@ class LogisticRankingLoss(_HintedLoss):
         input1: Tensor,
         input2: Tensor,
         target: Tensor | None = None,
-        margin: Tensor | None = None,
+        margin: TensorOrNumber = None,
     ) -> Tensor:
         return functional.logistic_ranking_loss(
             input1, input2, target, margin, self.reduction, self.expected_grad
@@ -269,7 +272,7 @@ class GaussianFocalLoss(_HintedLoss):
         self.eps = float(eps)
         self.reduction = reduction
 
-    def forward(self, input: Tensor, target: Tensor, normalizer: Tensor | None = None) -> Tensor:
+    def forward(self, input: Tensor, target: Tensor, normalizer: TensorOrNumber = None) -> Tensor:
         return functional.gaussian_focal_loss(
             input,
             target,
@@ -296,7 +299,7 @@ class IndexedL1Loss(_Loss):
         index: Tensor,
         target: Tensor,
         weight: Tensor | None = None,
-        normalizer: Tensor | None = None,
+        normalizer: TensorOrNumber = None,
     ) -> Tensor:
         return functional.indexed_l1_loss(input, index, target, weight, normalizer, self.reduction)
 
@@ -318,9 +321,23 @@ class PolyFocalLoss(_HintedLoss):
         self.gamma = float(gamma)
         self.reduction = reduction
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+    def forward(
+        self,
+        input: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        normalizer: TensorOrNumber = None,
+    ) -> Tensor:
         return functional.poly_focal_loss(
-            input, target, self.epsilon, self.alpha, self.gamma, self.reduction, self.expected_grad
+            input,
+            target,
+            self.epsilon,
+            self.alpha,
+            self.gamma,
+            self.reduction,
+            self.expected_grad,
+            weight,
+            normalizer,
         )
 
 
@@ -328,12 +345,21 @@ class CenterNetBoxLoss(_Loss):
     """See :func:`lossops.centernet_box_loss`."""
 
     def __init__(
-        self, min_overlap: float = 0.7, min_radius: int = 0, radius_rule: str = "original"
+        self,
+        min_overlap: float = 0.7,
+        min_radius: int = 0,
+        radius_rule: str = "original",
+        stride: float = 1.0,
     ) -> None:
         super().__init__()
         self.min_overlap = float(min_overlap)
         self.min_radius = min_radius
         self.radius_rule = radius_rule
+        self.stride = float(stride)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A module pickled by an earlier version has no such option.
+        super().__setstate__(state | {"stride": state.get("stride", 1.0)})
 
     def forward(
         self,
@@ -342,7 +368,7 @@ class CenterNetBoxLoss(_Loss):
         pred_reg: Tensor,
         boxes: Tensor,
         labels: Tensor,
-        normalizer: Tensor | None = None,
+        normalizer: TensorOrNumber = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         return functional.centernet_box_loss(
             logits,
@@ -354,4 +380,5 @@ class CenterNetBoxLoss(_Loss):
             self.min_radius,
             self.radius_rule,
             normalizer,
+            self.stride,
         )

@@ -1,0 +1,37 @@
+"""Turns what Python callers pass into what the operators' schemas take."""
+
+import torch
+from torch import Tensor
+
+#: An argument that may be a tensor or a plain number. TorchScript needs `int` spelt out.
+TensorOrNumber = Tensor | float | int | None
+
+
+def as_tensor(value: TensorOrNumber, predictions: list[Tensor]) -> Tensor | None:
+    """Fills a tensor with a number on the device, as a copy from the host would wait for it."""
+    if value is None:
+        return None
+    if isinstance(value, Tensor):
+        return value
+    dtype = torch.float32
+    for prediction in predictions:
+        dtype = torch.promote_types(dtype, prediction.dtype)
+    # With torch.full, torch.compile would compile again for each float.
+    return torch.zeros((), dtype=dtype, device=predictions[0].device) + value
+
+
+def hint(expected_grad: float | None) -> float | None:
+    """A compiled graph ignores the hint, so it must not be compiled again for each value."""
+    return None if torch.compiler.is_dynamo_compiling() else expected_grad
+
+
+def check_epsilon(caller: str, epsilon: float) -> None:
+    """PyTorch's cross-entropy has `weight` where PolyLoss has `epsilon`."""
+    if isinstance(epsilon, Tensor):  # noqa: SIM102 - TorchScript drops a branch on this test alone.
+        if epsilon.numel() != 1:
+            raise TypeError(
+                f"{caller}: expected epsilon to be a number, but got a tensor of shape "
+                f"{list(epsilon.shape)}. Unlike in CrossEntropyLoss and cross_entropy, the first "
+                "option is epsilon: pass class weights as weight=..., and epsilon=0 for plain "
+                "cross-entropy."
+            )

@@ -1,6 +1,7 @@
 // The C++ interface's conventions: exception types, and the behaviour of torch::nn modules.
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
+#include <torch/nn/modules/container/any.h>
 
 #include "lossops/functional.h"
 #include "lossops/modules.h"
@@ -37,6 +38,21 @@ TEST(Modules, ACloneKeepsTheOptionsAndOwnsItsWeights) {
   original->weight.zero_();
   EXPECT_EQ(clone->options.epsilon(), 3);
   EXPECT_TRUE(at::equal(clone->weight, at::ones({3})));
+}
+
+TEST(Modules, PolyLossDividesByANormalizer) {
+  const at::Tensor logits = at::randn({2, 3});
+  const at::Tensor labels = at::arange(2);
+  EXPECT_TRUE(
+      at::equal(PolyLoss()(logits, labels, at::full({}, 8)), PolyLoss()(logits, labels) / 4));
+}
+
+TEST(Modules, AnAnyModuleMayLeaveOutTheOptionalTensors) {
+  at::Tensor ones = at::ones({2, 3});
+  EXPECT_TRUE(
+      at::equal(torch::nn::AnyModule(PolyLoss()).forward(ones, ones), poly_loss(ones, ones)));
+  EXPECT_TRUE(at::equal(torch::nn::AnyModule(PolyFocalLoss()).forward(ones, ones),
+                        poly_focal_loss(ones, ones)));
 }
 
 TEST(Modules, ALossWithoutWeightsClones) { EXPECT_TRUE(PolyLoss()->clone()->buffers().empty()); }

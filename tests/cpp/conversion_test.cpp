@@ -32,14 +32,15 @@ TEST_P(ConversionTest, PeaksAreThoseOfMaxPoolAndTopK) {
 TEST_P(ConversionTest, DecodingTheTargetsGivesTheBoxBack) {
   const at::Tensor box = at::tensor({60.5F, 2.0F, 130.0F, 91.5F}).view({1, 1, 4}).to(GetParam());
   const at::Tensor label = at::ones({1, 1}, box.options().dtype(at::kLong));
-  const auto [heatmap, index, wh, reg] = centernet_targets(box, label, 2, 70, 101);
+  const auto [heatmap, index, wh, reg] =
+      centernet_targets(4 * box, label, 2, 70, 101, 0.7, 0, "original", 4);
   EXPECT_EQ(index.item<int64_t>(), 46 * 101 + 95);
   const auto everywhere = [](const at::Tensor& pair) {
     return pair.view({1, 2, 1, 1}).expand({1, 2, 70, 101});
   };
   const auto [boxes, scores, labels] =
-      centernet_decode(heatmap, everywhere(wh), everywhere(reg), 1);
-  EXPECT_TRUE(at::equal(boxes, box));
+      centernet_decode(heatmap, everywhere(wh), everywhere(reg), 1, 3, false, 4);
+  EXPECT_TRUE(at::equal(boxes, 4 * box));
   EXPECT_TRUE(at::equal(labels, label));
   EXPECT_EQ(scores.item<float>(), 1);
 }

@@ -80,14 +80,16 @@ Operator gaussian_focal_row() {
   };
 }
 
+at::Tensor four_beside(const at::Tensor& tensor) { return at::full({}, 4, tensor.options()); }
+
 at::Tensor poly_focal_reference(const Tensors& x) {
   const at::Tensor miss = x[1] * (-x[0]).sigmoid() + (1 - x[1]) * x[0].sigmoid();
   const at::Tensor entropy = -x[1] * at::log_sigmoid(x[0]) - (1 - x[1]) * at::log_sigmoid(-x[0]);
-  return ((0.4 + 0.2 * x[1]) * miss.pow(3) * (entropy + 2 * miss)).sum();
+  return ((0.4 + 0.2 * x[1]) * miss.pow(3) * (entropy + 2 * miss) * (x[1] > 0.25)).sum() / 4;
 }
 
 Operator poly_focal_row() {
-  const auto options = PolyFocalLossOptions().epsilon(2).alpha(0.6).gamma(3).reduction("sum");
+  const auto options = PolyFocalLossOptions().epsilon(2).alpha(0.6).gamma(3);
   return {
       .name = "poly_focal_loss",
       .make_inputs = scores_and_targets,
@@ -96,10 +98,14 @@ Operator poly_focal_row() {
       .default_module = [](const Tensors& x) { return PolyFocalLoss()(x[0], x[1]); },
       .function =
           [](const Tensors& x, Hint hint) {
-            return lossops::poly_focal_loss(x[0], x[1], 2, 0.6, 3, "sum", hint);
+            return lossops::poly_focal_loss(x[0], x[1], 2, 0.6, 3, "mean", hint, x[1] > 0.25,
+                                            four_beside(x[1]));
           },
-      .module = [=](const Tensors& x,
-                    Hint hint) { return PolyFocalLoss(with_hint(options, hint))(x[0], x[1]); },
+      .module =
+          [=](const Tensors& x, Hint hint) {
+            return PolyFocalLoss(with_hint(options, hint))(x[0], x[1], x[1] > 0.25,
+                                                           four_beside(x[1]));
+          },
       .reference = poly_focal_reference,
   };
 }
@@ -143,8 +149,8 @@ Tensors box_inputs(int64_t rows, int64_t width) {
 }
 
 at::Tensor box_reference(const Tensors& x) {
-  const auto [heatmap, index, wh, reg] =
-      centernet_targets(x[3], x[4], 4, x[0].size(2), x[0].size(3), 0.3, 1, "exact");
+  const auto [heatmap, index, wh, reg] = centernet_targets(
+      x[3].to(at::kDouble) / 2, x[4], 4, x[0].size(2), x[0].size(3), 0.3, 1, "exact");
   return weighted_sum({focal_terms(x[0], heatmap.to(at::kDouble), 2, 4).sum(),
                        indexed_errors(x[1], index, wh).sum(),
                        indexed_errors(x[2], index, reg).sum()}) /
@@ -153,8 +159,7 @@ at::Tensor box_reference(const Tensors& x) {
 
 Operator box_row() {
   const auto options =
-      CenterNetBoxLossOptions().min_overlap(0.3).min_radius(1).radius_rule("exact");
-  const auto four = [](const Tensors& x) { return at::full({}, 4, x[4].options()); };
+      CenterNetBoxLossOptions().min_overlap(0.3).min_radius(1).radius_rule("exact").stride(2);
   return {
       .name = "centernet_box_loss",
       .make_inputs = box_inputs,
@@ -168,13 +173,14 @@ Operator box_row() {
             return weighted_sum(CenterNetBoxLoss()(x[0], x[1], x[2], x[3], x[4]));
           },
       .function =
-          [=](const Tensors& x, Hint /*hint*/) {
-            return weighted_sum(
-                centernet_box_loss(x[0], x[1], x[2], x[3], x[4], 0.3, 1, "exact", four(x)));
+          [](const Tensors& x, Hint /*hint*/) {
+            return weighted_sum(centernet_box_loss(x[0], x[1], x[2], x[3], x[4], 0.3, 1, "exact",
+                                                   four_beside(x[4]), 2));
           },
       .module =
           [=](const Tensors& x, Hint /*hint*/) {
-            return weighted_sum(CenterNetBoxLoss(options)(x[0], x[1], x[2], x[3], x[4], four(x)));
+            return weighted_sum(
+                CenterNetBoxLoss(options)(x[0], x[1], x[2], x[3], x[4], four_beside(x[4])));
           },
       .reference = box_reference,
       .takes_hint = false,

@@ -29,13 +29,17 @@ Loss hinted(const HintedLoss& loss, Hint hint = {}) {
   return [=](const Tensors& inputs) { return loss(inputs, hint); };
 }
 
-// The last argument that reaches one of our operators when `loss` is called.
-c10::IValue last_argument(const Loss& loss, const Tensors& inputs) {
+// The `expected_grad` that reaches one of our operators when `loss` is called; None if it has none.
+c10::IValue hint_of(const Loss& loss, const Tensors& inputs) {
   static c10::IValue seen;  // a callback cannot capture
   seen = {};
   const auto observe = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
     if (std::string_view(call.name()).starts_with("lossops::")) {
-      seen = call.inputs().back();
+      const c10::FunctionSchema schema =
+          c10::Dispatcher::singleton().findSchemaOrThrow(call.name(), "").schema();
+      if (const auto position = schema.argumentIndexWithName("expected_grad")) {
+        seen = call.inputs()[*position];
+      }
     }
     return nullptr;
   };
@@ -178,8 +182,8 @@ TEST_P(OperatorTest, ModulePassesItsOptionsOn) {
 
 TEST_P(OperatorTest, FunctionAndModulePassTheHintOn) {
   for (const HintedLoss& loss : {op().function, op().module}) {
-    const c10::IValue last = last_argument(hinted(loss, 0.25), make_inputs());
-    EXPECT_EQ(last.isDouble() && last.toDouble() == 0.25, op().takes_hint);
+    const c10::IValue hint = hint_of(hinted(loss, 0.25), make_inputs());
+    EXPECT_EQ(hint.isDouble() && hint.toDouble() == 0.25, op().takes_hint);
   }
 }
 

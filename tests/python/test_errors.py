@@ -2,12 +2,15 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 from harness import calls, processes, scripting
 from harness.refusals import bad_inputs, out_of_range
 from table import OPERATORS
+
+import lossops
 
 BAD = [pytest.param(op, bad, id=f"{op}-{bad.what}") for op in OPERATORS for bad in bad_inputs(op)]
 indexed = pytest.mark.operators(that=lambda op: op.index_limits)
@@ -47,6 +50,27 @@ def test_bad_input_is_refused_in_torchscript_and_on_the_slow_path(op, bad):
     function, tensors = calls.positional(op, call)
     with pytest.raises(bad.error, match=f"lossops::{op}: "):
         torch.vmap(function)(*(tensor.unsqueeze(0) for tensor in tensors))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged], ids=str)
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_nested_tensor_is_refused(op, device, layout, requires_grad):
+    call, name = op.example(device), op.predictions[0]
+    call[name] = torch.nested.nested_tensor(
+        list(call[name]), layout=layout, requires_grad=requires_grad
+    )
+    assert refusal(op, call, TypeError).startswith(
+        f"lossops::{op}: expected {name} to be a dense tensor"
+    )
+
+
+def test_class_weights_in_the_place_of_epsilon_are_named():
+    logits, labels, weights = torch.ones(2, 3), torch.arange(2), torch.ones(3)
+    for mistaken in (lossops.PolyLoss, partial(lossops.poly_loss, logits, labels)):
+        with pytest.raises(TypeError, match=r"expected epsilon .*CrossEntropyLoss.* weight="):
+            mistaken(weights)
+    assert lossops.PolyLoss(torch.tensor(2.0)).epsilon == 2
 
 
 @pytest.mark.cuda

@@ -20,6 +20,7 @@ triplet = BY_NAME["triplet_margin_loss"]
 ranking = BY_NAME["margin_ranking_loss"]
 hinge = BY_NAME["hinge_embedding_loss"]
 centernet = BY_NAME["centernet_loss"]
+poly_focal = BY_NAME["poly_focal_loss"]
 
 
 def run(op, device, *values, upstream=None, **options):
@@ -170,6 +171,25 @@ class TestMargins:
         negative[0, -1] = INF
         assert_result(run(triplet, device, anchor, positive, negative, p=p), 0.0, 0.0, 0.0, 0.0)
 
+    @pytest.mark.parametrize("size", [1.0, 1e-6, 1e30])
+    @pytest.mark.parametrize("p", [20.0, 500.0, -20.0])
+    def test_powers_stay_in_range_on_the_slow_path_too(self, device, p, size):
+        points = size * torch.tensor([[[200.0, 300.0]], [[0.0, 0.0]], [[100.0, 200.0]]])
+        anchor, positive, negative = points.to(device)
+        loss = partial(triplet, positive=positive, negative=negative, p=p, eps=0.0)
+        expected = run(triplet, device, anchor, positive, negative, p=p, eps=0.0)[:2]
+        slow = torch.vmap(torch.func.grad_and_value(lambda x: loss(anchor=x)))(anchor[None])
+        assert_result((slow[1][0], slow[0][0]), *(x.tolist() for x in expected))
+        if p == 20:
+            assert expected[1][0].tolist() == pytest.approx([-0.517, 0.482], abs=1e-3)
+
+    @pytest.mark.parametrize("input", [-300000.5, -INF])
+    def test_the_two_hinge_terms_do_not_cancel(self, device, input):
+        loss, gradient = run(hinge, device, [input], [0.0], 0.3)
+        assert_result((loss, gradient), 0.3, 0.0)
+        values = torch.tensor([[input], [0.0]], device=device)
+        assert_loss(torch.vmap(lambda x, y: hinge(input=x, target=y, margin=0.3))(*values), [0.3])
+
     def test_swap_splits_a_tie_evenly(self, device):
         result = run(triplet, device, [[-3.0, 0.0]], [[3.0, 0.0]], [[0.0, 4.0]], eps=0.0, swap=True)
         assert_result(result, 2.0, [[-0.7, 0.4]], [[0.7, 0.4]], [[0.0, -0.8]])
@@ -247,6 +267,52 @@ class TestHeatmaps:
         call = centernet.example(device)
         _, gradients = calls.step(centernet, call | {"gt_wh": call["pred_wh"]}, ["pred_wh"])
         assert not gradients["pred_wh"].any()
+
+
+class TestWeights:
+    def test_a_weight_of_zero_gets_its_gradient(self, device):
+        ones = torch.ones(1, 1, 1)
+        call = {
+            "input": 3 * ones[None],
+            "index": ones[0].long() - 1,
+            "target": 0 * ones,
+            "weight": 0 * ones,
+        }
+        _, gradients = calls.step(BY_NAME["indexed_l1_loss"], calls.move(call, device), ["weight"])
+        assert_gradient(gradients["weight"], 3.0)
+        call = {"input": 0 * ones, "target": ones, "weight": 0 * ones}
+        _, gradients = calls.step(poly_focal, calls.move(call, device), ["weight"])
+        assert_gradient(gradients["weight"], 0.0745717)
+
+    @pytest.mark.parametrize("poison", [NAN, INF, -1.0, 255.0, 1e30])
+    @pytest.mark.parametrize("gamma", [2.0, 1.5])
+    def test_an_element_of_weight_zero_may_hold_anything(self, device, gamma, poison):
+        call = poly_focal.example(device, 24, 37, "weighted") | {"gamma": gamma}
+        idle = call["weight"] == 0
+        spoiled = calls.transform(call, lambda x: x.masked_fill(idle, poison), ["input", "target"])
+        step = partial(calls.step, poly_focal, wanted=["input", "target"])
+        assert_same_bits(step(spoiled), step(call))
+
+
+@pytest.mark.parametrize("route", ["plain", "create_graph", "compiled", "func", "vmap"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_an_output_that_is_not_used_leaks_no_nan(device, dtype, route):
+    op = BY_NAME["centernet_box_loss"]
+    call = calls.cast(op.example(device, 6, 8, "aligned"), dtype)
+    call["logits"].view(-1)[:3] = torch.tensor([INF, -INF, NAN])
+    function, values = calls.positional(
+        op.overload, calls.leaves(call, op.predictions), op.predictions
+    )
+    if route in ("func", "vmap"):
+        transform = torch.func.grad if route == "func" else torch.func.jacrev
+        gradients = transform(lambda *x: function(*x)[1], (0, 1, 2))(*values)
+    else:
+        if route == "compiled":
+            function = torch.compile(function, backend="aot_eager")
+        gradients = torch.autograd.grad(
+            function(*values)[1], values, create_graph=route == "create_graph"
+        )
+    assert [bool(gradient.any()) for gradient in gradients] == [False, True, False]
 
 
 @pytest.mark.operators(that=lambda op: op.differentiable)

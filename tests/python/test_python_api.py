@@ -5,9 +5,12 @@ import pickle
 from functools import partial
 
 import pytest
+import torch
 from harness import calls
-from harness.accuracy import assert_same_bits
+from harness.accuracy import assert_same_bits, check
+from harness.graphs import capture
 from harness.memory import gradient_bytes, usage
+from torch._dynamo.testing import CompileCounterWithBackend
 
 import lossops
 from lossops import torchscript
@@ -37,8 +40,7 @@ def test_a_function_passes_on_every_option_scripted_or_not(op):
 def test_a_module_passes_on_every_option_scripted_or_not(op, device):
     kind = module_class(op)
     options = inspect.signature(kind).parameters
-    for form in op.forms:
-        call = op.reduced(op.example(form=form), "sum")
+    for call in [*(op.reduced(op.example(form=form), "sum") for form in op.forms), *op.oddities()]:
         module = kind(**{key: value for key, value in call.items() if key in options}).to(device)
         call = calls.move(call, device)
         inputs = {key: value for key, value in call.items() if key not in options}
@@ -67,3 +69,64 @@ def test_a_module_pickled_with_or_without_the_hint_runs(op):
     assert repr(loaded) == repr(module_class(op)())
     for variant in (loaded, torchscript.script(loaded)):
         assert_same_bits(variant(**call), op(**call))
+
+
+def number_argument(op):
+    """The tensor argument that may be given as a plain number, if there is one."""
+    takes = (n for n in ("normalizer", "margin") if n in op.arguments)
+    return next((n for n in takes if str(op.arguments[n].type) == "Optional[Tensor]"), None)
+
+
+@pytest.mark.operators(that=number_argument)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64], ids=str)
+def test_a_plain_number_may_stand_for_a_tensor(op, device, dtype):
+    call, name = calls.cast(op.example(device), dtype), number_argument(op)
+    function, module = getattr(lossops, op.name), module_class(op)()
+    for number in (1001, 0.1, 0):
+        expected = op(
+            **call, **{name: torch.tensor(number, dtype=op.result_dtype(call), device=device)}
+        )
+        for variant in (function, module, torchscript.script(function), torchscript.script(module)):
+            assert_same_bits(variant(**call, **{name: number}), expected)
+
+
+@pytest.mark.cuda
+@pytest.mark.operators(that=number_argument)
+def test_a_plain_number_can_be_captured(op):
+    step = partial(getattr(lossops, op.name), **op.example("cuda"), **{number_argument(op): 3})
+    expected = step()
+    graph, found = capture(step)
+    graph.replay()
+    assert_same_bits(found, expected)
+
+
+@pytest.mark.parametrize(
+    "numbers", [range(2, 14), [n / 3 for n in range(2, 14)]], ids=["int", "float"]
+)
+def test_a_compiled_function_follows_a_changing_normalizer(device, numbers):
+    torch.compiler.reset()
+    logits, labels = torch.randn(4, 5, device=device), torch.arange(4, device=device)
+    compiled = torch.compile(lossops.poly_loss, fullgraph=True)
+    for number in numbers:
+        found = compiled(logits, labels, normalizer=number)
+        assert_same_bits(found, lossops.poly_loss(logits, labels, normalizer=number))
+
+
+@pytest.mark.operators(that=lambda op: op.takes_hint)
+@pytest.mark.parametrize("kind", [int, torch.tensor], ids=["number", "tensor"])
+def test_one_compiled_graph_serves_every_hint(op, kind):
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(getattr(lossops, op.name), backend=counter, fullgraph=True)
+    call = op.example()
+    for batches in range(2, 14):
+        check(op, call, function=partial(compiled, expected_grad=1 / kind(batches)))
+    assert counter.frame_count == 1
+
+
+def test_torch_fx_traces_a_module_with_a_normalizer():
+    logits, labels = torch.randn(4, 5), torch.arange(4)
+    traced = torch.fx.symbolic_trace(lossops.PolyLoss())
+    for normalizer in (None, 3, torch.tensor(3)):
+        expected = lossops.poly_loss(logits, labels, normalizer=normalizer)
+        assert_same_bits(traced(logits, labels, normalizer), expected)

@@ -73,9 +73,17 @@ def radius(w, h, o, rule):
 
 
 def targets(
-    boxes, labels, num_classes, height, width, min_overlap=0.7, min_radius=0, radius_rule="original"
+    boxes,
+    labels,
+    num_classes,
+    height,
+    width,
+    min_overlap=0.7,
+    min_radius=0,
+    radius_rule="original",
+    stride=1.0,
 ):
-    boxes, labels = boxes.detach(), labels.long()
+    boxes, labels = boxes.detach() / stride, labels.long()
     wh, centre = boxes[..., 2:] - boxes[..., :2], (boxes[..., 2:] + boxes[..., :2]) / 2
     on_map = (centre >= 0).all(2) & (centre[..., 0] < width) & (centre[..., 1] < height)
     used = (labels >= 0) & (wh > 0).all(2) & boxes.isfinite().all(2) & on_map
@@ -133,7 +141,17 @@ def odd_boxes():
     return {"boxes": torch.tensor([boxes]), "labels": torch.tensor([[0, 1] * 5 + [0, -1]])}
 
 
+def in_pixels(call, stride):
+    return call | {"boxes": call["boxes"] * stride, "stride": stride}
+
+
+def bad_strides():
+    for stride in (0.0, -4.0, math.inf, math.nan):
+        yield Bad(f"stride {stride}", ValueError, "stride", {"stride": stride})
+
+
 def bad_boxes():
+    yield from bad_strides()
     for overlap in (0.0, 1.5, math.nan):
         yield Bad(f"overlap {overlap}", ValueError, "min_overlap", {"min_overlap": overlap})
     yield Bad("negative radius", ValueError, "min_radius", {"min_radius": -1})

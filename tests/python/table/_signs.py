@@ -16,9 +16,15 @@ def typed_signs(rows, width):
     return signs(rows, width, dtype=SIGN_TYPES[(rows + width) % len(SIGN_TYPES)])
 
 
-def bad_signs():
-    for dtype in (torch.bool, torch.complex64):
-        yield Bad(f"{dtype} target", TypeError, "target", {"target": torch.ones(6, 5, dtype=dtype)})
+def as_signs(target):
+    """In float64, with a bool's false as -1."""
+    return target.double() * 2 - 1 if target.dtype == torch.bool else target.double()
+
+
+def bad_signs(takes_bool=False):
+    if not takes_bool:
+        yield Bad("bool target", TypeError, r"2 \* target - 1", {"target": signs(6, 5) > 0})
+    yield Bad("complex target", TypeError, "target", {"target": signs(6, 5).cfloat()})
     yield Bad("target that does not broadcast", RuntimeError, "target", {"target": signs(6, 4)})
 
 

@@ -30,7 +30,8 @@ def _call(shape, slots=7, dtype=torch.int64, **options):
 
 
 def _crowded(shape):
-    return _call(shape, _maps.crowd(shape), torch.int32, radius_rule="exact", min_radius=1)
+    call = _call(shape, _maps.crowd(shape), torch.int32, radius_rule="exact", min_radius=1)
+    return _maps.in_pixels(call, 4.0)
 
 
 def _aligned(rows, width):
@@ -44,6 +45,7 @@ def oddities():
     yield _call((2, 2, 3, 3), slots=0)
     yield _call((2, 2, 3, 3)) | {"labels": torch.full((2, 7), -1)}
     yield _call((1, 2, 4, 6)) | _maps.odd_boxes()
+    yield _maps.in_pixels(_call((2, 2, 5, 7)), 0.3)
     for normalizer in _maps.normalizers():
         yield _call((2, 2, 3, 3), normalizer=normalizer)
 

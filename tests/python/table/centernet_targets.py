@@ -12,7 +12,8 @@ def _call(shape, slots=7, dtype=torch.int64, **options):
 
 
 def _crowded(shape):
-    return _call(shape, _maps.crowd(shape), torch.int32, radius_rule="exact", min_radius=1)
+    call = _call(shape, _maps.crowd(shape), torch.int32, radius_rule="exact", min_radius=1)
+    return _maps.in_pixels(call, 4.0)
 
 
 def oddities():
@@ -21,6 +22,7 @@ def oddities():
     yield _call((2, 2, 3, 3), slots=0)
     yield _call((2, 2, 5, 5), dtype=torch.uint8, min_overlap=0.1, min_radius=2)
     yield _call((2, 2, 5, 5), min_overlap=1.0)
+    yield _maps.in_pixels(_call((2, 2, 5, 7)), 0.3)
     yield _call((1, 2, 4, 6)) | _maps.odd_boxes()
 
 

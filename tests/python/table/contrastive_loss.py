@@ -3,7 +3,7 @@ import math
 import torch
 
 from table._row import Bad, Operator, near_zero, reduce, signs
-from table._signs import SIGN_TYPES, mostly_signs
+from table._signs import SIGN_TYPES, as_signs, mostly_signs
 
 
 def _distance(input1, input2, eps):
@@ -11,7 +11,7 @@ def _distance(input1, input2, eps):
 
 
 def reference(input1, input2, target, margin=1.0, eps=1e-6, squared=False, reduction="mean"):
-    distance, target = _distance(input1, input2, eps), target.double()
+    distance, target = _distance(input1, input2, eps), as_signs(target)
     pull = torch.where(target != -1, distance, 0)
     push = torch.where(target != 1, (margin - distance).relu(), 0)
     return reduce((pull**2 + push**2) / 2 if squared else pull + push, reduction)
@@ -41,12 +41,14 @@ def oddities():
         yield _call(shape, shape, signs(*shape[:-1]))
     yield _call((3, 1, 4), (1, 2, 4), signs(3, 2), eps=0.25)
     yield _call((3, 4), (3, 1), torch.ones(3, dtype=torch.uint8), squared=True)
+    for width in (3, 200):
+        yield _call((20, width), (20, width), signs(20) > 0, squared=width == 3)
 
 
 def bad_inputs():
     for shape in [(6, 1), (1,), (5,)]:
         yield Bad(f"target {shape}", RuntimeError, "target", {"target": signs(*shape)})
-    yield Bad("bool target", TypeError, "target", {"target": torch.ones(6, dtype=torch.bool)})
+    yield Bad("complex target", TypeError, "target", {"target": signs(6).cfloat()})
     for shape in [(5,), (6, 4)]:
         yield Bad(f"input2 {shape}", RuntimeError, "input2", {"input2": torch.ones(shape)})
     for name, value in [("margin", math.nan), ("eps", math.inf)]:

@@ -6,13 +6,16 @@ from table._signs import bad_signs, byte_an_element, mostly_signs, typed_signs
 
 def reference(input, target, margin=1.0, reduction="mean"):
     target = target.double()
-    apart = torch.where(target != 1, (margin - input).relu(), 0)
-    together = torch.where(target != -1, input, 0)
-    return reduce(apart + together, reduction)
+    both = torch.where(input < margin, margin, input)
+    terms = torch.where(
+        target == -1, (margin - input).relu(), torch.where(target == 1, input, both)
+    )
+    return reduce(terms, reduction)
 
 
 def scale(input, target, margin=1.0, reduction="mean"):
-    terms = input.abs() + abs(margin) * (target != 1).double()
+    apart = input.abs() + abs(margin)
+    terms = torch.where(target == -1, apart, reference(input, target, margin, "none").abs())
     return reduce(terms.nan_to_num(posinf=0), reduction)
 
 

@@ -7,7 +7,7 @@ from table._row import Bad, Operator, reduce
 def _weighted(errors, index, weight, normalizer, reduction):
     weight = torch.ones_like(errors) if weight is None else weight.double()
     weight = weight.unsqueeze(2) if weight.dim() == 2 else weight
-    counts = (index >= 0).unsqueeze(2) & (weight != 0)
+    counts = (index >= 0).unsqueeze(2) & ((weight != 0) | errors.isfinite())
     terms = torch.where(counts, weight, 0) * torch.where(counts, errors, 0).abs()
     return reduce(terms, reduction, _maps.divisor((index >= 0).sum(), normalizer))
 

@@ -3,11 +3,11 @@ import torch.nn.functional as F
 
 from table._maps import UNDERFLOW
 from table._row import Bad, Operator, reduce, signs
-from table._signs import bad_signs, mostly_signs, typed_signs
+from table._signs import as_signs, bad_signs, mostly_signs, typed_signs
 
 
 def _lead(input1, input2, target):
-    return (input1 - input2) * (1 if target is None else target.double())
+    return (input1 - input2) * (1 if target is None else as_signs(target))
 
 
 def reference(input1, input2, target=None, margin=None, reduction="mean"):
@@ -32,12 +32,14 @@ def oddities():
         yield _call(shape, shape)
     yield _call((7,), (7,), margin=torch.tensor(0.5))
     yield _call((7,), (), target=torch.ones(7, dtype=torch.uint8), margin=torch.arange(7))
+    yield _call((3, 40), (3, 40), target=signs(3, 40) > 0)
+    yield _call((3, 1), (1, 40), target=signs(3, 40) > 0)
     yield _call((1, 1), (1,), target=signs(3, 4))
     yield _call((3, 1, 4), (2, 4), target=signs(3, 2, 1), margin=torch.rand(4))
 
 
 def bad_inputs():
-    yield from bad_signs()
+    yield from bad_signs(takes_bool=True)
     yield Bad("inputs that do not broadcast", RuntimeError, "input2", {"input2": torch.ones(2, 5)})
     yield Bad("margin that does not broadcast", RuntimeError, "margin", {"margin": torch.ones(4)})
     yield Bad("bool margin", TypeError, "margin", {"margin": torch.ones(5, dtype=torch.bool)})

@@ -3,6 +3,7 @@ import math
 import torch
 from harness import calls
 
+from table._maps import bad_normalizers, divisor, normalizers
 from table._row import Bad, Operator, reduce
 
 
@@ -23,25 +24,27 @@ def reference(
     ignore_index=-100,
     reduction="mean",
     label_smoothing=0.0,
+    normalizer=None,
 ):
     class_dim = min(1, input.dim() - 1)
     logits = input.movedim(class_dim, -1)
     classes = logits.shape[-1]
     weight = logits.new_ones(classes) if weight is None else weight
     if target.is_floating_point():
-        wanted, divisor = target.movedim(class_dim, -1), None
+        wanted, count = target.movedim(class_dim, -1), None
     else:
         labels = target.long().unsqueeze(-1)
         counts = labels != ignore_index
         logits = torch.where(counts, logits, 0)
         wanted = (labels == torch.arange(classes, device=input.device)).double()
-        divisor = (wanted * counts * weight).sum()
+        count = (wanted * counts * weight).sum()
     mass = weight * (wanted * (1 - label_smoothing) + label_smoothing / classes)
     if not target.is_floating_point():
         mass = mass * counts
     log_p = _log_softmax(logits)
     log_p = torch.where((mass == 0) & log_p.isinf(), 0, log_p)
-    return reduce((mass * (-log_p - epsilon * log_p.expm1())).sum(-1), reduction, divisor)
+    count = count if normalizer is None else divisor(None, normalizer)
+    return reduce((mass * (-log_p - epsilon * log_p.expm1())).sum(-1), reduction, count)
 
 
 def scale(epsilon=1.0, weight=None, **rest):
@@ -85,6 +88,9 @@ def oddities():
     yield _labels((7, 3), torch.uint8, ignored=255)
     yield _probabilities((5, 3), weight=torch.tensor([0.0, 1.0, 2.0]))
     yield _probabilities((5, 3)) | {"target": torch.rand(5, 3)}
+    for normalizer in normalizers():
+        yield _labels((7, 3), ignored=1, weight=_weight(3), normalizer=normalizer)
+    yield _probabilities((2, 200), normalizer=torch.tensor(3))
 
 
 def extremes(multiprocessors):
@@ -114,11 +120,19 @@ def bad_inputs():
     for shape in [(4,), (6,), (1, 5)]:
         yield Bad(f"weight {shape}", RuntimeError, "weight", {"weight": torch.ones(shape)})
     yield Bad("integer weight", TypeError, "weight", {"weight": torch.ones(5, dtype=torch.int64)})
-    for shape in [(5,), (6, 1), ()]:
+    for shape in [(5,), ()]:
         labels = torch.zeros(shape, dtype=torch.int64)
         yield Bad(f"labels {shape}", RuntimeError, "target", {"target": labels})
     yield Bad("probabilities too narrow", RuntimeError, "target", {"target": torch.rand(6, 4)})
     yield Bad("bool labels", TypeError, "target", {"target": torch.ones(6, dtype=torch.bool)})
+    yield Bad("floating labels", TypeError, r"target.*long\(\)", {"target": torch.ones(6)})
+    one_hot = {"target": torch.eye(6, 5).long()}
+    yield Bad("integer one-hot labels", TypeError, r"target.*argmax\(1\).*float\(\)", one_hot)
+    tokens = {"input": torch.ones(2, 3, 5), "target": torch.ones(2, 3).long()}
+    yield Bad("classes last", RuntimeError, r"dimension 1.*flatten\(0, 1\)", tokens)
+    column = {"target": torch.ones(6, 1).long()}
+    yield Bad("labels in a column", RuntimeError, r"squeeze\(1\)", column)
+    yield from bad_normalizers()
     yield Bad("0-d input", RuntimeError, "input", {"input": torch.tensor(1.0)})
 
 

@@ -48,6 +48,8 @@ class Case:
     goals: Mapping[str, float] = field(default_factory=dict)
     #: How many of the tensors lossops takes. The rest are work that its peers get for free.
     own_inputs: int | None = None
+    #: A step goes through torch.func.grad, and not torch.autograd.grad.
+    transformed: bool = False
     #: The outputs that peers must agree on.
     compared: slice = field(default_factory=lambda: slice(None))
 

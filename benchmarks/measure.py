@@ -30,6 +30,7 @@ class Runner:
         self.leaves = [x.detach().requires_grad_(i in wanted) for i, x in enumerate(self.inputs)]
         self.wanted = [self.leaves[i] for i in wanted]
         self.upstream: list[Tensor] = []
+        self.argnums = wanted if case.transformed else None
         self.inference, self.training = peer.build(), peer.build()
 
     @property
@@ -39,6 +40,9 @@ class Runner:
         return {"forward": forward, "step": self.step} if self.wanted else {"forward": forward}
 
     def step(self) -> tuple[list[Tensor], tuple[Tensor, ...]]:
+        if self.argnums:
+            gradients, loss = torch.func.grad_and_value(self.training, self.argnums)(*self.inputs)
+            return [loss], gradients
         with torch.enable_grad():
             result = self.training(*self.leaves)
         outputs = [result] if isinstance(result, Tensor) else list(result)

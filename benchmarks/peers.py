@@ -23,6 +23,7 @@ NAMES = [*OURS, "eager", "script", "compile", *LIBRARIES, "sum", "mse", "zero"]
 #: The peers of each group that has not just eager, TorchScript and torch.compile.
 GROUP_PEERS = {
     "entropy": ["liger", "quack"],
+    "gradients": ["eager"],
     "small": ["eager", "script", "compile", "sum", "mse"],
     "sweep": ["eager"],
     "training": ["eager", "compile"],

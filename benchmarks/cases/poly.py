@@ -50,6 +50,10 @@ def make_mixup(rows: int) -> Inputs:
     return [torch.randn(rows, 1000, dtype=torch.bfloat16), target]
 
 
+def make_soft(classes: int, rows: int) -> Inputs:
+    return [torch.randn(rows, classes), torch.randn(rows, classes).softmax(1)]
+
+
 def large(name: str, batch: int, shape: tuple[int, ...], tag: str) -> Case:
     return Case(
         group="large",
@@ -87,6 +91,26 @@ def sweeps(base: Case, tag: str) -> Iterator[Case]:
         )
 
 
+def other_gradients(base: Case) -> Iterator[Case]:
+    """Gradients other than those of the logits by plain backward, against F.cross_entropy's."""
+    labels = replace(
+        base,
+        group="gradients",
+        make=partial(make, (49_152,), torch.float32),
+        batch=256,
+        shrinks=False,
+        plain=cross_entropy,
+        alternatives=(),
+        options={"epsilon": 0.0},
+        floor_target=None,
+        goals={"eager": 0.5},
+    )
+    soft = replace(labels, make=partial(make_soft, 49_152))
+    yield replace(soft, name="soft targets with a gradient", wanted=(0, 1))
+    yield replace(soft, name="func.grad, soft targets", transformed=True)
+    yield replace(labels, name="func.grad, labels", transformed=True)
+
+
 def cases() -> Iterator[Case]:
     vocabularies = [
         large("32000", 16_384, (32_000,), "f32"),
@@ -100,6 +124,7 @@ def cases() -> Iterator[Case]:
     mixup = large("mixup", 131_072, (1000,), "bf16")
     yield replace(mixup, make=make_mixup, plain=plain_soft, alternatives=())
     yield base.tenfold()
+    yield from other_gradients(base)
     yield base.small("poly", partial(make, (1000,), torch.float32), 256)
     for case in vocabularies:
         yield replace(

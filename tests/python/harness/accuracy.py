@@ -46,7 +46,23 @@ def assert_outputs(op, call, outputs, expected):
             torch.testing.assert_close(output, value)
 
 
-def assert_gradients(op, call, gradients, expected):
+def _feeds_a_non_finite_term(op, call, names):
+    """For each named input, the elements that a NaN or infinite term of the loss depends on."""
+    if not op.independent_rows:
+        return {name: torch.ones_like(call[name], dtype=torch.bool) for name in names}
+    feeds = {name: ~call[name].isfinite() for name in names}
+    if "reduction" in op.arguments:
+        # A NaN sent back from those terms reaches the elements that they depend on.
+        terms = op.reference(**op.reduced(call, "none"))
+        upstream = torch.zeros_like(terms).masked_fill(~terms.isfinite(), torch.nan)
+        inputs = [call[name] for name in names]
+        reached = torch.autograd.grad(terms, inputs, upstream, materialize_grads=True)
+        feeds = {name: feeds[name] | x.isnan() for name, x in zip(names, reached, strict=True)}
+    return feeds
+
+
+def assert_gradients(op, call, gradients, expected, excused=None):
+    """`excused` holds masks, by name, of the elements that need not match."""
     kinks = op.kinks(**calls.cast(call, torch.float64)) if op.kinks else None
     peaks = {name: largest(slope) for name, slope in expected.items()}
     for name, gradient in gradients.items():
@@ -57,6 +73,8 @@ def assert_gradients(op, call, gradients, expected):
         allowed = gradient_allowance(expected[name], gradient.dtype, op.result_dtype(call), scale)
         # Autograd through a reference gives 0 * inf where a finite loss has an infinite input.
         exempt = expected[name].isnan() & gradient.isfinite()
+        if excused:
+            exempt |= excused[name]
         if kinks is not None:
             exempt |= torch.broadcast_tensors(kinks, gradient)[0].sum_to_size(gradient.shape) > 0
         assert_within(gradient, expected[name], allowed, f"gradient of {name}", exempt)
@@ -66,6 +84,9 @@ def check(op, call, wanted=None, function=None, reference=None, hints=False):
     """Runs `function` (the operator) forward and backward against `reference` in float64.
 
     With `hints`, does so again with a right and a wrong `expected_grad`.
+
+    The gradient of an infinite term may be NaN, and that of a NaN term has no right value.
+    The gradients of all other terms are checked as usual.
     """
     wanted = op.predictions if wanted is None and op.differentiable else wanted or ()
     reference = reference or op.reference
@@ -75,17 +96,23 @@ def check(op, call, wanted=None, function=None, reference=None, hints=False):
     expected = calls.as_tuple(reference(**exact))
     upstream = calls.random_upstream(expected)
     narrow = [x.to(op.result_dtype(call)) for x in upstream]
-    slopes = None
-    if wanted and all(x.isfinite().all() for x in expected):
+    slopes, feeds = None, {}
+    if wanted:
         inputs = [exact[name] for name in every]
         found = torch.autograd.grad(expected, inputs, upstream, materialize_grads=True)
         slopes = dict(zip(every, found, strict=True))
+        if not all(x.isfinite().all() for x in expected):
+            feeds = _feeds_a_non_finite_term(op, exact, wanted)
+            is_nan = any(x.isnan().any() for x in expected)
     for tried in op.with_hints(call, upstream[0]) if hints and wanted else [call]:
         try:
             outputs, gradients = calls.step(function or op, tried, wanted, narrow)
             assert_outputs(op, call, outputs, [x.detach() for x in expected])
             if slopes is not None:
-                assert_gradients(op, call, gradients, slopes)
+                excused = {
+                    name: x & (gradients[name].isnan() | is_nan) for name, x in feeds.items()
+                }
+                assert_gradients(op, call, gradients, slopes, excused)
         except Exception as error:
             cause = None if isinstance(error, AssertionError) else error
             where = f"{op}({calls.describe(tried)}), wanted {wanted}"

@@ -8,18 +8,22 @@ CMAKE_ARGS ?=
 ARGS ?=
 # From version 21, clang-tidy skips torch's headers, which makes it several times faster.
 RUN_CLANG_TIDY ?= $(lastword run-clang-tidy $(sort $(wildcard /usr/bin/run-clang-tidy-2?)))
+# With OFF, clang-tidy reads only the library, and not the C++ tests, examples and benchmarks.
+TIDY_PROGRAMS ?= ON
 
-.PHONY: build demo test test-packaging bench sanitize lint clean
+.PHONY: build demo test test-all test-packaging bench sanitize lint clean
 .NOTPARALLEL:
 
 ifneq ($(MAKECMDGOALS),clean)
-groups := build $(filter demo test bench lint,$(patsubst sanitize,test,$(MAKECMDGOALS:test-packaging=test)))
-groups += $(if $(filter test bench,$(MAKECMDGOALS)),peers)
+groups := build $(filter demo test bench lint,$(patsubst sanitize,test,$(MAKECMDGOALS:test-%=test)))
+groups += $(if $(filter test test-all bench,$(MAKECMDGOALS)),peers)
 python := $(shell $(PYTHON) scripts/prepare_python.py $(BUILD) $(groups))
 $(if $(python),,$(error Could not prepare a Python environment from $(PYTHON)))
 export PATH := $(dir $(python)):$(PATH)
 endif
 
+# Packages are installed without bytecode. Unless Python may cache it, every process compiles torch.
+unexport PYTHONDONTWRITEBYTECODE
 export CMAKE_GENERATOR ?= Ninja
 export LOSSOPS_LIBRARY := $(abspath $(BUILD))/liblossops.so
 export PYTHONPATH := $(CURDIR)/python_shim$(if $(PYTHONPATH),:$(PYTHONPATH))
@@ -41,7 +45,11 @@ test:
 	$(configure) -B $(BUILD) -DLOSSOPS_BUILD_EXAMPLES=ON -DLOSSOPS_BUILD_TESTS=ON
 	$(compile)
 	env ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
-	$(python) -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadgroup $(ARGS)
+	$(python) -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadgroup $(tier) $(ARGS)
+
+# The tests marked `slow` too, and then the packaging routes.
+test-all: tier := -m "not rebuild"
+test-all: test test-packaging
 
 test-packaging: build
 	$(python) -m pytest tests/deploy -m rebuild $(ARGS)
@@ -57,8 +65,8 @@ lint:
 	$(python) -m ruff format --check
 	$(python) -m mypy
 	git ls-files '*.h' '*.cpp' '*.cuh' '*.cu' | xargs clang-format --dry-run --Werror
-	$(configure) -B $(BUILD)/lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DLOSSOPS_BUILD_TESTS=ON \
-	    -DLOSSOPS_BUILD_EXAMPLES=ON -DLOSSOPS_BUILD_BENCHMARKS=ON
+	$(configure) -B $(BUILD)/lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+	    $(foreach kind,TESTS EXAMPLES BENCHMARKS,-DLOSSOPS_BUILD_$(kind)=$(TIDY_PROGRAMS))
 	$(RUN_CLANG_TIDY) -quiet -j $(JOBS) -p $(BUILD)/lint -config "$$(cat .clang-tidy)" '\.c(pp|xx)$$'
 
 clean:

@@ -16,11 +16,17 @@ from table import OPERATORS  # noqa: E402
 import lossops  # noqa: E402, F401
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+#: One operator of each family, and each of those with several outputs or no gradient.
+ONE_OF_EACH_KIND = {
+    *("poly_loss", "triplet_margin_loss", "margin_ranking_loss", "batch_triplet_loss"),
+    *("centernet_box_loss", "centernet_decode"),
+}
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a CUDA device")
     config.addinivalue_line("markers", "operators(that): the table rows that `op` takes")
+    config.addinivalue_line("markers", "glue: tests shared code, so all but a few `op` are slow")
     config.addinivalue_line("markers", "huge: takes up to 45 GB of GPU memory, one test at a time")
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(1)
@@ -38,6 +44,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("op", rows, ids=str)
     if "device" in wanted:
         metafunc.parametrize("device", DEVICES)
+
+
+def pytest_itemcollected(item):
+    if item.get_closest_marker("glue") and item.callspec.params["op"].name not in ONE_OF_EACH_KIND:
+        item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):

@@ -7,9 +7,8 @@ import torch
 from harness import calls, layouts
 from harness.accuracy import check
 from harness.memory import gradient_bytes, usage
+from table import OPERATORS
 from torch._dynamo.testing import CompileCounterWithBackend
-
-differentiable = pytest.mark.operators(that=lambda op: op.differentiable)
 
 
 @pytest.fixture(autouse=True)
@@ -57,6 +56,7 @@ def test_a_gradient_for_a_target_can_be_compiled(op, device):
     check(op, call, op.with_gradients(call), compiled(op, backend="aot_eager"))
 
 
+@pytest.mark.glue
 @pytest.mark.operators(that=lambda op: op.takes_hint)
 def test_a_compiled_call_ignores_the_hint(op, device):
     function = compiled(op, backend="aot_eager")
@@ -77,8 +77,17 @@ def test_reduce_overhead_replays_with_new_inputs(op):
     assert torch._dynamo.utils.counters["inductor"]["cudagraph_skips"] == skips
 
 
-@differentiable
-@pytest.mark.parametrize("hint", [None, 1.0, 3.0])
+@pytest.mark.glue
+@pytest.mark.parametrize(
+    "op, hint",
+    [
+        (op, hint)
+        for op in OPERATORS
+        if op.differentiable
+        for hint in ([None, 1.0, 3.0] if op.takes_hint else [None])
+    ],
+    ids=str,
+)
 def test_compiled_autograd_gives_the_gradients_of_eager(op, device, hint):
     options = {"expected_grad": hint} if op.takes_hint else {}
     counter = CompileCounterWithBackend("aot_eager")

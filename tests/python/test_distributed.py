@@ -1,5 +1,6 @@
 """DistributedDataParallel, with gloo on the loopback interface."""
 
+import pytest
 import run_detector_rank as detector
 import torch
 from harness import calls, processes
@@ -13,6 +14,7 @@ def test_ranks_that_share_a_normalizer_train_as_one_process_does(tmp_path):
             torch.testing.assert_close(weights, [expected] * 2)
 
 
+@pytest.mark.slow
 def test_two_ranks_train_as_one_process_does_on_the_joined_batch(tmp_path):
     ranks = processes.run_ranks("run_rank.py", RANKS, tmp_path)
     for op in TRAINABLE:

@@ -72,11 +72,21 @@ def test_the_kernels_use_the_instruction_set_that_pytorch_does():
 
 
 @pytest.mark.parametrize("instruction_set", INSTRUCTION_SETS[:-1])
-def test_the_older_instruction_sets_are_as_right(instruction_set):
+@pytest.mark.parametrize(
+    "selection",
+    [
+        pytest.param("known_faults or narrow or instruction_set", id="narrow"),
+        pytest.param(
+            "properties or known_faults or variants", id="every_shape", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_the_older_instruction_sets_are_as_right(instruction_set, selection):
     current = torch.backends.cpu.get_cpu_capability().lower()
     if current not in INSTRUCTION_SETS[INSTRUCTION_SETS.index(instruction_set) + 1 :]:
         pytest.skip(f"this run is on {current}, which is no newer")
     names = ["test_properties.py", "test_known_faults.py", "test_variants.py"]
     files = [processes.TESTS / name for name in names]
-    options = ["-q", "--tb=short", "-p", "no:cacheprovider", "-m", "not cuda", "-k", "not older"]
+    chosen = ["-m", "not cuda", "-k", f"({selection}) and not older"]
+    options = ["-q", "--tb=short", "-p", "no:cacheprovider", *chosen]
     processes.python("-m", "pytest", *files, *options, ATEN_CPU_CAPABILITY=instruction_set)

@@ -3,10 +3,13 @@
 import pytest
 from harness.accuracy import check
 from harness.processes import python
-from harness.variants import extremes, tour, variants
+from harness.variants import WIDTHS, extremes, tour, variants
 from table import FORMS
 
-PARTS = 3  # Short tests share out evenly among processes.
+#: The shapes come in order of width, and the first reach just past an AVX2 tile of 512 floats.
+NARROW = WIDTHS.index(513) + 1
+#: Short tests share out evenly among processes.
+PARTS = {"narrow": slice(NARROW)} | {f"wide{i}": slice(NARROW + i, None, 3) for i in range(3)}
 
 
 def check_all(op, cases):
@@ -20,10 +23,10 @@ def check_all(op, cases):
         pytest.fail(f"{len(failures)} wrong, among them:\n" + "\n".join(failures[:3]), False)
 
 
-@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize("part", PARTS)
 @pytest.mark.parametrize("op, form", FORMS, ids=str)
 def test_every_kernel_variant_matches_the_reference(op, form, part, device):
-    check_all(op, variants(op, form, device, slice(part, None, PARTS), workshop=device))
+    check_all(op, variants(op, form, device, PARTS[part], workshop=device))
 
 
 @pytest.mark.cuda

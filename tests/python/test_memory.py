@@ -6,6 +6,7 @@ import pytest
 import torch
 from harness import calls, layouts
 from harness.memory import gradient_bytes, usage
+from harness.mining import every_op_at_full_size
 from table import BY_NAME
 
 SLACK = 2 * 10**6
@@ -22,6 +23,7 @@ def assert_within_the_bound(op, plain, device):
         assert usage(partial(op, **call), device).peak <= spare, calls.describe(call)
 
 
+@every_op_at_full_size
 @pytest.mark.parametrize("shape", [(4200, 1000), (400_000, 10), (12, 400_000)], ids=str)
 def test_every_form_stays_within_the_bound(op, device, shape):
     for form in op.forms:
@@ -29,6 +31,7 @@ def test_every_form_stays_within_the_bound(op, device, shape):
         assert_within_the_bound(op, call, device)
 
 
+@every_op_at_full_size
 def test_no_layout_is_copied(op, device):
     places = [layouts.channels_last, layouts.row_strided, layouts.expanded, layouts.offset]
     forms = list(op.forms)

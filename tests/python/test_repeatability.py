@@ -9,6 +9,7 @@ import pytest
 import torch
 from harness import calls
 from harness.accuracy import assert_same_bits
+from harness.mining import every_op_at_full_size
 
 
 @pytest.fixture
@@ -18,18 +19,35 @@ def _restore_threads():
     torch.set_num_threads(threads)
 
 
-def test_a_thousand_repeats_give_one_result(op, device):
-    shapes = [(3000, 130), (3, 70_000)] if device == "cuda" else [(40, 130)]
-    for shape in shapes:
-        call = op.example(device, *shape)
-        first = calls.flat_step(op, call)
-        differs = torch.zeros((), dtype=torch.bool, device=device)
-        for _ in range(1000 // len(shapes)):
-            differs |= (calls.flat_step(op, call) != first).any()
-        assert not differs
+def assert_repeatable(op, call, repeats):
+    first = calls.flat_step(op, call)
+    differs = torch.zeros((), dtype=torch.bool, device=first.device)
+    for _ in range(repeats):
+        differs |= (calls.flat_step(op, call) != first).any()
+    assert not differs, calls.describe(call)
+
+
+@pytest.mark.cuda
+@every_op_at_full_size
+def test_a_thousand_repeats_on_a_gpu_give_one_result(op):
+    for shape in [(3000, 130), (3, 70_000)]:
+        assert_repeatable(op, op.example("cuda", *shape), 500)
 
 
 @pytest.mark.usefixtures("_restore_threads")
+@every_op_at_full_size
+@pytest.mark.parametrize("repeats", [100, pytest.param(1000, marks=pytest.mark.slow)])
+def test_repeats_on_four_cpu_threads_give_one_result(op, repeats):
+    torch.set_num_threads(4)
+    for form in op.forms:
+        # A task takes 32,768 elements, so each thread has one. The sums are float64, and a
+        # narrower result would round away a change in their order.
+        call = calls.cast(op.example("cpu", 256, 512, form), torch.float64)
+        assert_repeatable(op, call, repeats // len(op.forms))
+
+
+@pytest.mark.usefixtures("_restore_threads")
+@every_op_at_full_size
 @pytest.mark.parametrize("shape", [(50_000, 5), (700, 300), (2, 150_000)], ids=str)
 def test_the_number_of_cpu_threads_changes_no_bit(op, shape):
     for form in op.forms:
@@ -40,6 +58,7 @@ def test_the_number_of_cpu_threads_changes_no_bit(op, shape):
         assert all(torch.equal(result, results[0]) for result in results), form
 
 
+@every_op_at_full_size
 def test_eight_calling_threads_give_the_bits_of_one(op):
     batch = [op.example("cpu", 300, 130 + index) for index in range(8)] * 4
     with ThreadPoolExecutor(8) as pool:
@@ -53,6 +72,7 @@ def memory_in_use(device):
     return resident, torch.cuda.memory_allocated() if device == "cuda" else 0
 
 
+@pytest.mark.glue
 def test_ten_thousand_steps_leak_nothing(op, device):
     wanted = op.predictions if op.differentiable else ()
     batch = op.with_hints(calls.leaves(op.example(device, 6, 200), wanted))

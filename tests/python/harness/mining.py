@@ -4,13 +4,18 @@ import dataclasses
 
 import pytest
 import torch
-from table.batch_triplet_loss import DISTANCES, MININGS, ROW
+from table import OPERATORS
+from table.batch_triplet_loss import DISTANCES, FULL_SIZE_ROW, MININGS, ROW
 
 from harness import accuracy, calls
 
 #: The generic tests pass over a call that is within rounding of a tie; these choose their inputs.
 LOSS = dataclasses.replace(ROW, kinks=None)
 
+#: For the generic tests that need no reference: every operator, and mining with large batches.
+every_op_at_full_size = pytest.mark.parametrize(
+    "op", [FULL_SIZE_ROW if op is ROW else op for op in OPERATORS], ids=str
+)
 every_mining = pytest.mark.parametrize("mining", MININGS)
 every_distance = pytest.mark.parametrize("distance", DISTANCES)
 hinge_and_soft = pytest.mark.parametrize("soft", [False, True], ids=["hinge", "soft"])

@@ -1,5 +1,5 @@
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import torch
@@ -11,8 +11,11 @@ from table._row import Bad, Operator, near_zero
 
 MININGS = ("hard", "semihard", "all")
 DISTANCES = ("euclidean", "squared", "cosine")
-#: The work grows with the square of the batch, so test_mining*.py take the large ones.
+#: The reference holds every triplet, so the forms that are compared with it have few rows.
 MOST_ROWS = 48
+#: Rows times references times columns, in the forms that meet no reference.
+MOST_WORK = 2**27
+MEBIBYTE = 2**20
 
 
 def _root(square):
@@ -141,11 +144,17 @@ def kinks(**call):
 
 
 def spare_bytes(call):
-    """Planes of pairs, and float32 unit vectors and sums of pulls where those are needed."""
+    """The scratch that docs/embeddings.md allows: tiles of pairs, and copies of the embeddings."""
     sides = [call["embeddings"], call.get("ref_embeddings", call["embeddings"])]
     elements = sum(side.numel() for side in sides)
-    copies = (call.get("distance") == "cosine") * 2 + (call.get("mining", "hard") != "hard")
-    return 4 * copies * elements + 4 * 64 * len(sides[0]) * len(sides[1])
+    sums_pairs = call.get("mining", "hard") != "hard"
+    copies = (call.get("distance") == "cosine") * 2 + sums_pairs
+    # A GPU splits a small tile, or a sum of pulls, into as many as 64 partial sums.
+    partial_sums = 4 * 64 * len(sides[0]) * len(sides[1])
+    tiles = (24 if sums_pairs else 8) * MEBIBYTE
+    if sides[0].is_cuda:
+        tiles = (2 * 128 + 8 + 2 * 64 if sums_pairs else 128) * MEBIBYTE + 2 * elements
+    return 4 * copies * elements + min(partial_sums, tiles)
 
 
 def _labels(rows):
@@ -153,7 +162,6 @@ def _labels(rows):
 
 
 def _call(rows, width, **options):
-    rows = min(rows, MOST_ROWS)
     return {"embeddings": torch.randn(rows, width), "labels": _labels(rows)} | options
 
 
@@ -161,6 +169,21 @@ def _with_references(rows, width, **options):
     call = _call(rows, width, **options)
     labels = torch.cat([torch.tensor([0, 1]), call["labels"], torch.tensor([-5])])
     return call | {"ref_embeddings": torch.randn(len(labels), width), "ref_labels": labels}
+
+
+def _forms(most_rows):
+    """`most_rows` maps a width to the largest batch."""
+
+    def form(make, **options):
+        return lambda rows, width: make(min(rows, most_rows(width)), width, **options)
+
+    return {
+        "hard": form(_call),
+        "hard_bank": form(_with_references, ref_offset=2),
+        "semihard": form(_call, mining="semihard", distance="squared", margin=3.3),
+        "all_soft": form(_with_references, mining="all", distance="cosine", soft=True),
+        "all": form(_call, mining="all", margin=0.3),
+    }
 
 
 def oddities():
@@ -239,13 +262,7 @@ ROW = _WithOptionalPrediction(
     reference=reference,
     predictions=("embeddings",),
     rare_gradients=("ref_embeddings",),
-    forms={
-        "hard": _call,
-        "hard_bank": lambda n, d: _with_references(n, d, ref_offset=2),
-        "semihard": lambda n, d: _call(n, d, mining="semihard", distance="squared", margin=3.3),
-        "all_soft": lambda n, d: _with_references(n, d, mining="all", distance="cosine", soft=True),
-        "all": lambda n, d: _call(n, d, mining="all", margin=0.3),
-    },
+    forms=_forms(lambda width: MOST_ROWS),
     oddities=oddities,
     extremes=extremes,
     bad_inputs=bad_inputs,
@@ -255,3 +272,5 @@ ROW = _WithOptionalPrediction(
     independent_rows=False,
     cancelled_scale=0.02,  # One anchor's pull, among the 48 of a form.
 )
+
+FULL_SIZE_ROW = replace(ROW, forms=_forms(lambda width: math.isqrt(MOST_WORK // width)))

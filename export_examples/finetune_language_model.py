@@ -19,12 +19,14 @@ import lossops
 
 BATCH_SIZE = 2
 SEQUENCE_LENGTH = 32
+IGNORE_INDEX = -100  # The default of poly_loss.
 
 
 def next_token_loss(logits: Tensor, tokens: Tensor, epsilon: float) -> Tensor:
-    # The shifted, transposed view is read in place: no contiguous copy of the logits is made.
-    shifted = logits[:, :-1].transpose(1, 2)
-    return lossops.poly_loss(shifted, tokens[:, 1:], epsilon, expected_grad=1.0)
+    """The loss of ``[batch, time, vocabulary]`` logits against each position's next token."""
+    # The labels are shifted, because a slice of the logits would cost autograd a second gradient.
+    labels = nn.functional.pad(tokens[:, 1:], (0, 1), value=IGNORE_INDEX)
+    return lossops.poly_loss(logits.flatten(0, 1), labels.flatten(), epsilon, expected_grad=1.0)
 
 
 def poly_loss(model: nn.Module, tokens: Tensor, epsilon: float) -> Tensor:

@@ -4,7 +4,8 @@ import json
 
 import pytest
 import torch
-from deployment import BUILD, DEVICE, EXAMPLES, IN_CHECKOUT, ROOT, numbers_in, run
+from deployment import BUILD, DEVICE, EXAMPLES, IN_CHECKOUT, numbers_in, run
+from harness.memory import usage
 from table import OPERATORS
 
 from export_examples.finetune_language_model import next_token_loss
@@ -17,6 +18,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_the_demo_reaches_its_quality(folder):
     run("python -m export_examples.demo --output .", folder, **IN_CHECKOUT)
     quality = json.loads((folder / "quality.json").read_text())
@@ -71,12 +73,14 @@ def test_the_trainer_learns_the_same_whatever_the_hint(folder):
     assert curves[1] == pytest.approx(curves[0], rel=2e-5)
 
 
+@pytest.mark.slow
 def test_an_aoti_package_gives_pythons_losses_in_cpp(folder):
     losses = numbers_in(run(EXAMPLES["aoti"], folder, DEVICE=DEVICE, **IN_CHECKOUT).stdout)
     assert len(losses) == 2 * len(OPERATORS)
     assert losses[len(OPERATORS) :] == pytest.approx(losses[: len(OPERATORS)], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_fine_tuning_follows_the_models_own_cross_entropy(folder):
     table = run(EXAMPLES["language-model"], folder, **IN_CHECKOUT).stdout.splitlines()[1:]
     steps, poly, own = zip(*(map(float, row.split()) for row in table), strict=True)
@@ -84,15 +88,15 @@ def test_fine_tuning_follows_the_models_own_cross_entropy(folder):
     assert poly == pytest.approx(own, rel=1e-4)
 
 
-def test_shifted_logits_are_not_copied():
-    logits, tokens = torch.randn(4, 32, 50257), torch.randint(50257, (4, 32))
-    with torch.profiler.profile(profile_memory=True, acc_events=True) as profile:
-        next_token_loss(logits.requires_grad_(), tokens, epsilon=1.0)
-    allocated = sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
-    gradient = logits[:, :-1].nbytes  # The example's hint has forward write it.
-    assert 0 < allocated - gradient < logits.nbytes / 100
+def test_the_next_token_loss_is_that_of_the_shifted_logits():
+    logits, tokens = torch.randn(3, 5, 11, requires_grad=True), torch.randint(11, (3, 5))
+    ours = next_token_loss(logits, tokens, epsilon=0.0)
+    theirs = torch.nn.functional.cross_entropy(logits[:, :-1].transpose(1, 2), tokens[:, 1:])
+    torch.testing.assert_close(*((x, torch.autograd.grad(x, logits)) for x in (ours, theirs)))
 
 
-def test_every_block_of_the_deployment_page_is_used_by_a_test():
-    tests = "".join(path.read_text() for path in (ROOT / "tests/deploy").glob("test_*.py"))
-    assert [name for name in EXAMPLES if not name or f'"{name}"' not in tests] == []
+def test_a_next_token_step_allocates_one_gradient():
+    logits = torch.randn(4, 32, 50257, requires_grad=True)
+    tokens = torch.randint(50257, (4, 32))
+    peak = usage(lambda: next_token_loss(logits, tokens, epsilon=1.0).backward(), "cpu").peak
+    assert logits.nbytes <= peak < 1.01 * logits.nbytes

@@ -21,7 +21,7 @@ _PRINT_TORCH_PIN = (
     "import importlib.metadata as m; "
     "print(*{f'torch=={d.version}' for d in m.distributions(name='torch')})"
 )
-#: Not every torch has a release of these to match, and without them only comparisons skip.
+#: Not every torch has a release of these to match, and only the comparisons with them need them.
 OPTIONAL_GROUP = "peers"
 
 

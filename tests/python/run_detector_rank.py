@@ -1,7 +1,7 @@
 """One rank of a detector whose ranks share their count of objects: see test_distributed.py."""
 
 import torch
-import torch.distributed as dist
+from harness import pages
 from harness.processes import be_a_rank
 from table._maps import random_boxes
 
@@ -21,20 +21,27 @@ def batch(scene):
     return torch.randn(2 * RANKS, 1, 8, 8), boxes, labels
 
 
-def shared_count(index):
-    count = (index >= 0).sum()
-    dist.all_reduce(count)
-    return count.clamp(min=1) / RANKS  # DistributedDataParallel averages the ranks' gradients.
+def box_loss(**call):
+    """The terms, and the normalizer that they were given."""
+    return lossops.centernet_box_loss(**call), None
 
 
-def train(images, boxes, labels, dense, wrap=lambda model: model, count=lambda index: None):
+def box_loss_across_ranks(**call):
+    names = pages.run("detection.md", "shared-count", torch=torch, lossops=lossops, **call)
+    return names["terms"], names["normalizer"]
+
+
+def train(images, boxes, labels, dense, wrap=lambda model: model, criterion=box_loss):
     torch.manual_seed(0)
     model = torch.nn.Conv2d(1, 7, 3, padding=1)
     wrapped, optimizer = wrap(model), torch.optim.SGD(model.parameters(), lr=0.01)
     heatmap, index, wh, reg = lossops.centernet_targets(boxes, labels, 3, 8, 8)
-    normalizer = count(index)
+    labels = labels.masked_fill(index < 0, -1)  # The page counts labels, not valid boxes.
     for _ in range(3):
         logits, pred_wh, pred_reg = wrapped(images).split([3, 2, 2], 1)
+        terms, normalizer = criterion(
+            logits=logits, pred_wh=pred_wh, pred_reg=pred_reg, boxes=boxes, labels=labels
+        )
         if dense:
             objects = (index >= 0).sum() if normalizer is None else normalizer
             terms = [
@@ -42,10 +49,6 @@ def train(images, boxes, labels, dense, wrap=lambda model: model, count=lambda i
                 lossops.indexed_l1_loss(pred_wh, index, wh, normalizer=normalizer),
                 lossops.indexed_l1_loss(pred_reg, index, reg, normalizer=normalizer),
             ]
-        else:
-            terms = lossops.centernet_box_loss(
-                logits, pred_wh, pred_reg, boxes, labels, normalizer=normalizer
-            )
         optimizer.zero_grad()
         sum(terms).backward()
         optimizer.step()
@@ -56,7 +59,9 @@ def train_share(rank):
     wrap, results = torch.nn.parallel.DistributedDataParallel, {}
     for scene in SCENES:
         share = [x.chunk(RANKS)[rank] for x in batch(scene)]
-        results[scene] = [train(*share, dense, wrap, shared_count) for dense in (False, True)]
+        results[scene] = [
+            train(*share, dense, wrap, box_loss_across_ranks) for dense in (False, True)
+        ]
     return results
 
 

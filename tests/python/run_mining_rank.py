@@ -1,11 +1,10 @@
 """One rank of a run that mines across both ranks' batches: see test_mining_ranks.py."""
 
-import torch
-import torch.distributed as dist
-from harness.processes import be_a_rank
-from torch.distributed.nn.functional import all_gather
+import warnings
 
-import lossops
+import torch
+from harness import pages
+from harness.processes import be_a_rank
 
 RANKS = 2
 ROWS = 12  # on each
@@ -15,22 +14,6 @@ def joined_batch():
     """Each class has one row on each rank, so that a rank alone finds no positive."""
     torch.manual_seed(0)
     return torch.randn(RANKS * ROWS, 6), torch.cat([torch.randperm(ROWS) for _ in range(RANKS)])
-
-
-def own_first(parts):
-    return torch.cat(parts[dist.get_rank() :] + parts[: dist.get_rank()])
-
-
-def loss_across_ranks(embeddings, labels):
-    all_labels = [torch.empty_like(labels) for _ in range(dist.get_world_size())]
-    dist.all_gather(all_labels, labels)
-    return lossops.batch_triplet_loss(
-        embeddings,
-        labels,
-        ref_embeddings=own_first(all_gather(embeddings)),
-        ref_labels=own_first(all_labels),
-        ref_offset=0,
-    )
 
 
 def train(inputs, labels, criterion, wrap=lambda model: model):
@@ -49,8 +32,14 @@ def train(inputs, labels, criterion, wrap=lambda model: model):
 
 
 def train_share(rank):
-    share = (x.chunk(RANKS)[rank] for x in joined_batch())
-    return train(*share, loss_across_ranks, torch.nn.parallel.DistributedDataParallel)
+    """Trains with the page's recipe as it is, and then compiled."""
+    warnings.filterwarnings("error", r".*torch\.distributed.*deprecated")
+    recipe = pages.run("embeddings.md", "ranks")["loss_across_ranks"]
+    share = [x.chunk(RANKS)[rank] for x in joined_batch()]
+    return [
+        train(*share, criterion, torch.nn.parallel.DistributedDataParallel)
+        for criterion in (recipe, torch.compile(recipe, fullgraph=True, backend="aot_eager"))
+    ]
 
 
 if __name__ == "__main__":

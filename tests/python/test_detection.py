@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from pathlib import Path
 
 import pytest
 import torch
@@ -231,7 +230,8 @@ def test_certain_half_probabilities_give_a_finite_focal_loss(device, eps):
 
 @pytest.mark.parametrize("alpha, gamma", [(0.25, 2.0), (-1.0, 1.5), (0.6, 0.0)])
 def test_poly_focal_without_epsilon_is_torchvisions_focal_loss(device, alpha, gamma):
-    sigmoid_focal_loss = pytest.importorskip("torchvision.ops").sigmoid_focal_loss
+    # The import takes seconds, which each test process would otherwise spend while collecting.
+    from torchvision.ops import sigmoid_focal_loss
 
     def theirs(input, target, epsilon, **options):
         return sigmoid_focal_loss(input, target, **options)
@@ -251,11 +251,3 @@ def test_one_pass_over_a_large_heatmap_of_mostly_zeros(layout, dtype, options):
     call = calls.place(calls.cast(calls.move(mostly_zeros(**options), "cuda"), dtype), layout)
     check(op, call, hints=True)
     assert_same_bits(*(calls.usual_step(op, call | {"expected_grad": 1.0}) for _ in range(2)))
-
-
-def test_the_first_example_of_the_page_runs():
-    page = (Path(__file__).parents[2] / "docs/detection.md").read_text()
-    names = {}
-    exec(page.split("```python")[1].split("```")[0], names)
-    assert names["pred_wh"].grad.count_nonzero() == 2
-    assert names["found"].shape == (1, 100, 4)

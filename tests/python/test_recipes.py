@@ -1,0 +1,90 @@
+"""The recipes of docs/detection.md and docs/embeddings.md, run from the pages' own text."""
+
+import itertools
+
+import pytest
+import torch
+from harness import pages
+from table import _maps
+from torch.testing import assert_close
+
+import lossops
+
+TASK_CLASSES = [1, 2, 2, 1, 2, 2]
+HEIGHT, WIDTH = 12, 17
+
+
+def test_the_head_trains_and_decodes():
+    names = pages.run("detection.md", "head")
+    assert names["pred_wh"].grad.count_nonzero() == 2
+    assert names["found"].shape == (1, 100, 4)
+
+
+def test_the_triplet_criterion_reaches_the_model():
+    model, inputs, labels = torch.nn.Linear(5, 4), torch.randn(12, 5), torch.arange(12) % 3
+    pages.run(
+        "embeddings.md", "criterion", lossops=lossops, model=model, inputs=inputs, labels=labels
+    )
+    assert model.weight.grad.all()
+
+
+@pytest.mark.parametrize("counts", [(3, 0, 5), (0, 0, 0)], ids=str)
+def test_padded_lists_give_the_losses_of_the_images_one_by_one(device, counts):
+    maps = [torch.randn(len(counts), c, HEIGHT, WIDTH, device=device) for c in (4, 2, 2)]
+    images = [_maps.random_boxes((1, 4, HEIGHT, WIDTH), count) for count in counts]
+    boxes, labels = ([x[name][0].to(device) for x in images] for name in ("boxes", "labels"))
+    padded = pages.run(
+        "detection.md", "lists", boxes_of_each_image=boxes, labels_of_each_image=labels
+    )
+    assert all((row[n:] == -1).all() for row, n in zip(padded["labels"], counts, strict=True))
+
+    def sums(*tensors):
+        one = torch.ones((), device=device)
+        return torch.stack(lossops.centernet_box_loss(*tensors, normalizer=one))
+
+    one_by_one = (sums(*(x[i][None] for x in (*maps, boxes, labels))) for i in range(len(counts)))
+    assert_close(sums(*maps, padded["boxes"], padded["labels"]), sum(one_by_one))
+
+
+def looped_centerpoint(heads, boxes, labels, codes):
+    """CenterPoint's loss for nuScenes, object by object."""
+    weights = codes.new_tensor([1] * 6 + [0.2] * 2 + [1] * 2)
+    total, first = 0, 0
+    for logits, regression in heads:
+        classes = logits.shape[1]
+        own = torch.isin(labels, torch.arange(first, first + classes))
+        heatmap, index, _, offset = _maps.targets(
+            boxes, torch.where(own, labels - first, -1), classes, HEIGHT, WIDTH, 0.1, 2
+        )
+        p = logits.sigmoid().clamp(1e-4, 1 - 1e-4)
+        focal = -((1 - heatmap) ** 4 * p**2 * (1 - p).log()).sum()
+        l1, objects = 0 * regression.sum(), (index >= 0).nonzero().tolist()
+        for image, slot in objects:
+            y, x = divmod(int(index[image, slot]), WIDTH)
+            score = p[image, labels[image, slot] - first, y, x]
+            focal = focal - (1 - score) ** 2 * score.log()
+            target = torch.cat([offset[image, slot], codes[image, slot]])
+            l1 = l1 + (weights * (regression[image, :, y, x] - target).abs()).sum()
+        total = total + focal / max(1, len(objects)) + 0.25 * l1 / (len(objects) + 1e-4)
+        first += classes
+    return total
+
+
+def test_the_centerpoint_recipe_matches_a_loop(device):
+    boxes, labels = _maps.random_boxes((2, 10, HEIGHT, WIDTH), 20).values()
+    labels[labels == 5] = -1  # The fourth head has no object.
+    boxes[0, :3], labels[0, :3] = torch.tensor([3.0, 4, 6, 9]), torch.tensor([8, 8, 9])  # One cell.
+    codes = torch.randn(2, 20, 8)
+    maps = [torch.randn(2, n, HEIGHT, WIDTH) for c in TASK_CLASSES for n in (c, 10)]
+    maps[0][0, 0, 0, :2] = torch.tensor([-12.0, 12.0])  # Both are past the clamp.
+
+    def step(function, device, dtype):
+        leaves = [x.to(device, dtype, copy=True).requires_grad_() for x in maps]
+        heads = list(itertools.pairwise(leaves))[::2]
+        loss = function(heads, boxes.to(device, dtype), labels.to(device), codes.to(device, dtype))
+        return [x.cpu().double() for x in (loss, *torch.autograd.grad(loss, leaves))]
+
+    recipe = pages.run("detection.md", "centerpoint")["centerpoint_loss"]
+    expected = step(looped_centerpoint, "cpu", torch.float64)
+    for found, value in zip(step(recipe, device, torch.float32), expected, strict=True):
+        assert_close(found, value, rtol=0, atol=1e-5 * value.abs().max().item())

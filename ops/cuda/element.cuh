@@ -81,7 +81,7 @@ LOSSOPS_INLINE void store(char* at, Type type, Real value) {
   printf("lossops::%s: expected %s to be in [0, %lld) or %s, but got %lld\n", name.op,
          name.argument, static_cast<long long>(limit), name.exception,
          static_cast<long long>(index));
-  __assert_fail("lossops: index out of range", __FILE_NAME__, __LINE__, name.op);
+  __assert_fail("lossops: index out of range", __FILE__, __LINE__, name.op);
   __trap();
   __builtin_unreachable();
 }

@@ -14,9 +14,15 @@ __global__ void __launch_bounds__(kSlotThreads)
                    });
 }
 
+#if __CUDA_ARCH__ == 750
+constexpr int kDrawBlocks = 4;  // A multiprocessor of Turing holds only 1024 threads.
+#else
+constexpr int kDrawBlocks = 6;
+#endif
+
 // Every cell is written once, with its final value.
 template <class Real>
-__global__ void __launch_bounds__(kCanvasThreads, 6)
+__global__ void __launch_bounds__(kCanvasThreads, kDrawBlocks)
     draw_kernel(const __grid_constant__ Scene scene, float* heatmap) {
   __shared__ alignas(16) float canvas[kCanvasCells];
   const Extent& map = scene.map;

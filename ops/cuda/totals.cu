@@ -1,4 +1,7 @@
 #include <algorithm>
+#include <atomic>
+#include <map>
+#include <tuple>
 
 #include "ops/cuda/totals.cuh"
 
@@ -18,13 +21,48 @@ __global__ void __launch_bounds__(kFinishThreads)
   }
 }
 
+int occupancy(const void* kernel, int threads, size_t shared_bytes) {
+  int blocks = 0;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, threads, shared_bytes));
+  return blocks;
+}
+
+// Note [Refused cooperative launches]
+// CUDA refuses a cooperative grid that is not resident at once. That is harmless in an eager call,
+// which launches again in two steps, but it invalidates a graph capture. So the occupancy is asked
+// first: once for eager calls, and anew in a capture, as the context's cache configuration may have
+// changed. The occupancy does not show that a context has only a share of the GPU. The warm-up
+// before a capture does, by a refusal, after which no launch is cooperative.
+std::atomic<bool> was_refused = false;
+
+bool is_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status{};
+  check(cudaStreamIsCapturing(stream, &status));
+  return status != cudaStreamCaptureStatusNone;
+}
+
+bool can_cooperate(const void* kernel, int blocks, const Grid& grid, cudaStream_t stream) {
+  if (was_refused.load(std::memory_order_relaxed)) {
+    return false;
+  }
+  if (blocks <= multiprocessors()) {
+    return true;
+  }
+  int device = 0;
+  check(cudaGetDevice(&device));
+  thread_local std::map<std::tuple<int, const void*, int, size_t>, int> occupancies;
+  int& resident = occupancies[{device, kernel, grid.threads, grid.shared_bytes}];
+  if (resident == 0 || is_capturing(stream)) {
+    resident = occupancy(kernel, grid.threads, grid.shared_bytes);
+  }
+  return blocks <= multiprocessors() * resident;
+}
+
 }  // namespace
 
 int blocks_that_fit(const void* kernel, int threads, size_t shared_bytes, int most_bytes) {
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most_bytes));
-  int blocks = 0;
-  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, threads, shared_bytes));
-  return std::max(blocks, 1);
+  return std::max(occupancy(kernel, threads, shared_bytes), 1);
 }
 
 void launch(const void* kernel, const Job& job, Grid grid, void** arguments) {
@@ -38,10 +76,11 @@ void launch(const void* kernel, const Job& job, Grid grid, void** arguments) {
   int blocks = static_cast<int>(ceil_div(wanted, ceil_div(wanted, limit)));
   const bool sums_blocks = job.reduces && blocks > 1;
   const Scratch scratch(sums_blocks ? blocks * sizeof(Sums) : 0);
-  Totals totals{job, scratch.as<Sums>(),
-                sums_blocks && blocks <= multiprocessors() * grid.resident_per_multiprocessor};
-  arguments[0] = &totals;
   const cudaStream_t stream = current_stream();
+  const bool one_wave = blocks <= multiprocessors() * grid.resident_per_multiprocessor;
+  Totals totals{job, scratch.as<Sums>(),
+                sums_blocks && one_wave && can_cooperate(kernel, blocks, grid, stream)};
+  arguments[0] = &totals;
 
   if (totals.cooperative) {
     const cudaError_t status = cudaLaunchCooperativeKernel(kernel, blocks, grid.threads, arguments,
@@ -49,13 +88,16 @@ void launch(const void* kernel, const Job& job, Grid grid, void** arguments) {
     if (status != cudaErrorCooperativeLaunchTooLarge && status != cudaErrorNotSupported) {
       return check(status);
     }
-    cudaGetLastError();  // the process has only a share of the GPU; two launches still work
+    cudaGetLastError();  // See Note [Refused cooperative launches].
+    was_refused.store(true, std::memory_order_relaxed);
     totals.cooperative = false;
   }
   check(cudaLaunchKernel(kernel, blocks, grid.threads, arguments, grid.shared_bytes, stream));
   if (sums_blocks) {
     void* finish_arguments[] = {&totals, &blocks};
-    check(cudaLaunchKernel(reinterpret_cast<const void*>(finish_kernel), 1, kFinishThreads,
+    // One wave is added in the order of a cooperative launch, so that a refusal changes no bit.
+    const int threads = one_wave ? grid.threads : kFinishThreads;
+    check(cudaLaunchKernel(reinterpret_cast<const void*>(finish_kernel), 1, threads,
                            finish_arguments, 0, stream));
   }
 }

@@ -26,7 +26,7 @@ add_library(lossops::lossops ALIAS lossops)
 set_target_properties(lossops PROPERTIES LINKER_LANGUAGE CXX)
 target_include_directories(lossops INTERFACE
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp_api/include>")
-target_link_libraries(lossops PUBLIC lossops::torch)
+target_link_libraries(lossops PUBLIC lossops::torch PRIVATE ${CMAKE_DL_LIBS})
 # A program that only loads a saved model names no symbol of ours, and --as-needed would drop us.
 target_link_options(lossops INTERFACE
   "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:lossops::lossops>,--pop-state")
@@ -95,6 +95,7 @@ endif()
 # See Note [Loading under another torch] in ops/core/torch_version_check.cpp.
 if(NOT CMAKE_CROSSCOMPILING)
   add_executable(lossops_weaken_torch_imports "${CMAKE_CURRENT_LIST_DIR}/weaken_torch_imports.cpp")
+  target_include_directories(lossops_weaken_torch_imports PRIVATE "${PROJECT_SOURCE_DIR}")
   add_dependencies(lossops lossops_weaken_torch_imports)
   add_custom_command(TARGET lossops POST_BUILD
     COMMAND lossops_weaken_torch_imports $<TARGET_FILE:lossops> VERBATIM)

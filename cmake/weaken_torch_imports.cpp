@@ -1,4 +1,5 @@
-// Marks the torch symbols that a shared library imports as weak, in place. No linker option does.
+// Marks the torch symbols that a shared library imports as weak, in place, which no linker option
+// does, and writes their names into the room that the library keeps for them.
 // See Note [Loading under another torch] in ops/core/torch_version_check.cpp.
 #include <elf.h>
 
@@ -9,6 +10,8 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+
+#include "ops/core/torch_imports.h"
 
 namespace {
 
@@ -28,18 +31,34 @@ bool names_torch(std::string_view mangled) {
       return true;
     }
   }
-  return false;
+  return mangled.starts_with("torch_");
 }
 
-void weaken_imports(std::string& image, const Elf64_Shdr& symbols, const Elf64_Shdr& names) {
+// Returns the names of the symbols that it has changed, each followed by a space.
+std::string weaken_imports(std::string& image, const Elf64_Shdr& symbols, const Elf64_Shdr& names) {
+  std::string weakened;
   for (size_t offset = symbols.sh_offset; offset < symbols.sh_offset + symbols.sh_size;
        offset += sizeof(Elf64_Sym)) {
     auto symbol = read_record<Elf64_Sym>(image, offset);
-    if (symbol.st_shndx == SHN_UNDEF && names_torch(&image.at(names.sh_offset + symbol.st_name))) {
+    const std::string name = &image.at(names.sh_offset + symbol.st_name);
+    // A symbol that the compiler made weak may be absent, so it stays off the list.
+    if (symbol.st_shndx == SHN_UNDEF && ELF64_ST_BIND(symbol.st_info) != STB_WEAK &&
+        names_torch(name)) {
       symbol.st_info = ELF64_ST_INFO(STB_WEAK, ELF64_ST_TYPE(symbol.st_info));
       std::memcpy(&image[offset], &symbol, sizeof(symbol));
+      weakened.append(name).push_back(' ');
     }
   }
+  return weakened;
+}
+
+void record_imports(std::string& image, const std::string& names) {
+  const std::string record = LOSSOPS_IMPORTS_MARKER + names;
+  const size_t start = image.find(LOSSOPS_IMPORTS_MARKER);
+  if (start == std::string::npos || record.size() >= lossops::kImportsRecordBytes) {
+    throw std::runtime_error("there is no room for the names of the imports");
+  }
+  image.replace(start, record.size(), record);
 }
 
 void weaken_library(const char* path) {
@@ -54,7 +73,7 @@ void weaken_library(const char* path) {
   };
   for (size_t index = 0; index < header.e_shnum; ++index) {
     if (section(index).sh_type == SHT_DYNSYM) {
-      weaken_imports(image, section(index), section(section(index).sh_link));
+      record_imports(image, weaken_imports(image, section(index), section(section(index).sh_link)));
     }
   }
   if (!(file.seekp(0) << image << std::flush)) {

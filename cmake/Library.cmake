@@ -34,17 +34,6 @@ set(exports "${CMAKE_CURRENT_LIST_DIR}/exports.map")
 target_link_options(lossops PRIVATE "LINKER:--version-script=${exports}" "LINKER:--no-undefined")
 set_property(TARGET lossops APPEND PROPERTY LINK_DEPENDS "${exports}")
 
-# at::parallel_for is serial without OpenMP. A second runtime would ignore torch.set_num_threads,
-# so link the one that torch ships.
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-target_link_libraries(lossops_host PRIVATE OpenMP::OpenMP_CXX)
-file(GLOB torch_openmp "${LOSSOPS_TORCH_ROOT}/lib/libgomp*.so.1")
-if(torch_openmp AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  target_link_libraries(lossops PRIVATE ${torch_openmp})
-else()
-  target_link_libraries(lossops PRIVATE OpenMP::OpenMP_CXX)
-endif()
-
 # CPU kernels, once for each instruction set. The linker keeps the first copy of an inline function
 # that it meets, so the portable objects come first.
 file(GLOB cpu_sources CONFIGURE_DEPENDS "${ops}/cpu/*.cpp" "${ops}/*/*/cpu.cpp")

@@ -1,6 +1,5 @@
 #include "ops/cpu/runtime.h"
 
-#include <ATen/Parallel.h>
 #include <ATen/Version.h>
 #include <c10/util/Exception.h>
 #include <sys/mman.h>
@@ -8,6 +7,8 @@
 #include <memory>
 #include <string>
 #include <vector>
+
+#include "ops/core/parallel.h"
 
 namespace lossops::cpu {
 
@@ -42,7 +43,7 @@ Sums sum_tasks(int64_t tasks, Sums (*run)(const void* context, int64_t task), co
     return run(context, 0);
   }
   std::vector<Sums> results(tasks);
-  at::parallel_for(0, tasks, 1, [&](int64_t begin, int64_t end) {
+  parallel_for(tasks, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
       results[task] = run(context, task);
     }

@@ -63,9 +63,9 @@ if(LOSSOPS_WITH_CUDA)
   target_compile_options(lossops_cuda PRIVATE
     --expt-relaxed-constexpr --extended-lambda -UNDEBUG -Xfatbin=-compress-all
     -Xcompiler=-Wall,-Wextra)
-  if(LOSSOPS_CUDA_ARCHITECTURES STREQUAL "80;90-real")
-    # The default. Both can come from one PTX, which spares nvcc's slowest stage a second run.
-    set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES OFF)
+  if(LOSSOPS_CUDA_ARCHITECTURES STREQUAL "75-real;80;90-real")
+    # In this default, 8.0 and 9.0 can come from one PTX, which spares nvcc's slowest stage a run.
+    set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES 75-real)
     target_compile_options(lossops_cuda PRIVATE
       "--generate-code=arch=compute_80,code=[sm_80,sm_90,compute_80]")
   else()

@@ -1,4 +1,10 @@
-"""scikit-build-core, which also fetches torch for a wheel if the user has none."""
+"""scikit-build-core, which also fetches torch if the user has none, and shows CMake's warnings."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from scikit_build_core import build
 from scikit_build_core.build import *  # noqa: F403
@@ -14,3 +20,24 @@ def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
 
 def get_requires_for_build_editable(config_settings: Settings = None) -> list[str]:
     return build.get_requires_for_build_editable(config_settings) + torch_to_fetch()
+
+
+@contextmanager
+def _showing_warnings() -> Iterator[None]:
+    """Repeats what `lossops_warn` says on the installer's own stderr.
+
+    pip discards the output of a build that succeeds, and gives a back end no way to warn.
+    """
+    with tempfile.NamedTemporaryFile("r") as warnings:
+        os.environ["LOSSOPS_WARNINGS_FILE"] = warnings.name
+        yield
+        text = warnings.read()
+    stderr = Path(f"/proc/{os.getppid()}/fd/2")
+    with suppress(OSError):
+        # In a plain file, the installer would write its next lines over ours.
+        if text and not stderr.is_file():
+            stderr.write_text(f"\n{text}")
+
+
+build_wheel = _showing_warnings()(build.build_wheel)
+build_editable = _showing_warnings()(build.build_editable)

@@ -19,7 +19,9 @@ namespace {
     "\", "
     "\"cuda\": \"" LOSSOPS_CUDA_VERSION
     "\", "
-    "\"cuda_architectures\": \"" LOSSOPS_CUDA_ARCH_LIST "\"}";
+    "\"cuda_architectures\": \"" LOSSOPS_CUDA_ARCH_LIST
+    "\", "
+    "\"why_no_cuda\": \"" LOSSOPS_WHY_NO_CUDA "\"}";
 
 }  // namespace
 

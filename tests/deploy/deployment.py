@@ -59,3 +59,11 @@ def path_without_nvcc():
     """PATH as on a machine with no CUDA toolkit."""
     folders = os.environ["PATH"].split(":")
     return ":".join(folder for folder in folders if not Path(folder, "nvcc").exists())
+
+
+def without_a_toolkit(folder):
+    """Variables under which the build finds nvcc nowhere."""
+    toolchain = folder / "no_toolkit.cmake"
+    toolchain.write_text("set(CMAKE_IGNORE_PATH /usr/local/cuda/bin)")
+    unset = dict.fromkeys(["CUDACXX", "CUDA_HOME", "CUDA_PATH"], "")
+    return unset | {"PATH": path_without_nvcc(), "CMAKE_TOOLCHAIN_FILE": toolchain}

@@ -6,6 +6,7 @@ import sys
 
 import torch
 
+from lossops._build_info import unserved_gpu
 from lossops._library import build_info, library_path, ops
 from lossops._self_check import check, sample_calls
 
@@ -17,7 +18,7 @@ def _print_versions() -> None:
         "library": library_path(),
         "python": platform.python_version(),
         "torch": f"{torch.__version__} (built for {build_info.torch})",
-        "CUDA": cuda if build_info.cuda else "not built",
+        "CUDA": cuda if build_info.cuda else f"not built, as {build_info.why_no_cuda}",
         "CPU kernels": f"{ops._cpu_isa()}, {torch.get_num_threads()} threads",
     }
     for name, value in facts.items():
@@ -26,9 +27,6 @@ def _print_versions() -> None:
 
 def _check_device(device: torch.device, title: str) -> bool:
     print(f"\n{title}")
-    if device.type == "cuda" and not build_info.cuda:
-        print("  not checked: this build is CPU-only; rebuild with nvcc on the path")
-        return True
     passed = True
     for loss, inputs in sample_calls().items():
         outcome = "ok"
@@ -44,7 +42,10 @@ def main() -> int:
     argparse.ArgumentParser(prog="python -m lossops", description=__doc__).parse_args()
     _print_versions()
     results = [_check_device(torch.device("cpu"), "cpu")]
-    for index in range(torch.cuda.device_count()):
+    if problem := unserved_gpu(build_info):
+        print(f"\ncuda\n  FAILED: {problem}")
+        return 1
+    for index in range(torch.cuda.device_count() if build_info.cuda else 0):
         title = f"cuda:{index} ({torch.cuda.get_device_name(index)})"
         results.append(_check_device(torch.device("cuda", index), title))
     return 0 if all(results) else 1

@@ -1,5 +1,6 @@
 """Reads what a library was built with from its file, and checks that against the running torch."""
 
+import ctypes
 import json
 import mmap
 from dataclasses import dataclass
@@ -7,8 +8,14 @@ from pathlib import Path
 
 import torch
 
-# Written by ops/core/build_info.cpp.
-_RECORD_MARKER = b"lossops build record: "
+# ops/core/build_info.cpp and ops/core/torch_imports.h define these.
+_BUILD_MARKER = b"lossops build record: "
+_IMPORTS_MARKER = b"lossops imports: "
+
+_REBUILD = (
+    "Rebuild it from its source folder against this torch: "
+    "`pip install --force-reinstall --no-deps .`, or `make build`."
+)
 
 
 @dataclass(frozen=True)
@@ -19,15 +26,23 @@ class BuildInfo:
     torch: str
     cuda: str
     cuda_architectures: str
+    #: The reason why a build is CPU-only. It is empty in a CUDA build.
+    why_no_cuda: str = ""
+
+
+def _read_record(library: Path, marker: bytes) -> str:
+    """The text that follows `marker` in the file, or nothing."""
+    if library.stat().st_size > 0:
+        with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+            start = image.find(marker)
+            if start >= 0:
+                return image[start + len(marker) : image.find(b"\0", start)].decode()
+    return ""
 
 
 def read_build_info(library: Path) -> BuildInfo:
-    if library.stat().st_size > 0:
-        with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
-            marker = image.find(_RECORD_MARKER)
-            if marker >= 0:
-                record = image[marker + len(_RECORD_MARKER) : image.find(b"\0", marker)]
-                return BuildInfo(**json.loads(record))
+    if record := _read_record(library, _BUILD_MARKER):
+        return BuildInfo(**json.loads(record))
     raise ImportError(f"{library} is not a lossops library")
 
 
@@ -39,8 +54,30 @@ def check_compatible(built: BuildInfo) -> None:
         return
     raise ImportError(
         f"lossops was built for {_describe(built.torch, built.cuda)}, but this process has "
-        f"{_describe(torch.__version__, torch.version.cuda)}. Rebuild it from its source folder "
-        "against this torch: `pip install --force-reinstall --no-deps .`, or `make build`."
+        f"{_describe(torch.__version__, torch.version.cuda)}. {_REBUILD}"
+    )
+
+
+def check_imports(library: Path, built: BuildInfo) -> None:
+    """Raises ImportError if the running torch lacks a symbol that the library imports."""
+    # A lookup in torch's extension module also searches the libraries that it links.
+    running = ctypes.CDLL(torch._C.__file__)
+    for name in _read_record(library, _IMPORTS_MARKER).split():
+        if not hasattr(running, name):
+            raise ImportError(
+                f"lossops was built for torch {built.torch}, but this process has a torch that "
+                f"lacks {name}. {_REBUILD}"
+            )
+
+
+def unserved_gpu(built: BuildInfo) -> str:
+    """Explains that there is a GPU and the build has no kernels for it, or returns nothing."""
+    # Unlike `is_available`, `device_count` leaves CUDA usable in a forked child.
+    if built.cuda or not torch.version.cuda or torch.cuda.device_count() == 0:
+        return ""
+    return (
+        f"lossops cannot take CUDA tensors: it was built for the CPU only, as {built.why_no_cuda}. "
+        f"Set CUDA_HOME to a CUDA {torch.version.cuda.split('.')[0]} toolkit. {_REBUILD}"
     )
 
 

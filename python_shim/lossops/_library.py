@@ -1,11 +1,12 @@
 """Finds and loads liblossops.so."""
 
 import os
+import warnings
 from pathlib import Path
 
 import torch
 
-from lossops._build_info import check_compatible, read_build_info
+from lossops._build_info import check_compatible, check_imports, read_build_info, unserved_gpu
 
 _FILE_NAME = "liblossops.so"
 _PACKAGE = Path(__file__).resolve().parent
@@ -37,7 +38,10 @@ def library_path() -> str:
 _library = _find_library()
 build_info = read_build_info(_library)
 check_compatible(build_info)
+check_imports(_library, build_info)
 torch.ops.load_library(library_path())
+if _warning := unserved_gpu(build_info):
+    warnings.warn(_warning, stacklevel=1)
 
 #: For ``CMAKE_PREFIX_PATH``: where ``find_package(lossops)`` finds an installed library.
 cmake_prefix_path = str(_library.parent / "cmake")

@@ -3,7 +3,8 @@
 import re
 import struct
 
-from deployment import LIBRARY, run
+import pytest
+from deployment import IN_CHECKOUT, LIBRARY, run
 from table import OPERATORS
 
 import lossops
@@ -28,6 +29,15 @@ def test_python_is_not_linked():
     assert not [name for _, name in dynamic_symbols("undefined") if re.match("_?Py", name)]
 
 
+def test_no_openmp_runtime_is_linked():
+    """One that is not torch's would ignore torch.set_num_threads."""
+    imports = [name for _, name in dynamic_symbols("undefined")]
+    assert "torch_parallel_for" in imports
+    assert not [name for name in imports if re.match("GOMP_|__kmpc_|omp_", name)]
+    # Without OpenMP, at::parallel_for would compile to a serial loop, which imports this.
+    assert "at::internal::set_thread_num(int)" not in imports
+
+
 def test_no_torch_symbol_can_stop_the_loader_before_the_version_check():
     imports = dynamic_symbols("undefined")
     assert {kind for kind, name in imports if re.search(r"\b(c10|at|torch)::", name)} <= {"w", "v"}
@@ -48,6 +58,23 @@ def test_loading_under_another_torch_says_how_to_rebuild(tmp_path):
         in done.stderr
     )
     assert "Rebuild" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "start"),
+    [
+        ("import lossops", "ImportError: lossops was built for"),
+        ("import ctypes, os; ctypes.CDLL(os.environ['LOSSOPS_LIBRARY'])", "lossops was built for"),
+    ],
+    ids=["import", "dlopen"],
+)
+def test_a_torch_that_lacks_one_symbol_is_refused_at_load(tmp_path, code, start):
+    copy = tmp_path / LIBRARY.name
+    copy.write_bytes(LIBRARY.read_bytes().replace(b"torch_parallel_for", b"torch_parallel_fox"))
+    variables = IN_CHECKOUT | {"LOSSOPS_LIBRARY": copy}
+    done = run(f'python -c "{code}"', tmp_path, check=False, **variables)
+    assert done.returncode == 1
+    assert re.match(f"{start} .* lacks torch_parallel_fox. Rebuild", done.stderr.splitlines()[-1])
 
 
 def embedded_gpu_code(image):

@@ -1,6 +1,7 @@
 """How the package finds, checks and wraps the library."""
 
 import dataclasses
+import json
 import math
 import shutil
 
@@ -59,6 +60,26 @@ def test_a_build_for_another_cuda_is_refused():
     check_compatible(dataclasses.replace(lossops.build_info, cuda=""))
     with pytest.raises(ImportError, match=r"\(CUDA 9\.0\), but this process has .* Rebuild"):
         check_compatible(dataclasses.replace(lossops.build_info, cuda="9.0"))
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="needs a torch with CUDA")
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_a_cpu_only_build_warns_and_fails_its_check_beside_a_gpu(tmp_path, gpus):
+    record = json.dumps(
+        dataclasses.asdict(lossops.build_info) | {"cuda": "", "why_no_cuda": "no nvcc was found"}
+    )
+    # The copy gets a new record after its end, where the loader does not look.
+    image = LIBRARY.read_bytes().replace(b"lossops build record", b"LOSSOPS BUILD RECORD")
+    copy = tmp_path / LIBRARY.name
+    copy.write_bytes(image + f"lossops build record: {record}\0".encode())
+    code = f"import runpy, torch; torch.cuda.device_count = lambda: {gpus}\n"
+    code += "runpy.run_module('lossops', run_name='__main__')"
+    variables = IN_CHECKOUT | {"LOSSOPS_LIBRARY": copy}
+    done = run(f'python -c "{code}"', tmp_path, check=False, **variables)
+    problem = "lossops cannot take CUDA tensors: it was built for the CPU only, as no nvcc was"
+    assert done.returncode == gpus
+    assert done.stderr.count(f"UserWarning: {problem}") == gpus
+    assert done.stdout.count(f"FAILED: {problem}") == gpus
 
 
 def test_a_module_shows_its_options():

@@ -15,8 +15,8 @@ from deployment import (
     LIBRARY,
     ROOT,
     assert_trains,
-    path_without_nvcc,
     run,
+    without_a_toolkit,
     write_examples,
 )
 from table import OPERATORS
@@ -34,6 +34,14 @@ for op in table.OPERATORS:
         op(**op.example("cuda"))
     except RuntimeError as error:
         print(error)
+"""
+COUNT_NEW_THREADS = """
+import os, torch, lossops
+torch.set_num_threads(3)
+x = torch.ones(1 << 22)  # This starts torch's threads.
+before = len(os.listdir("/proc/self/task"))
+lossops.hinge_embedding_loss(x, x)
+print(len(os.listdir("/proc/self/task")) - before)
 """
 
 
@@ -106,17 +114,15 @@ def test_add_subdirectory(source):
     assert_trains(run("build/app", app))
 
 
-def build_and_check(source, python, **variables):
-    run(EXAMPLES["cmake-build"], source, python, **variables)
-    return run(EXAMPLES["self-check"], source, python, PYTHONPATH="python_shim").stdout
-
-
-def test_a_build_without_a_cuda_toolkit(source):
-    report = build_and_check(source, sys.executable, PATH=path_without_nvcc(), CUDA_PATH="")
-    assert "CUDA         not built" in report
+def test_pip_without_a_cuda_toolkit_warns_and_builds_for_the_cpu(source, python, tmp_path):
+    done = run(EXAMPLES["pip-folder"], source, python, **without_a_toolkit(tmp_path))
+    assert ("WARNING: lossops: torch has CUDA, but" in done.stderr) == bool(torch.version.cuda)
+    report = run(EXAMPLES["self-check"], source, python, check=False)
+    assert "CUDA         not built" in report.stdout
+    assert report.returncode == (1 if torch.cuda.is_available() else 0)
     if torch.cuda.is_available():
         tests = ROOT / "tests/python"
-        done = run(f"python -c '{CALL_ON_CUDA}'", source, PYTHONPATH=f"python_shim:{tests}")
+        done = run(f"python -c '{CALL_ON_CUDA}'", source, python, PYTHONPATH=tests)
         for op, line in zip(OPERATORS, done.stdout.splitlines(), strict=True):
             assert re.match(f"lossops::{op}: .*built for the CPU only. Rebuild", line)
 
@@ -124,7 +130,8 @@ def test_a_build_without_a_cuda_toolkit(source):
 @pytest.mark.parametrize("other_python", OTHER_PYTHONS)
 def test_a_build_for_another_torch(source, other_python):
     version = run("python -c 'import torch; print(torch.__version__)'", source, other_python)
-    report = build_and_check(source, other_python)
+    run(EXAMPLES["cmake-build"], source, other_python)
+    report = run(EXAMPLES["self-check"], source, other_python, PYTHONPATH="python_shim").stdout
     assert f"built for {version.stdout.strip().split('+')[0]}" in report
 
     app = source / "app"
@@ -144,3 +151,11 @@ def test_this_build_explains_itself_under_another_torch(tmp_path, other_python, 
         pytest.xfail("under a CPU-only torch, the loader stops a CUDA build before its check runs")
     assert f"lossops was built for torch {lossops.build_info.torch}" in done.stderr
     assert "undefined symbol" not in done.stderr
+
+
+@pytest.mark.skipif(not shutil.which("clang++"), reason="needs Clang")
+def test_a_clang_build_runs_on_torchs_threads(source):
+    run("cmake -S . -B build -DLOSSOPS_CUDA=OFF", source, CXX="clang++")
+    run(EXAMPLES["cmake-build"], source)
+    (source / "threads.py").write_text(COUNT_NEW_THREADS)
+    assert run("python threads.py", source, PYTHONPATH="python_shim").stdout.strip() == "0"

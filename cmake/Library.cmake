@@ -17,8 +17,8 @@ set_target_properties(lossops_host PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GR
 file(GLOB core_sources "${ops}/core/*.cpp")
 list(FILTER core_sources EXCLUDE REGEX "torch_version_check")
 set_source_files_properties(${core_sources} PROPERTIES UNITY_GROUP core)
-file(GLOB family_sources "${ops}/families/*.cpp" "${ops}/detection/*.cpp" "${ops}/*/runtime.cpp"
-  "${PROJECT_SOURCE_DIR}/cpp_api/src/*.cpp")
+file(GLOB family_sources "${ops}/families/*.cpp" "${ops}/detection/*.cpp" "${ops}/cpu/runtime.cpp"
+  "${ops}/cuda/errors.cpp" "${PROJECT_SOURCE_DIR}/cpp_api/src/*.cpp")
 set_source_files_properties(${family_sources} PROPERTIES UNITY_GROUP families)
 
 add_library(lossops SHARED $<TARGET_OBJECTS:lossops_host>)
@@ -73,7 +73,13 @@ if(LOSSOPS_WITH_CUDA)
   endif()
   target_sources(lossops PRIVATE $<TARGET_OBJECTS:lossops_cuda>)
 
-  target_sources(lossops_host PRIVATE "${ops}/cuda/runtime.cpp")
+  # These objects stand apart because tests/cpp/simulated_gpu.cpp replaces them.
+  add_library(lossops_cuda_runtime OBJECT "${ops}/cuda/runtime.cpp")
+  target_include_directories(lossops_cuda_runtime PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(lossops_cuda_runtime PRIVATE lossops::torch CUDA::toolkit)
+  target_sources(lossops PRIVATE $<TARGET_OBJECTS:lossops_cuda_runtime>)
+
+  target_sources(lossops_host PRIVATE "${ops}/cuda/errors.cpp")
   target_compile_definitions(lossops_host PRIVATE LOSSOPS_WITH_CUDA)
   target_link_libraries(lossops_host PRIVATE CUDA::toolkit)
   # With a static runtime the library needs nothing but torch where it is deployed.

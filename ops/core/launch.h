@@ -6,20 +6,21 @@
 #include "ops/core/layout.h"
 #include "ops/core/loss.h"
 #include "ops/cpu/runtime.h"
+#include "ops/cuda/dispatch.h"
 
 namespace lossops {
 
 // Calls `visit` with the back end for the plan's device.
 template <class Visit>
 void on_backend(const Call& call, at::Device device, Visit visit) {
-  if (device.is_cuda()) {
 #ifdef LOSSOPS_WITH_CUDA
+  if (cuda::takes(device.type())) {
     return visit.template operator()<Backend::cuda>();
-#endif
   }
+#endif
   TORCH_CHECK(device.is_cpu(), call.prefix(), "got tensors on ", device,
               ", but this lossops was built for the CPU only. Rebuild it with a CUDA build of "
-              "torch and with nvcc on the PATH");
+              "torch and with CUDA_HOME set to a CUDA toolkit");
 #ifdef LOSSOPS_X86_KERNELS
   if (cpu::best_backend() == Backend::avx512) {
     return visit.template operator()<Backend::avx512>();

@@ -11,6 +11,8 @@
 #include <cstring>
 #include <limits>
 
+#include "ops/cuda/dispatch.h"
+
 namespace lossops::cuda {
 namespace {
 
@@ -29,6 +31,8 @@ int most_multiprocessors() {
 }
 
 }  // namespace
+
+bool takes(c10::DeviceType type) { return type == c10::kCUDA; }
 
 cudaStream_t current_stream() { return c10::cuda::getCurrentCUDAStream().stream(); }
 
@@ -57,17 +61,6 @@ int64_t capture_id(int device) {
   unsigned long long id = 0;
   check(cudaStreamGetCaptureInfo(current_stream(), &status, &id));
   return status == cudaStreamCaptureStatusActive ? static_cast<int64_t>(id) + 1 : 0;
-}
-
-void check(cudaError_t status) {
-  if (status == cudaSuccess) {
-    return;
-  }
-  cudaGetLastError();  // or the next launch would be blamed for it
-  TORCH_CHECK(status != cudaErrorNoKernelImageForDevice,
-              "lossops: this build has no kernels for this GPU. Rebuild it on this machine, or "
-              "with the GPU's compute capability in TORCH_CUDA_ARCH_LIST");
-  TORCH_CHECK(false, "lossops: CUDA error: ", cudaGetErrorString(status));
 }
 
 Scratch::Scratch(size_t bytes) {

@@ -42,6 +42,17 @@ if(LOSSOPS_WITH_CUDA)
     COMMAND_EXPAND_LISTS)
   set_tests_properties(host_code_calls_no_device_function PROPERTIES
     FAIL_REGULAR_EXPRESSION " U exit\n")
+
+  # The library's own objects on a simulated GPU, for tests/deploy/test_launch_limits.py.
+  get_target_property(objects lossops SOURCES)
+  list(FILTER objects EXCLUDE REGEX lossops_cuda_runtime)
+  add_library(lossops_simulated_gpu MODULE ${objects} simulated_gpu.cpp)
+  set_target_properties(lossops_simulated_gpu PROPERTIES
+    OUTPUT_NAME lossops LIBRARY_OUTPUT_DIRECTORY simulated_gpu)
+  target_include_directories(lossops_simulated_gpu PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(lossops_simulated_gpu PRIVATE lossops::torch CUDA::toolkit ${CMAKE_DL_LIBS})
+  # Without -Bsymbolic, the real CUDA runtime that torch loads could take the calls.
+  target_link_options(lossops_simulated_gpu PRIVATE LINKER:--no-undefined,-Bsymbolic)
 endif()
 
 add_test(NAME cuda COMMAND lossops_tests --gtest_filter=*_cuda)

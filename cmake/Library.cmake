@@ -17,8 +17,8 @@ set_target_properties(lossops_host PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GR
 file(GLOB core_sources "${ops}/core/*.cpp")
 list(FILTER core_sources EXCLUDE REGEX "torch_version_check")
 set_source_files_properties(${core_sources} PROPERTIES UNITY_GROUP core)
-file(GLOB family_sources "${ops}/families/*.cpp" "${ops}/detection/*.cpp" "${ops}/*/runtime.cpp"
-  "${PROJECT_SOURCE_DIR}/cpp_api/src/*.cpp")
+file(GLOB family_sources "${ops}/families/*.cpp" "${ops}/detection/*.cpp" "${ops}/cpu/runtime.cpp"
+  "${ops}/cuda/errors.cpp" "${PROJECT_SOURCE_DIR}/cpp_api/src/*.cpp")
 set_source_files_properties(${family_sources} PROPERTIES UNITY_GROUP families)
 
 add_library(lossops SHARED $<TARGET_OBJECTS:lossops_host>)
@@ -26,24 +26,13 @@ add_library(lossops::lossops ALIAS lossops)
 set_target_properties(lossops PROPERTIES LINKER_LANGUAGE CXX)
 target_include_directories(lossops INTERFACE
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp_api/include>")
-target_link_libraries(lossops PUBLIC lossops::torch)
+target_link_libraries(lossops PUBLIC lossops::torch PRIVATE ${CMAKE_DL_LIBS})
 # A program that only loads a saved model names no symbol of ours, and --as-needed would drop us.
 target_link_options(lossops INTERFACE
   "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:lossops::lossops>,--pop-state")
 set(exports "${CMAKE_CURRENT_LIST_DIR}/exports.map")
 target_link_options(lossops PRIVATE "LINKER:--version-script=${exports}" "LINKER:--no-undefined")
 set_property(TARGET lossops APPEND PROPERTY LINK_DEPENDS "${exports}")
-
-# at::parallel_for is serial without OpenMP. A second runtime would ignore torch.set_num_threads,
-# so link the one that torch ships.
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-target_link_libraries(lossops_host PRIVATE OpenMP::OpenMP_CXX)
-file(GLOB torch_openmp "${LOSSOPS_TORCH_ROOT}/lib/libgomp*.so.1")
-if(torch_openmp AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  target_link_libraries(lossops PRIVATE ${torch_openmp})
-else()
-  target_link_libraries(lossops PRIVATE OpenMP::OpenMP_CXX)
-endif()
 
 # CPU kernels, once for each instruction set. The linker keeps the first copy of an inline function
 # that it meets, so the portable objects come first.
@@ -74,9 +63,9 @@ if(LOSSOPS_WITH_CUDA)
   target_compile_options(lossops_cuda PRIVATE
     --expt-relaxed-constexpr --extended-lambda -UNDEBUG -Xfatbin=-compress-all
     -Xcompiler=-Wall,-Wextra)
-  if(LOSSOPS_CUDA_ARCHITECTURES STREQUAL "80;90-real")
-    # The default. Both can come from one PTX, which spares nvcc's slowest stage a second run.
-    set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES OFF)
+  if(LOSSOPS_CUDA_ARCHITECTURES STREQUAL "75-real;80;90-real")
+    # In this default, 8.0 and 9.0 can come from one PTX, which spares nvcc's slowest stage a run.
+    set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES 75-real)
     target_compile_options(lossops_cuda PRIVATE
       "--generate-code=arch=compute_80,code=[sm_80,sm_90,compute_80]")
   else()
@@ -84,7 +73,13 @@ if(LOSSOPS_WITH_CUDA)
   endif()
   target_sources(lossops PRIVATE $<TARGET_OBJECTS:lossops_cuda>)
 
-  target_sources(lossops_host PRIVATE "${ops}/cuda/runtime.cpp")
+  # These objects stand apart because tests/cpp/simulated_gpu.cpp replaces them.
+  add_library(lossops_cuda_runtime OBJECT "${ops}/cuda/runtime.cpp")
+  target_include_directories(lossops_cuda_runtime PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(lossops_cuda_runtime PRIVATE lossops::torch CUDA::toolkit)
+  target_sources(lossops PRIVATE $<TARGET_OBJECTS:lossops_cuda_runtime>)
+
+  target_sources(lossops_host PRIVATE "${ops}/cuda/errors.cpp")
   target_compile_definitions(lossops_host PRIVATE LOSSOPS_WITH_CUDA)
   target_link_libraries(lossops_host PRIVATE CUDA::toolkit)
   # With a static runtime the library needs nothing but torch where it is deployed.
@@ -95,6 +90,7 @@ endif()
 # See Note [Loading under another torch] in ops/core/torch_version_check.cpp.
 if(NOT CMAKE_CROSSCOMPILING)
   add_executable(lossops_weaken_torch_imports "${CMAKE_CURRENT_LIST_DIR}/weaken_torch_imports.cpp")
+  target_include_directories(lossops_weaken_torch_imports PRIVATE "${PROJECT_SOURCE_DIR}")
   add_dependencies(lossops lossops_weaken_torch_imports)
   add_custom_command(TARGET lossops POST_BUILD
     COMMAND lossops_weaken_torch_imports $<TARGET_FILE:lossops> VERBATIM)

@@ -1,12 +1,12 @@
 """Runs commands, and the examples in docs/deployment.md, the way a user would."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import torch
+from harness import pages
 
 import lossops
 
@@ -15,8 +15,7 @@ LIBRARY = Path(lossops.library_path())
 BUILD = LIBRARY.parent
 DEVICE = "cuda" if torch.cuda.is_available() and lossops.build_info.cuda else "cpu"
 
-_BLOCK = re.compile(r"(?:<!-- example: (\S+) -->\n)?```\w+\n(.*?)```", re.DOTALL)
-EXAMPLES = dict(_BLOCK.findall((ROOT / "docs/deployment.md").read_text()))
+EXAMPLES = pages.examples("deployment.md")
 
 #: Variables under which Python imports this checkout's package and examples.
 IN_CHECKOUT = {"PYTHONPATH": f"{ROOT}:{ROOT / 'python_shim'}", "LOSSOPS_LIBRARY": LIBRARY}

@@ -149,7 +149,10 @@ def test_nan_in_a_slot_that_does_not_count_changes_nothing(device, slow_path):
         "target": call["target"].masked_fill(idle, math.nan),
         "weight": call["weight"].masked_fill(call["index"] < 0, math.nan),
     }
-    assert_close(calls.step(INDEXED, call | spoilt, wanted), calls.step(INDEXED, call, wanted))
+    outputs, gradients = calls.step(INDEXED, call, wanted)
+    if slow_path:  # A weight of 0 has its error for a gradient, or 0 if that error is NaN.
+        gradients["weight"].masked_fill_(idle.squeeze(2), 0)
+    assert_close(calls.step(INDEXED, call | spoilt, wanted), (outputs, gradients))
 
 
 def test_half_gradients_of_slots_in_one_cell_are_rounded_once(device):

@@ -72,7 +72,7 @@ def test_pytorchs_errors_are_errors_of_the_same_type(name, device):
 def test_our_samples_give_pytorchs_values_and_gradients(name, device):
     ours, options = REPLACEMENTS[name]
     op = BY_NAME[ours]
-    for call in op.samples(device):
+    for call in (call for call in op.samples(device) if "normalizer" not in call):
         # PyTorch takes no narrow labels, and negates an unsigned sign.
         call = calls.transform(call, lambda x: x if x.is_floating_point() else x.long())
         # Its norm of order 0 is not in the graph.

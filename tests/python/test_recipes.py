@@ -1,4 +1,4 @@
-"""The recipes of docs/detection.md and docs/embeddings.md, run from the pages' own text."""
+"""The recipes under docs/, run from the pages' own text."""
 
 import itertools
 
@@ -18,6 +18,15 @@ def test_the_head_trains_and_decodes():
     names = pages.run("detection.md", "head")
     assert names["pred_wh"].grad.count_nonzero() == 2
     assert names["found"].shape == (1, 100, 4)
+
+
+def test_batches_that_share_a_normalizer_give_the_gradient_of_the_joined_batch():
+    model, inputs = torch.nn.Linear(5, 4), torch.randn(6, 5)
+    labels = torch.tensor([0, -100, -100, 1, 2, 3])
+    batches = list(zip(inputs.split(3), labels.split(3), strict=True))
+    pages.run("operators.md", "accumulation", lossops=lossops, model=model, batches=batches)
+    joined = torch.autograd.grad(lossops.poly_loss(model(inputs), labels), model.weight)
+    assert_close(model.weight.grad, joined[0])
 
 
 def test_the_triplet_criterion_reaches_the_model():

@@ -2,24 +2,25 @@
 set(ops "${PROJECT_SOURCE_DIR}/ops")
 
 # Host code: the only files that see torch's headers.
-file(GLOB host_sources CONFIGURE_DEPENDS
-  "${ops}/core/*.cpp" "${ops}/families/*.cpp" "${ops}/detection/*.cpp" "${ops}/*/*/op.cpp"
-  "${ops}/cpu/runtime.cpp" "${PROJECT_SOURCE_DIR}/cpp_api/src/*.cpp")
-add_library(lossops_host OBJECT ${host_sources})
+file(GLOB dispatch_sources CONFIGURE_DEPENDS "${ops}/dispatch/*.cpp" "${ops}/startup/build_info.cpp")
+file(GLOB family_sources CONFIGURE_DEPENDS "${ops}/families/*/host.cpp"
+  "${ops}/detection/shared/host.cpp" "${ops}/detection/shared/mistakes.cpp"
+  "${PROJECT_SOURCE_DIR}/cpp_api/src/*.cpp")
+file(GLOB_RECURSE operator_sources CONFIGURE_DEPENDS "${ops}/op.cpp")
+add_library(lossops_host OBJECT ${dispatch_sources} ${family_sources} ${operator_sources}
+  "${ops}/startup/torch_version_check.cpp")
 configure_file("${CMAKE_CURRENT_LIST_DIR}/build_config.h.in" generated/lossops_build_config.h)
 target_include_directories(lossops_host PRIVATE
   "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/cpp_api/include" "${PROJECT_BINARY_DIR}/generated")
-target_precompile_headers(lossops_host PRIVATE "${ops}/core/pch.h")
+target_precompile_headers(lossops_host PRIVATE "${ops}/dispatch/pch.h")
 target_link_libraries(lossops_host PRIVATE lossops::torch)
-# Even precompiled, torch's headers cost each file seconds, so the shared ones are built in two lots.
+# Even precompiled, torch's headers cost each file seconds, so they are built in three lots.
+# That is why each op.cpp has a namespace of its own.
 set_target_properties(lossops_host PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP
   UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
-file(GLOB core_sources "${ops}/core/*.cpp")
-list(FILTER core_sources EXCLUDE REGEX "torch_version_check")
-set_source_files_properties(${core_sources} PROPERTIES UNITY_GROUP core)
-file(GLOB family_sources "${ops}/families/*.cpp" "${ops}/detection/*.cpp" "${ops}/cpu/runtime.cpp"
-  "${ops}/cuda/errors.cpp" "${PROJECT_SOURCE_DIR}/cpp_api/src/*.cpp")
-set_source_files_properties(${family_sources} PROPERTIES UNITY_GROUP families)
+foreach(group dispatch family operator)
+  set_source_files_properties(${${group}_sources} PROPERTIES UNITY_GROUP ${group})
+endforeach()
 
 add_library(lossops SHARED $<TARGET_OBJECTS:lossops_host>)
 add_library(lossops::lossops ALIAS lossops)
@@ -34,10 +35,12 @@ set(exports "${CMAKE_CURRENT_LIST_DIR}/exports.map")
 target_link_options(lossops PRIVATE "LINKER:--version-script=${exports}" "LINKER:--no-undefined")
 set_property(TARGET lossops APPEND PROPERTY LINK_DEPENDS "${exports}")
 
+# Every back end compiles each kernels.cpp. A cpu.cpp or a cuda.cu is for one kind of device.
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" "${ops}/kernels.cpp")
+
 # CPU kernels, once for each instruction set. The linker keeps the first copy of an inline function
 # that it meets, so the portable objects come first.
-file(GLOB cpu_sources CONFIGURE_DEPENDS "${ops}/cpu/*.cpp" "${ops}/*/*/cpu.cpp")
-list(REMOVE_ITEM cpu_sources "${ops}/cpu/runtime.cpp")
+file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS "${ops}/cpu/*.cpp" "${ops}/cpu.cpp")
 set(LOSSOPS_ISAS portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   list(APPEND LOSSOPS_ISAS avx2 avx512)
@@ -47,7 +50,7 @@ set(portable_flags "")
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 foreach(isa IN LISTS LOSSOPS_ISAS)
-  add_library(lossops_${isa} OBJECT ${cpu_sources})
+  add_library(lossops_${isa} OBJECT ${cpu_sources} ${kernel_sources})
   target_include_directories(lossops_${isa} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_compile_definitions(lossops_${isa} PRIVATE LOSSOPS_ISA=${isa})
   # Optimised in every build type: at -O0, shared inline functions are emitted with wide instructions.
@@ -57,7 +60,12 @@ foreach(isa IN LISTS LOSSOPS_ISAS)
 endforeach()
 
 if(LOSSOPS_WITH_CUDA)
-  file(GLOB cuda_sources CONFIGURE_DEPENDS "${ops}/cuda/*.cu" "${ops}/*/*/cuda.cu")
+  file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS "${ops}/*.cu")
+  # CMake gives a file one language, so nvcc gets each kernels.cpp through a file that includes it.
+  foreach(source IN LISTS kernel_sources)
+    file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/${source}.cu" CONTENT "#include \"${source}\"\n")
+    list(APPEND cuda_sources "${PROJECT_BINARY_DIR}/${source}.cu")
+  endforeach()
   add_library(lossops_cuda OBJECT ${cuda_sources})
   target_include_directories(lossops_cuda PRIVATE "${PROJECT_SOURCE_DIR}")
   target_compile_options(lossops_cuda PRIVATE
@@ -74,12 +82,12 @@ if(LOSSOPS_WITH_CUDA)
   target_sources(lossops PRIVATE $<TARGET_OBJECTS:lossops_cuda>)
 
   # These objects stand apart because tests/cpp/simulated_gpu.cpp replaces them.
-  add_library(lossops_cuda_runtime OBJECT "${ops}/cuda/runtime.cpp")
+  add_library(lossops_cuda_runtime OBJECT "${ops}/dispatch/cuda/runtime.cpp")
   target_include_directories(lossops_cuda_runtime PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(lossops_cuda_runtime PRIVATE lossops::torch CUDA::toolkit)
   target_sources(lossops PRIVATE $<TARGET_OBJECTS:lossops_cuda_runtime>)
 
-  target_sources(lossops_host PRIVATE "${ops}/cuda/errors.cpp")
+  target_sources(lossops_host PRIVATE "${ops}/dispatch/cuda/errors.cpp")
   target_compile_definitions(lossops_host PRIVATE LOSSOPS_WITH_CUDA)
   target_link_libraries(lossops_host PRIVATE CUDA::toolkit)
   # With a static runtime the library needs nothing but torch where it is deployed.
@@ -87,7 +95,7 @@ if(LOSSOPS_WITH_CUDA)
     "${LOSSOPS_TORCH_ROOT}/lib/libc10_cuda.so" CUDA::cudart_static)
 endif()
 
-# See Note [Loading under another torch] in ops/core/torch_version_check.cpp.
+# See Note [Loading under another torch] in ops/startup/torch_version_check.cpp.
 if(NOT CMAKE_CROSSCOMPILING)
   add_executable(lossops_weaken_torch_imports "${CMAKE_CURRENT_LIST_DIR}/weaken_torch_imports.cpp")
   target_include_directories(lossops_weaken_torch_imports PRIVATE "${PROJECT_SOURCE_DIR}")

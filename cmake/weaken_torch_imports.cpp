@@ -1,6 +1,6 @@
 // Marks the torch symbols that a shared library imports as weak, in place, which no linker option
 // does, and writes their names into the room that the library keeps for them.
-// See Note [Loading under another torch] in ops/core/torch_version_check.cpp.
+// See Note [Loading under another torch] in ops/startup/torch_version_check.cpp.
 #include <elf.h>
 
 #include <cstring>
@@ -11,7 +11,7 @@
 #include <string>
 #include <string_view>
 
-#include "ops/core/torch_imports.h"
+#include "ops/startup/torch_imports.h"
 
 namespace {
 

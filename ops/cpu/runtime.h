@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "ops/core/work.h"
+#include "ops/kernel/work.h"
 
 namespace lossops::cpu {
 

@@ -1,7 +1,7 @@
-// The primitives of ops/core/math.h for one double, where work is too scattered to fill a vector.
+// The primitives of ops/math/math.h for one double, where work is too scattered to fill a vector.
 #pragma once
 
-#include "ops/core/values.h"
+#include "ops/math/values.h"
 
 namespace lossops {
 

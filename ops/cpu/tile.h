@@ -2,10 +2,10 @@
 // only those vectors, so each is compiled once and serves every mix of types.
 #pragma once
 
-#include "ops/core/math.h"
-#include "ops/core/totals.h"
 #include "ops/cpu/runtime.h"
 #include "ops/cpu/vec_math.h"
+#include "ops/kernel/totals.h"
+#include "ops/math/math.h"
 
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {

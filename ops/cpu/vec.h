@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "ops/core/math.h"
-#include "ops/core/work.h"
+#include "ops/kernel/work.h"
+#include "ops/math/math.h"
 
 #ifdef __AVX2__
 #include <immintrin.h>

@@ -1,4 +1,4 @@
-// The transcendental primitives of ops/core/math.h for Vec, each within a few units in the last
+// The transcendental primitives of ops/math/math.h for Vec, each within a few units in the last
 // place. They are our own because not every build of libtorch exports Sleef.
 #pragma once
 

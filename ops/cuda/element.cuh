@@ -7,8 +7,8 @@
 #include <cassert>
 #include <cstdio>
 
-#include "ops/core/math.h"
-#include "ops/core/work.h"
+#include "ops/kernel/work.h"
+#include "ops/math/math.h"
 
 namespace lossops::cuda {
 

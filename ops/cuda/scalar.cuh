@@ -1,10 +1,10 @@
-// The primitives of ops/core/math.h for a CUDA thread's own float or double.
+// The primitives of ops/math/math.h for a CUDA thread's own float or double.
 //
 // The float versions use the special function unit directly, where libm's would leave
 // half-precision kernels bound by arithmetic. Each states its error; the contract allows 1e-5.
 #pragma once
 
-#include "ops/core/values.h"
+#include "ops/math/values.h"
 
 namespace lossops {
 

@@ -9,9 +9,9 @@
 #define _CG_LIMIT_INCLUDED_DEPENDENCIES  // libcu++ would add seconds to the build of every file
 #include <cooperative_groups.h>
 
-#include "ops/core/totals.h"
 #include "ops/cuda/runtime.h"
 #include "ops/cuda/team.cuh"
+#include "ops/kernel/totals.h"
 
 namespace lossops {
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-# ops/core/build_info.cpp and ops/core/torch_imports.h define these.
+# ops/startup/build_info.cpp and ops/startup/torch_imports.h define these.
 _BUILD_MARKER = b"lossops build record: "
 _IMPORTS_MARKER = b"lossops imports: "
 

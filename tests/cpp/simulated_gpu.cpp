@@ -1,5 +1,5 @@
 // A GPU that checks each launch against a card's limits, and runs nothing. It takes the place of
-// ops/cuda/runtime.cpp and of the CUDA runtime in a second liblossops.so, whose CUDA kernels get
+// ops/dispatch/cuda/runtime.cpp and of the CUDA runtime in a second liblossops.so, whose CUDA kernels get
 // the CPU tensors. tests/python/harness/simulated_gpu.py controls it, from one thread.
 #include <cuda_occupancy.h>
 
@@ -10,7 +10,7 @@
 #include <string>
 #include <utility>
 
-#include "ops/cuda/dispatch.h"
+#include "ops/dispatch/cuda/takes.h"
 #include "ops/cuda/runtime.h"
 
 // The harness declares the same fields.

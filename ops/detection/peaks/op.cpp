@@ -1,9 +1,9 @@
 // heatmap_peaks, and centernet_decode, which turns the same peaks into boxes.
-#include "ops/core/conversion.h"
-#include "ops/detection/host.h"
 #include "ops/detection/peaks/work.h"
+#include "ops/detection/shared/host.h"
+#include "ops/dispatch/conversion.h"
 
-namespace lossops {
+namespace lossops::peaks {
 namespace {
 
 using detection::view_of;
@@ -108,4 +108,4 @@ TORCH_LIBRARY_FRAGMENT(lossops, library) {
   define_conversion(library, kDecode);
 }
 
-}  // namespace lossops
+}  // namespace lossops::peaks

@@ -1,7 +1,7 @@
 // The search for each image's highest local maxima, and what is written of them.
 #pragma once
 
-#include "ops/detection/maps.h"
+#include "ops/detection/shared/maps.h"
 
 namespace lossops {
 

@@ -1,4 +1,4 @@
-#include "ops/detection/cpu/canvas.h"
+#include "ops/detection/shared/cpu/canvas.h"
 #include "ops/detection/targets/work.h"
 
 namespace lossops {

@@ -1,4 +1,4 @@
-#include "ops/detection/cuda/canvas.cuh"
+#include "ops/detection/shared/cuda/canvas.cuh"
 #include "ops/detection/targets/work.h"
 
 namespace lossops {

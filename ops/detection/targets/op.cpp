@@ -1,9 +1,9 @@
-#include "ops/core/conversion.h"
-#include "ops/detection/host.h"
-#include "ops/detection/mistakes.h"
+#include "ops/detection/shared/host.h"
+#include "ops/detection/shared/mistakes.h"
 #include "ops/detection/targets/work.h"
+#include "ops/dispatch/conversion.h"
 
-namespace lossops {
+namespace lossops::targets {
 namespace {
 
 enum : uint8_t {
@@ -63,4 +63,4 @@ constexpr Conversion kTargets{
 
 TORCH_LIBRARY_FRAGMENT(lossops, library) { define_conversion(library, kTargets); }
 
-}  // namespace lossops
+}  // namespace lossops::targets

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/detection/boxes.h"
+#include "ops/detection/shared/boxes.h"
 
 namespace lossops {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/families/distance_program.h"
+#include "ops/families/distance/contract.h"
 #include "ops/losses/hinge_embedding/formula.h"
 
 namespace lossops {

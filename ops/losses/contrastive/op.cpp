@@ -1,7 +1,7 @@
-#include "ops/families/distance.h"
+#include "ops/families/distance/host.h"
 #include "ops/losses/contrastive/formula.h"
 
-namespace lossops {
+namespace lossops::contrastive {
 namespace {
 
 enum : uint8_t { kInput1, kInput2, kTarget, kMargin, kEps, kSquared, kReduction };
@@ -63,4 +63,4 @@ constexpr Loss kLoss{
 
 TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
 
-}  // namespace lossops
+}  // namespace lossops::contrastive

@@ -1,7 +1,7 @@
-#include "ops/families/pointwise.h"
+#include "ops/families/pointwise/host.h"
 #include "ops/losses/hinge_embedding/formula.h"
 
-namespace lossops {
+namespace lossops::hinge_embedding {
 namespace {
 
 enum : uint8_t { kInput, kTarget, kMargin, kReduction };
@@ -47,4 +47,4 @@ constexpr Loss kLoss{
 
 TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
 
-}  // namespace lossops
+}  // namespace lossops::hinge_embedding

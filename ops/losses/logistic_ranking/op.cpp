@@ -1,7 +1,7 @@
-#include "ops/families/pointwise.h"
+#include "ops/families/pointwise/host.h"
 #include "ops/losses/logistic_ranking/formula.h"
 
-namespace lossops {
+namespace lossops::logistic_ranking {
 namespace {
 
 enum : uint8_t { kInput1, kInput2, kTarget, kMargin, kReduction };
@@ -45,4 +45,4 @@ constexpr Loss kLoss{
 
 TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
 
-}  // namespace lossops
+}  // namespace lossops::logistic_ranking

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/families/pointwise_formula.h"
+#include "ops/families/pointwise/contract.h"
 
 namespace lossops {
 

@@ -1,7 +1,7 @@
-#include "ops/families/pointwise.h"
+#include "ops/families/pointwise/host.h"
 #include "ops/losses/margin_ranking/formula.h"
 
-namespace lossops {
+namespace lossops::margin_ranking {
 namespace {
 
 enum : uint8_t { kInput1, kInput2, kTarget, kMargin, kReduction };
@@ -49,4 +49,4 @@ constexpr Loss kLoss{
 
 TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
 
-}  // namespace lossops
+}  // namespace lossops::margin_ranking

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/families/softmax_program.h"
+#include "ops/families/softmax/contract.h"
 
 namespace lossops {
 

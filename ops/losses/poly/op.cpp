@@ -1,7 +1,7 @@
-#include "ops/families/softmax.h"
+#include "ops/families/softmax/host.h"
 #include "ops/losses/poly/formula.h"
 
-namespace lossops {
+namespace lossops::poly {
 namespace {
 
 enum : uint8_t {
@@ -53,4 +53,4 @@ constexpr Loss kLoss{
 
 TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
 
-}  // namespace lossops
+}  // namespace lossops::poly

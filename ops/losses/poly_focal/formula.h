@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ops/core/powers.h"
-#include "ops/families/pointwise_formula.h"
+#include "ops/families/pointwise/contract.h"
+#include "ops/math/powers.h"
 
 namespace lossops {
 

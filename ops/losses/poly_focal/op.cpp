@@ -1,7 +1,7 @@
-#include "ops/families/pointwise.h"
+#include "ops/families/pointwise/host.h"
 #include "ops/losses/poly_focal/formula.h"
 
-namespace lossops {
+namespace lossops::poly_focal {
 namespace {
 
 enum : uint8_t {
@@ -90,4 +90,4 @@ constexpr Loss kLoss{
 
 TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
 
-}  // namespace lossops
+}  // namespace lossops::poly_focal

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/families/distance_program.h"
+#include "ops/families/distance/contract.h"
 
 namespace lossops {
 

@@ -1,10 +1,10 @@
 #include <cmath>
 #include <limits>
 
-#include "ops/families/distance.h"
+#include "ops/families/distance/host.h"
 #include "ops/losses/triplet_margin/formula.h"
 
-namespace lossops {
+namespace lossops::triplet_margin {
 namespace {
 
 enum : uint8_t { kAnchor, kPositive, kNegative, kMargin, kP, kEps, kSwap, kReduction };
@@ -82,4 +82,4 @@ constexpr Loss kLoss{
 
 TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
 
-}  // namespace lossops
+}  // namespace lossops::triplet_margin

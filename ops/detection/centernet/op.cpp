@@ -1,0 +1,114 @@
+#include "ops/detection/shared/focal.h"
+#include "ops/detection/shared/mistakes.h"
+#include "ops/families/pointwise/host.h"
+
+namespace lossops::centernet {
+namespace {
+
+enum : uint8_t {
+  kPredHm,
+  kGtHm,
+  kPredWh,
+  kGtWh,
+  kPredReg,
+  kGtReg,
+  kMask,
+  kWhWeight,
+  kRegWeight,
+  kFromLogits,
+};
+constexpr int kHeatmaps[] = {kPredHm, kGtHm};
+constexpr double kClamp = 1e-6;
+
+struct Regression {
+  int inputs[MaskedL1::kInputs];
+  int weight;
+
+  [[nodiscard]] MaskedL1 formula(const Call& call) const {
+    return {{}, call.finite_number(weight)};
+  }
+};
+
+constexpr Regression kRegressions[] = {{{kPredWh, kGtWh, kMask}, kWhWeight},
+                                       {{kPredReg, kGtReg, kMask}, kRegWeight}};
+
+template <class Visit>
+auto with_focal(const Call& call, Visit visit) {
+  return call.flag(kFromLogits) ? visit(GaussianFocal<FromLogit>{})
+                                : visit(GaussianFocal<FromProbability>{{}, {kClamp}});
+}
+
+Tensor with_channel(const Tensor& mask) { return mask.dim() == 3 ? mask.unsqueeze(1) : mask; }
+
+void plan(const Call& call, Plan& plan) {
+  call.check_floating({kGtHm, kGtWh, kGtReg});
+  call.check_mask(kMask);
+  call.check_dims(kPredHm, 4);
+  const c10::SymIntArrayRef sizes = call.tensor(kPredHm).sym_sizes();
+  call.check_shape(kGtHm, sizes);
+  for (const Regression& regression : kRegressions) {
+    static_cast<void>(regression.formula(call));  // checks the weight
+    const int prediction = regression.inputs[0];
+    call.check_dims(prediction, 4);
+    const Shape shape{sizes[0], call.tensor(prediction).sym_size(1), sizes[2], sizes[3]};
+    call.check_shape(prediction, shape);
+    call.check_shape(regression.inputs[1], shape);
+  }
+  call.check_shape(kMask, call.tensor(kMask).dim() == 3 ? Shape{sizes[0], sizes[2], sizes[3]}
+                                                        : Shape{sizes[0], 1, sizes[2], sizes[3]});
+  plan.mean = Mean::weights_or_one;
+}
+
+void run(const Pass& pass) {
+  const Call& call = pass.call;
+  const Tensor mask = with_channel(call.tensor(kMask));
+  const auto part_of = [&](const Regression& regression) -> Part<MaskedL1> {
+    const c10::IntArrayRef shape = call.tensor(regression.inputs[0]).sizes();
+    return {regression.formula(call), pointwise::work_of(pass, regression.inputs, shape, mask)};
+  };
+  const SideParts<MaskedL1> sides{{part_of(kRegressions[0]), part_of(kRegressions[1])}};
+  with_focal(call, [&]<class Focal>(const Focal& focal) {
+    pointwise::launch<Focal>(
+        pass, {focal, pointwise::work_of(pass, kHeatmaps, call.tensor(kPredHm).sizes())}, sides);
+  });
+}
+
+std::vector<Tensor> composite(const Call& call, const Plan& plan) {
+  Tensor regressions;
+  for (const Regression& regression : kRegressions) {
+    auto values = pointwise::expressions<MaskedL1>(call, plan, regression.inputs);
+    values[2] = Expr(with_channel(values[2].tensor()));
+    const Tensor sum = value_at(regression.formula(call), values).tensor().sum();
+    regressions = regressions.defined() ? regressions.add(sum) : sum;
+  }
+  return with_focal(call, [&]<class Focal>(const Focal& focal) {
+    const auto values = pointwise::expressions<Focal>(call, plan, kHeatmaps);
+    return std::vector{reduce(call, plan, value_at(focal, values).tensor().sum().add(regressions),
+                              weight_at(focal, values).tensor())};
+  });
+}
+
+void warn_of_values(const Call& call) {
+  detection::warn_of_heatmaps(call, kPredHm, kGtHm, kFromLogits);
+  warn_of_byte_mask(call, kMask);
+}
+
+constexpr Loss kLoss{
+    .name = "centernet_loss",
+    .arguments =
+        "Tensor pred_hm, Tensor gt_hm, Tensor pred_wh, Tensor gt_wh, Tensor pred_reg, "
+        "Tensor gt_reg, Tensor mask, float wh_weight=0.1, float reg_weight=1.0, "
+        "bool from_logits=False, float? expected_grad=None",
+    .predictions = set_of(kPredHm, kPredWh, kPredReg),
+    .differentiable = set_of(kGtHm, kGtWh, kGtReg),
+    .plan = plan,
+    .run = run,
+    .composite = composite,
+    .mistakes = {.values = warn_of_values},
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+
+}  // namespace lossops::centernet

@@ -1,0 +1,85 @@
+#include <algorithm>
+
+#include "ops/detection/shared/focal.h"
+#include "ops/detection/shared/mistakes.h"
+#include "ops/families/pointwise/host.h"
+
+namespace lossops::gaussian_focal {
+namespace {
+
+enum : uint8_t { kInput, kTarget, kAlpha, kBeta, kFromLogits, kEps, kNormalizer, kReduction };
+constexpr int kInputs[] = {kInput, kTarget};
+
+// Never under the smallest normal number, whose reciprocal is finite.
+double clamp_of(const Call& call) {
+  const double eps = call.number(kEps);
+  call.check_option(kEps, eps >= 0 && eps <= 0.5, "in [0, 0.5]");
+  const Constant least = smallest_normal();
+  return std::max(eps,
+                  call.tensor(kInput).scalar_type() == at::kDouble ? least.wide : least.narrow);
+}
+
+template <class Visit>
+auto with_formula(const Call& call, Visit visit) {
+  const double alpha = call.exponent(kAlpha);
+  const double beta = call.exponent(kBeta);
+  const FromProbability clamped{clamp_of(call)};
+  const auto with_prediction = [&]<class Prediction>(Prediction prediction) {
+    return alpha == 2 && beta == 4 ? visit(GaussianFocal<Prediction>{{}, prediction})
+                                   : visit(GaussianFocal<Prediction, AnyPower, AnyPower>{
+                                         {}, prediction, {alpha}, {beta}});
+  };
+  return call.flag(kFromLogits) ? with_prediction(FromLogit()) : with_prediction(clamped);
+}
+
+void plan(const Call& call, Plan& plan) {
+  plan.reduction = call.reduction(kReduction);
+  call.check_floating(kTarget);
+  call.check_shape(kTarget, call.tensor(kInput).sym_sizes());
+  plan.mean = Mean::weights_or_one;
+  plan_normalizer(call, plan, kNormalizer);
+  with_formula(call, [&]<class Focal>(const Focal& /*focal*/) {
+    pointwise::plan<Focal>(call, plan, kInputs);
+  });
+}
+
+void run(const Pass& pass) {
+  const Work work = pointwise::work_of(pass, kInputs, concrete(pass.plan.terms.shape));
+  with_formula(pass.call, [&]<class Focal>(const Focal& focal) {
+    if constexpr (Focal::kCommon) {
+      Part<MaskedL1> nothing;
+      nothing.work.rows = 0;
+      pointwise::launch<Focal, MaskedL1>(pass, {focal, work}, {{nothing, nothing}});
+    } else {
+      pointwise::launch<Focal, void>(pass, {focal, work}, {});
+    }
+  });
+}
+
+std::vector<Tensor> composite(const Call& call, const Plan& plan) {
+  return with_formula(
+      call, [&](const auto& focal) { return pointwise::composite(call, plan, focal, kInputs); });
+}
+
+void warn_of_values(const Call& call) {
+  detection::warn_of_heatmaps(call, kInput, kTarget, kFromLogits);
+}
+
+constexpr Loss kLoss{
+    .name = "gaussian_focal_loss",
+    .arguments =
+        "Tensor input, Tensor target, float alpha=2.0, float beta=4.0, bool from_logits=False, "
+        "float eps=1e-6, Tensor? normalizer=None, str reduction='mean', float? expected_grad=None",
+    .predictions = set_of(kInput),
+    .differentiable = set_of(kTarget),
+    .plan = plan,
+    .run = run,
+    .composite = composite,
+    .mistakes = {.values = warn_of_values},
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+
+}  // namespace lossops::gaussian_focal

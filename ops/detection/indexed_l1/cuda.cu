@@ -1,0 +1,66 @@
+#include "ops/detection/indexed_l1/work.h"
+#include "ops/detection/shared/cuda/regression.cuh"
+
+namespace lossops {
+namespace cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+// At least one for each slot, so that every index is checked and counted.
+LOSSOPS_ANYWHERE int64_t threads_per_slot(const Extent& map) {
+  return map.channels > 0 ? map.channels : 1;
+}
+
+__global__ void __launch_bounds__(kThreads)
+    indexed_l1_kernel(const __grid_constant__ Totals totals,
+                      const __grid_constant__ Regression<IndexedTargets> regression,
+                      const __grid_constant__ View terms) {
+  const int64_t per_slot = threads_per_slot(regression.map);
+  Sums sums{};
+  for (int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+       i < regression.map.images * regression.slots * per_slot;
+       i += int64_t{gridDim.x} * kThreads) {
+    const int64_t image = i / per_slot / regression.slots;
+    const int64_t slot = i / per_slot % regression.slots;
+    const int64_t channel = i % per_slot;
+    const int64_t cell = regression.source.cell<Cells>(image, slot);
+    const bool counts = cell >= 0 && channel < regression.map.channels;
+    const double term = counts ? regression.term<Cells>(image, slot, channel, cell) : 0;
+    sums[0] += term;
+    sums[1] += cell >= 0 && channel == 0 ? 1 : 0;
+    if (terms.data != nullptr) {
+      Cells::put(terms.at(image, slot, channel), term);
+    }
+  }
+  contribute(totals, sums);
+}
+
+__global__ void __launch_bounds__(kScatterThreads)
+    indexed_l1_gradient_kernel(const __grid_constant__ Regression<IndexedTargets> regression) {
+  __shared__ ScatterRange range;
+  for (int64_t item = blockIdx.x; item < scatter_items(regression); item += gridDim.x) {
+    scatter_gradient(regression, item, range);
+  }
+}
+
+}  // namespace
+}  // namespace cuda
+
+template <Backend kTarget>
+void IndexedL1Kernels<kTarget>::run(const Regression<IndexedTargets>& regression,
+                                    const View& terms) {
+  using namespace cuda;
+  if (regression.job.gradients) {
+    return launch_plain(indexed_l1_gradient_kernel, capped_blocks(scatter_items(regression)),
+                        kScatterThreads, regression);
+  }
+  const int64_t threads =
+      regression.map.images * regression.slots * threads_per_slot(regression.map);
+  launch(indexed_l1_kernel, regression.job, {ceil_div<int64_t>(threads, kThreads), kThreads},
+         regression, terms);
+}
+
+template struct IndexedL1Kernels<kBackend>;
+
+}  // namespace lossops

@@ -1,0 +1,84 @@
+#include "ops/detection/indexed_l1/work.h"
+#include "ops/detection/shared/host.h"
+#include "ops/dispatch/expr.h"
+
+namespace lossops::indexed_l1 {
+namespace {
+
+using detection::view_of;
+
+enum : uint8_t { kInput, kIndex, kTarget, kWeight, kNormalizer, kReduction };
+
+void plan(const Call& call, Plan& plan) {
+  plan.reduction = call.reduction(kReduction);
+  call.check_labels(kIndex);
+  call.check_floating(kTarget);
+  call.check_mask(kWeight);
+  call.check_dims(kInput, 4);
+  call.check_dims(kIndex, 2);
+  const Tensor& input = call.tensor(kInput);
+  plan.terms.shape = {input.sym_size(0), call.tensor(kIndex).sym_size(1), input.sym_size(1)};
+  const c10::SymIntArrayRef shape = plan.terms.shape;
+  call.check_shape(kIndex, shape.slice(0, 2));
+  call.check_shape(kTarget, shape);
+  if (call.has(kWeight) && call.tensor(kWeight).dim() == 2) {
+    call.check_shape(kWeight, shape.slice(0, 2));
+  } else if (call.has(kWeight) && call.tensor(kWeight).dim() != 3) {
+    call.fail_shape(kWeight, "shape [B, K], or three dimensions that broadcast to [B, K, C]");
+  } else {
+    call.check_broadcasts_to(kWeight, shape);
+  }
+  plan.mean = Mean::weights_or_one;
+  plan_normalizer(call, plan, kNormalizer);
+}
+
+void run(const Pass& pass) {
+  const Call& call = pass.call;
+  const Extent map = detection::extent_of(call.tensor(kInput));
+  const Regression<IndexedTargets> regression{
+      .job = job_of(pass),
+      .input = view_of(call.tensor(kInput)),
+      .grad = view_of(pass.grads[kInput]),
+      .upstream = view_of(upstream_terms_of(pass)),
+      .map = map,
+      .slots = call.tensor(kIndex).size(1),
+      .source = {view_of(call.tensor(kIndex)), view_of(call.tensor(kTarget)),
+                 view_of(call.tensor(kWeight)), map.cells()},
+  };
+  on_backend(call, pass.plan.device, [&]<Backend kDevice>() {
+    IndexedL1Kernels<kDevice>::run(regression, view_of(terms_of(pass)));
+  });
+}
+
+std::vector<Tensor> composite(const Call& call, const Plan& plan) {
+  Tensor weight;
+  if (call.has(kWeight)) {
+    weight = promoted(call, plan, kWeight);
+    weight = weight.dim() == 2 ? weight.unsqueeze(2) : weight;
+  }
+  const Tensor index = call.tensor(kIndex).to(at::kLong);
+  const Tensor terms = detection::regression_terms(promoted(call, plan, kInput), index,
+                                                   promoted(call, plan, kTarget), weight);
+  return {reduce(call, plan, terms, index.ge(0))};
+}
+
+void warn_of_values(const Call& call) { warn_of_byte_mask(call, kWeight); }
+
+constexpr Loss kLoss{
+    .name = IndexedTargets::kName,
+    .arguments =
+        "Tensor input, Tensor index, Tensor target, Tensor? weight=None, Tensor? normalizer=None, "
+        "str reduction='mean'",
+    .predictions = set_of(kInput),
+    .differentiable = set_of(kTarget, kWeight),
+    .plan = plan,
+    .run = run,
+    .composite = composite,
+    .mistakes = {.values = warn_of_values},
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+
+}  // namespace lossops::indexed_l1

@@ -1,0 +1,84 @@
+// The gradient of the L1 loss at slots, on CUDA. A block owns a range of one plane's cells, sums
+// the slots that fall there, and writes the whole range, so there is no separate pass for the
+// zeros.
+#pragma once
+
+#include "ops/cuda/totals.cuh"
+#include "ops/detection/shared/regression.h"
+
+namespace lossops::cuda {
+
+inline constexpr int kScatterThreads = 256;
+inline constexpr int kScatterCells = 10 * kScatterThreads;
+
+struct ScatterRange {
+  double sums[kScatterCells];
+  uint32_t turns[kScatterCells];  // the first thread that waits to add to a cell
+
+  static constexpr uint32_t kNobody = ~0U;
+
+  // All threads call this, those with nothing to add with a negative `at`. Those that share a cell
+  // take turns in their order, so that the sum is the same on every run.
+  LOSSOPS_INLINE void add(int at, double value) {
+    while (__syncthreads_or(at >= 0)) {
+      if (at >= 0) {
+        atomicMin(turns + at, threadIdx.x);
+      }
+      __syncthreads();
+      const bool first = at >= 0 && turns[at] == threadIdx.x;
+      __syncthreads();
+      if (first) {
+        sums[at] += value;
+        turns[at] = kNobody;
+        at = -1;
+      }
+    }
+  }
+};
+
+template <class Source>
+LOSSOPS_ANYWHERE int64_t scatter_items(const Regression<Source>& regression) {
+  const Extent& map = regression.map;
+  return regression.grad.data == nullptr
+             ? 0
+             : map.images * map.channels * ceil_div<int64_t>(map.cells(), kScatterCells);
+}
+
+// All threads of a block call this.
+template <class Source>
+__device__ __noinline__ void scatter_gradient(const Regression<Source>& regression, int64_t item,
+                                              ScatterRange& range) {
+  __builtin_assume(__isShared(&range));
+  const Extent& map = regression.map;
+  const View& grad = regression.grad;
+  const auto ranges = ceil_div<int64_t>(map.cells(), kScatterCells);
+  const int64_t plane = item / ranges;
+  const int64_t image = plane / map.channels;
+  const int64_t channel = plane - image * map.channels;
+  const int64_t first = (item - plane * ranges) * kScatterCells;
+  const int count = smaller<int64_t>(kScatterCells, map.cells() - first);
+  __syncthreads();  // the block may have just read this memory
+  for (int i = threadIdx.x; i < count; i += kScatterThreads) {
+    range.sums[i] = 0;
+    range.turns[i] = ScatterRange::kNobody;
+  }
+  for (int64_t slot = threadIdx.x; slot - threadIdx.x < regression.slots; slot += kScatterThreads) {
+    const int64_t cell =
+        slot < regression.slots ? regression.source.template cell<Cells>(image, slot) : -1;
+    const bool ours = cell >= first && cell < first + count;
+    const double value = ours ? regression.template gradient<Cells>(image, slot, channel, cell) : 0;
+    // Loaders pad with slots of weight 0 in one cell, and those need not wait for a turn.
+    range.add(value != 0 ? cell - first : -1, value);
+  }
+  const int64_t step = grad.strides[3];
+  const bool evenly_spaced = grad.strides[2] == map.width * step;
+  const Type type = grad.type;
+  char* start = grad.at(image, channel, 0, first).data;
+  for (int i = threadIdx.x; i < count; i += kScatterThreads) {
+    char* at = evenly_spaced ? start + i * step : map.at(grad, image, channel, first + i).data;
+    type == Type::f64 ? write(at, range.sums[i])
+                      : store(at, type, static_cast<float>(range.sums[i]));
+  }
+}
+
+}  // namespace lossops::cuda

@@ -1,0 +1,37 @@
+// What the detection operators share on the host.
+#pragma once
+
+#include "ops/detection/shared/boxes.h"
+#include "ops/dispatch/launch.h"
+
+namespace lossops::detection {
+
+// Absent if the tensor is undefined or empty.
+View view_of(const Tensor& tensor);
+
+// Of [B, C, H, W], counted in the order that is nearer to the tensor's own.
+Extent extent_of(const Tensor& map);
+
+// Checks that `argument` is [B, 2, H, W], where `heatmap` is [B, C, H, W].
+void check_pair_map(const Call& call, int argument, int heatmap);
+
+// Where they are in an operator's schema.
+struct BoxArguments {
+  int boxes;
+  int labels;
+  int min_overlap;
+  int min_radius;
+  int radius_rule;
+  int stride;
+};
+
+void check_boxes(const Call& call, const BoxArguments& at);
+void check_heatmap_size(const Call& call, c10::SymIntArrayRef shape);
+Boxes boxes_of(const Call& call, const BoxArguments& at, const Extent& heatmap);
+
+// The terms of WeightedL1, [B, K, C], from ATen operators. `index` is int64, and `weight` has three
+// dimensions.
+Tensor regression_terms(const Tensor& input, const Tensor& index, const Tensor& target,
+                        const Tensor& weight = {});
+
+}  // namespace lossops::detection

@@ -1,0 +1,71 @@
+// How the detection kernels see tensors. They go to single cells, where Work describes sweeps.
+#pragma once
+
+#include "ops/kernel/totals.h"
+#include "ops/math/math.h"
+
+namespace lossops {
+
+// A tensor of up to four dimensions. One that is absent reads as 1.
+struct View {
+  char* data = nullptr;
+  int64_t strides[4] = {};  // in bytes, and 0 where the size is 1
+  Type type = Type::f32;
+  uint8_t bytes = 4;  // of an element
+
+  [[nodiscard]] LOSSOPS_ANYWHERE Cell at(int64_t i, int64_t j = 0, int64_t k = 0,
+                                         int64_t l = 0) const {
+    return {data + (i * strides[0] + j * strides[1] + k * strides[2] + l * strides[3]), type};
+  }
+};
+
+// The shape of a batch of maps, and the order in which kernels count an image's elements.
+struct Extent {
+  int64_t images;
+  int64_t channels;
+  int64_t height;
+  int64_t width;
+  bool interleaved = false;  // channels last
+
+  [[nodiscard]] LOSSOPS_ANYWHERE int64_t cells() const { return height * width; }
+  [[nodiscard]] LOSSOPS_ANYWHERE int64_t elements() const { return channels * cells(); }
+
+  [[nodiscard]] LOSSOPS_ANYWHERE int64_t element(int64_t channel, int64_t y, int64_t x) const {
+    return interleaved ? (y * width + x) * channels + channel : (channel * height + y) * width + x;
+  }
+
+  [[nodiscard]] LOSSOPS_INLINE Cell at(const View& map, int64_t image, int64_t element) const {
+    const int64_t inner = interleaved ? channels : cells();
+    const int64_t outer = element / inner;
+    return interleaved ? at(map, image, element - outer * inner, outer)
+                       : at(map, image, outer, element - outer * inner);
+  }
+
+  // `cell` is y * width + x.
+  [[nodiscard]] LOSSOPS_INLINE Cell at(const View& map, int64_t image, int64_t channel,
+                                       int64_t cell) const {
+    const int64_t y = cell / width;
+    return map.at(image, channel, y, cell - y * width);
+  }
+
+  // Whether each image's elements follow each other in memory, in this order.
+  [[nodiscard]] LOSSOPS_ANYWHERE bool is_dense(const View& map) const {
+    return map.data == nullptr ||
+           ((channels == 1 || map.strides[1] == element(1, 0, 0) * map.bytes) &&
+            (height == 1 || map.strides[2] == element(0, 1, 0) * map.bytes) &&
+            (width == 1 || map.strides[3] == element(0, 0, 1) * map.bytes));
+  }
+};
+
+// A label or index in [0, limit), or -1 for an empty slot.
+template <class Cells>
+LOSSOPS_INLINE int64_t checked_index(const Cell& cell, int64_t limit, const char* op,
+                                     const char* argument) {
+  const int64_t index = integer_at(cell.data, cell.type);
+  if (index < -1 || index >= limit) {
+    Cells::reject({op, argument, "-1"}, index, limit);
+  }
+  return index;
+}
+
+}  // namespace lossops

@@ -1,0 +1,62 @@
+// The L1 loss of a map, read at one cell for each slot of an image.
+//
+// The kernels ask a source of targets, for any back end's Cells:
+//
+//   int64_t cell<Cells>(image, slot)                 y * width + x, or -1 for an empty slot
+//   SlotTarget target<Cells>(image, slot, channel)   of a slot that is not empty
+#pragma once
+
+#include "ops/detection/shared/maps.h"
+
+namespace lossops {
+
+struct WeightedL1 {
+  // A weight of 0 hides only an error that is not finite, as a finite one is the weight's gradient.
+  template <class V>
+  static LOSSOPS_INLINE V value(V input, V target, V weight) {
+    const V error = input - target;
+    return weight * abs(select(is_finite(error), error, select(weight == V(0), V(0), error)));
+  }
+
+  template <class V>
+  static LOSSOPS_INLINE V slope(V input, V target, V weight) {
+    return weight * sign(input - target);
+  }
+};
+
+struct SlotTarget {
+  double value;
+  double weight;
+};
+
+// Slots are few beside cells, so their arithmetic is float64 at no cost.
+template <class Source>
+struct Regression {
+  Job job;
+  View input;
+  View grad;      // dense, in some order; absent if it is not wanted
+  View upstream;  // of each term; absent if they are reduced
+  Extent map;
+  int64_t slots;
+  Source source;
+
+  template <class Cells>
+  [[nodiscard]] LOSSOPS_INLINE double term(int64_t image, int64_t slot, int64_t channel,
+                                           int64_t cell) const {
+    const auto [target, weight] = source.template target<Cells>(image, slot, channel);
+    return WeightedL1::value(Cells::template get<double>(map.at(input, image, channel, cell)),
+                             target, weight);
+  }
+
+  template <class Cells>
+  [[nodiscard]] LOSSOPS_INLINE double gradient(int64_t image, int64_t slot, int64_t channel,
+                                               int64_t cell) const {
+    const auto [target, weight] = source.template target<Cells>(image, slot, channel);
+    const auto prediction = Cells::template get<double>(map.at(input, image, channel, cell));
+    return times(WeightedL1::slope(prediction, target, weight),
+                 Cells::template get<double>(upstream.at(image, slot, channel)) *
+                     gradient_scale<Cells, double>(job));
+  }
+};
+
+}  // namespace lossops

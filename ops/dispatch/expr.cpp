@@ -1,0 +1,116 @@
+#include "ops/dispatch/expr.h"
+
+#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/where.h>
+
+namespace lossops {
+namespace {
+
+Tensor lifted(const Expr& x, const at::TensorOptions& options) {
+  return x.is_number() ? at::scalar_tensor(x.number(), options) : x.tensor();
+}
+
+// Calls `combine` with two tensors, of which at least one was given.
+template <class Combine>
+Tensor on_tensors(const Expr& a, const Expr& b, Combine combine) {
+  const at::TensorOptions options = (a.is_number() ? b : a).tensor().options();
+  return combine(lifted(a, options), lifted(b, options));
+}
+
+template <class Compare>
+Expr::Mask compared(const Expr& a, const Expr& b, Compare compare) {
+  return {on_tensors(a, b, compare), (a.is_number() ? b : a).tensor().scalar_type()};
+}
+
+}  // namespace
+
+Expr operator-(const Expr& a) { return a.is_number() ? Expr(-a.number()) : Expr(a.tensor().neg()); }
+
+Expr operator+(const Expr& a, const Expr& b) {
+  if (b.is_number()) {
+    return a.is_number() ? Expr(a.number() + b.number()) : Expr(a.tensor().add(b.number()));
+  }
+  return Expr(a.is_number() ? b.tensor().add(a.number()) : a.tensor().add(b.tensor()));
+}
+
+Expr operator-(const Expr& a, const Expr& b) {
+  return a.is_number() || b.is_number() ? a + -b : Expr(a.tensor().sub(b.tensor()));
+}
+
+Expr operator*(const Expr& a, const Expr& b) {
+  if (b.is_number()) {
+    return a.is_number() ? Expr(a.number() * b.number()) : Expr(a.tensor().mul(b.number()));
+  }
+  return Expr(a.is_number() ? b.tensor().mul(a.number()) : a.tensor().mul(b.tensor()));
+}
+
+Expr::Mask operator==(const Expr& a, const Expr& b) {
+  return compared(a, b, [](const Tensor& x, const Tensor& y) { return x.eq(y); });
+}
+
+Expr::Mask operator!=(const Expr& a, const Expr& b) {
+  return compared(a, b, [](const Tensor& x, const Tensor& y) { return x.ne(y); });
+}
+
+Expr::Mask operator<(const Expr& a, const Expr& b) {
+  return compared(a, b, [](const Tensor& x, const Tensor& y) { return x.lt(y); });
+}
+
+Expr::Mask operator>(const Expr& a, const Expr& b) { return b < a; }
+
+Expr::Mask operator<=(const Expr& a, const Expr& b) {
+  return compared(a, b, [](const Tensor& x, const Tensor& y) { return x.le(y); });
+}
+
+Expr::Mask operator&&(const Expr::Mask& a, const Expr::Mask& b) {
+  return {a.tensor.logical_and(b.tensor), a.compared};
+}
+
+Expr::Mask operator||(const Expr::Mask& a, const Expr::Mask& b) {
+  return {a.tensor.logical_or(b.tensor), a.compared};
+}
+
+Expr select(const Expr::Mask& condition, const Expr& a, const Expr& b) {
+  const at::TensorOptions options = condition.tensor.options().dtype(condition.compared);
+  return Expr(at::where(condition.tensor, lifted(a, options), lifted(b, options)));
+}
+
+Expr abs(const Expr& x) { return Expr(x.tensor().abs()); }
+Expr exp(const Expr& x) { return Expr(x.tensor().exp()); }
+Expr reciprocal(const Expr& x) { return Expr(x.tensor().reciprocal()); }
+
+// Each branch gets a harmless argument where it is not taken, or its slope there could be a NaN.
+Expr log_near(const Expr& y, const Expr& excess) {
+  const Expr::Mask near = abs(excess) < Expr(0.5);
+  return Expr(
+      select(near, excess, Expr(0)).tensor().log1p().add(select(near, Expr(1), y).tensor().log()));
+}
+
+Tensor promoted(const Call& call, const Plan& plan, int argument) {
+  return call.tensor(argument).to(plan.terms.type);
+}
+
+Tensor promoted_signs(const Call& call, const Plan& plan, int argument) {
+  const Tensor values = promoted(call, plan, argument);
+  return call.tensor(argument).scalar_type() == at::kBool ? values.mul(2).sub(1) : values;
+}
+
+at::ScalarType widest_type(const Plan& plan) {
+  return plan.device.is_cpu() || plan.device.is_cuda() ? at::kDouble : plan.terms.type;
+}
+
+Tensor reduce(const Call& call, const Plan& plan, const Tensor& terms, const Tensor& weights) {
+  if (plan.reduction != Reduction::mean) {
+    return plan.reduction == Reduction::sum ? terms.sum() : terms;
+  }
+  if (plan.normalizer >= 0) {
+    const Tensor normalizer = promoted(call, plan, plan.normalizer).sum();
+    return terms.sum().div(normalizer.masked_fill(normalizer.eq(0), 1));
+  }
+  if (plan.finds_divisor()) {
+    return terms.sum().div(plan.mean == Mean::weights ? weights.sum() : weights.sum().clamp_min(1));
+  }
+  return terms.mean();
+}
+
+}  // namespace lossops

@@ -1,0 +1,62 @@
+// The value type that turns a formula into ATen operators, which autograd can differentiate to any
+// order. See ops/math/math.h.
+#pragma once
+
+#include "ops/dispatch/loss.h"
+#include "ops/math/math.h"
+
+namespace lossops {
+
+// A tensor, or a number that has not met one yet.
+class Expr {
+ public:
+  struct Mask {
+    Tensor tensor;
+    at::ScalarType compared;  // the type for a choice between two numbers
+  };
+
+  Expr() = default;
+  explicit Expr(Constant number) : number_(number.wide) {}
+  explicit Expr(Tensor tensor) : tensor_(std::move(tensor)) {}
+
+  [[nodiscard]] bool is_number() const { return !tensor_.defined(); }
+  [[nodiscard]] double number() const { return number_; }
+  [[nodiscard]] const Tensor& tensor() const { return tensor_; }
+
+ private:
+  Tensor tensor_;
+  double number_ = 0;
+};
+
+Expr operator-(const Expr& a);
+Expr operator+(const Expr& a, const Expr& b);
+Expr operator-(const Expr& a, const Expr& b);
+Expr operator*(const Expr& a, const Expr& b);
+Expr::Mask operator==(const Expr& a, const Expr& b);
+Expr::Mask operator!=(const Expr& a, const Expr& b);
+Expr::Mask operator<(const Expr& a, const Expr& b);
+Expr::Mask operator>(const Expr& a, const Expr& b);
+Expr::Mask operator<=(const Expr& a, const Expr& b);
+Expr::Mask operator&&(const Expr::Mask& a, const Expr::Mask& b);
+Expr::Mask operator||(const Expr::Mask& a, const Expr::Mask& b);
+
+Expr select(const Expr::Mask& condition, const Expr& a, const Expr& b);
+Expr abs(const Expr& x);
+Expr exp(const Expr& x);
+Expr reciprocal(const Expr& x);
+Expr log_near(const Expr& y, const Expr& excess);
+
+// An argument in the type of the plan's arithmetic.
+Tensor promoted(const Call& call, const Plan& plan, int argument);
+
+// The same for an argument that holds 1 or -1, where a bool's false is -1.
+Tensor promoted_signs(const Call& call, const Plan& plan, int argument);
+
+// float64 on the devices that are known to have it, and elsewhere the type of the plan's
+// arithmetic.
+at::ScalarType widest_type(const Plan& plan);
+
+// Reduces the terms as the plan says. `weights` are needed only if it finds its divisor.
+Tensor reduce(const Call& call, const Plan& plan, const Tensor& terms, const Tensor& weights = {});
+
+}  // namespace lossops

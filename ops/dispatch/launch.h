@@ -1,0 +1,48 @@
+// From a pass to the kernels of its device.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include "ops/cpu/runtime.h"
+#include "ops/dispatch/cuda/takes.h"
+#include "ops/dispatch/layout.h"
+#include "ops/dispatch/loss.h"
+
+namespace lossops {
+
+// Calls `visit` with the back end for the plan's device.
+template <class Visit>
+void on_backend(const Call& call, at::Device device, Visit visit) {
+#ifdef LOSSOPS_WITH_CUDA
+  if (cuda::takes(device.type())) {
+    return visit.template operator()<Backend::cuda>();
+  }
+#endif
+  TORCH_CHECK(device.is_cpu(), call.prefix(), "got tensors on ", device,
+              ", but this lossops was built for the CPU only. Rebuild it with a CUDA build of "
+              "torch and with CUDA_HOME set to a CUDA toolkit");
+#ifdef LOSSOPS_X86_KERNELS
+  if (cpu::best_backend() == Backend::avx512) {
+    return visit.template operator()<Backend::avx512>();
+  }
+  if (cpu::best_backend() == Backend::avx2) {
+    return visit.template operator()<Backend::avx2>();
+  }
+#endif
+  visit.template operator()<Backend::portable>();
+}
+
+// The job that gives one of the outputs, or its share of the gradients.
+Job job_of(const Pass& pass, int output = 0);
+
+// One pass must know its divisor before it writes a gradient. If the terms' weights give that,
+// this has `weigh` sum them, and makes it known to `job`.
+void find_divisor_first(Job& job, c10::function_ref<void(const Job&)> weigh);
+
+// The unreduced loss or its gradient, where the pass has one.
+const Tensor& terms_of(const Pass& pass);
+const Tensor& upstream_terms_of(const Pass& pass);
+
+inline c10::IntArrayRef concrete(const Shape& shape) { return c10::asIntArrayRefUnchecked(shape); }
+
+}  // namespace lossops

@@ -1,0 +1,171 @@
+#include "ops/dispatch/layout.h"
+
+#include <algorithm>
+
+namespace lossops {
+namespace {
+
+// A dimension shorter than this fills too little of a vector or a warp to be the innermost.
+constexpr int64_t kShortDim = 16;
+
+// Kernels write only to operands that they were given as outputs.
+char* data_of(const at::Tensor& tensor) {
+  return const_cast<char*>(static_cast<const char*>(tensor.const_data_ptr()));
+}
+
+}  // namespace
+
+Type type_of(const at::Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case at::kFloat:
+      return Type::f32;
+    case at::kHalf:
+      return Type::f16;
+    case at::kBFloat16:
+      return Type::bf16;
+    case at::kDouble:
+      return Type::f64;
+    case at::kLong:
+      return Type::i64;
+    case at::kInt:
+      return Type::i32;
+    case at::kShort:
+      return Type::i16;
+    case at::kChar:
+      return Type::i8;
+    case at::kUInt64:
+      return Type::u64;
+    case at::kUInt32:
+      return Type::u32;
+    case at::kUInt16:
+      return Type::u16;
+    case at::kByte:
+      return Type::u8;
+    case at::kBool:
+      return Type::boolean;
+    default:
+      TORCH_INTERNAL_ASSERT(false, "lossops: unchecked type ", tensor.scalar_type());
+  }
+}
+
+Cell cell_of(const at::Tensor& tensor) { return {data_of(tensor), type_of(tensor)}; }
+
+Layout::Layout(Work& work, c10::IntArrayRef shape, int64_t column_dim)
+    : work_(work),
+      dims_(static_cast<int>(shape.size())),
+      column_dim_(static_cast<int>(column_dim)) {
+  TORCH_INTERNAL_ASSERT(dims_ <= kMaxDims);
+  std::ranges::copy(shape, shape_.begin());
+}
+
+Layout::Strides& Layout::add(Operand& operand, const at::Tensor& tensor) {
+  operand.data = data_of(tensor);
+  operand.type = type_of(tensor);
+  operand.bytes = static_cast<uint8_t>(tensor.element_size());
+  return bound_.emplace_back(Bound{&operand, {}}).strides;
+}
+
+// Lines the tensor's first `dims` dimensions up with the shape's, from the right.
+void Layout::align(Strides& strides, const at::Tensor& tensor, int64_t dims,
+                   int64_t skipped_dim) const {
+  const c10::IntArrayRef sizes = tensor.sizes();
+  const c10::IntArrayRef steps = tensor.strides();
+  for (int dim = dims_ - 1; dim >= 0 && dims > 0; --dim) {
+    if (dim != skipped_dim) {
+      --dims;
+      strides[dim] = sizes[dims] == 1 ? 0 : steps[dims] * tensor.element_size();
+    }
+  }
+}
+
+// An empty tensor is left absent too: its pointer may be null, and nothing in it is touched.
+void Layout::bind(Operand& operand, const at::Tensor& tensor) {
+  if (tensor.defined() && tensor.numel() > 0) {
+    align(add(operand, tensor), tensor, tensor.dim(), -1);
+  }
+}
+
+void Layout::bind_by_row(Operand& operand, const at::Tensor& tensor) {
+  if (tensor.defined() && tensor.numel() > 0) {
+    align(add(operand, tensor), tensor, tensor.dim(), column_dim_);
+  }
+}
+
+void Layout::bind_by_column(Operand& operand, const at::Tensor& tensor) {
+  if (tensor.defined() && tensor.numel() > 0) {
+    add(operand, tensor)[column_dim_] = tensor.stride(0) * tensor.element_size();
+  }
+}
+
+void Layout::bind_notes(Operand& operand, const at::Tensor& tensor) {
+  if (tensor.defined() && tensor.numel() > 0) {
+    Strides& strides = add(operand, tensor);
+    align(strides, tensor, tensor.dim() - 1, column_dim_);
+    strides[column_dim_] = tensor.stride(-1) * tensor.element_size();
+  }
+}
+
+bool Layout::lies_inside(int dim, int other) const {
+  for (const Bound& bound : bound_) {
+    const int64_t stride = bound.strides[dim];
+    const int64_t other_stride = bound.strides[other];
+    if (stride != 0 && other_stride != 0 && stride != other_stride) {
+      return stride < other_stride;
+    }
+  }
+  return false;
+}
+
+// The dimensions other than the column's, innermost first. One that follows on from another in
+// every operand is merged into it.
+Layout::Dims Layout::merged_dims() {
+  Dims sorted;
+  for (int dim = dims_ - 1; dim >= 0; --dim) {
+    if (dim != column_dim_ && shape_[dim] != 1) {
+      sorted.insert(
+          std::ranges::find_if(sorted, [&](int other) { return lies_inside(dim, other); }), dim);
+    }
+  }
+  Dims merged;
+  for (const int dim : sorted) {
+    const auto follows_on = [&](const Bound& bound) {
+      return bound.strides[dim] == bound.strides[merged.back()] * shape_[merged.back()];
+    };
+    if (!merged.empty() && std::ranges::all_of(bound_, follows_on)) {
+      shape_[merged.back()] *= shape_[dim];
+    } else {
+      merged.push_back(dim);
+    }
+  }
+  return merged;
+}
+
+void Layout::finish() {
+  Dims dims = merged_dims();
+  int column_dim = column_dim_;
+  if (column_dim < 0 && !dims.empty()) {
+    const bool too_short =
+        dims.size() > 1 && shape_[dims[0]] < kShortDim && shape_[dims[0]] < shape_[dims[1]];
+    auto* chosen = dims.begin() + (too_short ? 1 : 0);
+    column_dim = *chosen;
+    dims.erase(chosen);
+  } else if (!dims.empty()) {
+    work_.across = shape_[dims[0]] >= kShortDim && lies_inside(dims[0], column_dim);
+  }
+
+  work_.width = column_dim < 0 ? 1 : shape_[column_dim];
+  work_.dims = static_cast<int>(dims.size());
+  for (int i = 0; i < work_.dims; ++i) {
+    work_.sizes[i] = shape_[dims[i]];
+    work_.rows *= work_.sizes[i];
+  }
+  for (const auto& [operand, strides] : bound_) {
+    // With one column any step will do, and a contiguous one lets kernels take their fast path.
+    operand->step = work_.width == 1 ? operand->bytes : strides[column_dim];
+    for (int i = 0; i < work_.dims; ++i) {
+      operand->strides[i] = strides[dims[i]];
+    }
+  }
+}
+
+}  // namespace lossops

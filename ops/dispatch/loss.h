@@ -1,0 +1,106 @@
+// What a loss tells the shared glue, which gives it every dispatch key and autograd.
+#pragma once
+
+#include <torch/library.h>
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "ops/dispatch/call.h"
+#include "ops/dispatch/mistakes.h"
+#include "ops/kernel/work.h"
+
+namespace lossops {
+
+inline constexpr int kMaxArguments = 16;
+
+// Bit i stands for argument i.
+using ArgumentSet = uint32_t;
+
+template <class... Positions>
+constexpr ArgumentSet set_of(Positions... arguments) {
+  return ((1U << arguments) | ... | 0U);
+}
+
+constexpr bool contains(ArgumentSet set, int argument) { return (set >> argument & 1U) != 0; }
+
+// A tensor that is yet to be allocated.
+struct Buffer {
+  Shape shape;
+  at::ScalarType type;
+  int like = -1;  // an argument of that shape, whose order in memory it follows
+};
+
+// What a checked call will do. It depends on no tensor's values or strides.
+struct Plan {
+  at::Device device = at::kCPU;
+  Buffer terms{};  // the unreduced loss
+  int outputs = 1;
+
+  Reduction reduction = Reduction::mean;
+  Mean mean = Mean::known;  // the number of terms, unless there is a normalizer
+  int normalizer = -1;      // the argument that replaces the divisor, if it is given
+
+  // What forward leaves for backward, which must also work without.
+  c10::SmallVector<Buffer, 1> notes;
+
+  bool fused = true;     // false for the rare calls that only the composite serves
+  bool one_pass = true;  // whether the kernels can give the loss and its gradients together
+
+  [[nodiscard]] bool finds_divisor() const {
+    return reduction == Reduction::mean && needs_weights(mean);
+  }
+};
+
+// Makes the mean divide by the argument `normalizer` if it is given, in place of the plan's
+// divisor.
+void plan_normalizer(const Call& call, Plan& plan, int normalizer);
+
+// One run of a loss's kernels: forward, backward, or both at once.
+struct Pass {
+  const Call& call;
+  const Plan& plan;
+
+  c10::ArrayRef<Tensor> outputs{};  // to be written; none in backward
+  Tensor divisor{};                 // written by forward, if the plan finds one
+  c10::ArrayRef<Tensor> notes{};    // written by forward, if a backward will follow
+
+  c10::ArrayRef<Tensor> upstream{};           // the outputs' gradients; none in forward
+  std::array<Tensor, kMaxArguments> grads{};  // to be written, by argument
+
+  // In forward, the upstream gradient to write `grads` for. In backward, the one they were written
+  // for.
+  std::optional<double> expected{};
+
+  [[nodiscard]] bool is_forward() const { return !outputs.empty(); }
+};
+
+struct Loss {
+  const char* name;
+  const char* arguments;  // as in a schema. Saved models depend on them: only ever append.
+  const char* returns = "Tensor";
+
+  ArgumentSet predictions;         // decide the result's type, and get gradients from the kernels
+  ArgumentSet differentiable = 0;  // other arguments that get gradients, from the composite
+  ArgumentSet fused_targets = 0;   // those among them that get theirs from kernels, in backward
+
+  // Checks the arguments, and completes a plan that already has its device and type.
+  void (*plan)(const Call& call, Plan& plan);
+
+  void (*run)(const Pass& pass);
+
+  // The same loss from ATen operators, for second derivatives, forward mode, vmap, rare
+  // gradients and devices that have no kernels.
+  std::vector<Tensor> (*composite)(const Call& call, const Plan& plan);
+
+  MistakeChecks mistakes{};
+  bool takes_host_scalars = false;  // see Call::device
+
+  [[nodiscard]] constexpr ArgumentSet fused_grads() const { return predictions | fused_targets; }
+};
+
+// Defines `lossops::<name>` and its private forward and backward operators. `loss` is static.
+void define_loss(torch::Library& library, const Loss& loss);
+
+}  // namespace lossops

@@ -1,0 +1,98 @@
+#include "ops/dispatch/mistakes.h"
+
+#include <torch/csrc/autograd/anomaly_mode.h>
+
+#include <algorithm>
+#include <atomic>
+#include <limits>
+
+#include "ops/dispatch/transforms.h"
+
+#ifdef LOSSOPS_WITH_CUDA
+#include <c10/cuda/CUDAFunctions.h>
+
+#include "ops/cuda/runtime.h"
+#endif
+
+namespace lossops {
+namespace {
+
+template <class Predicate>
+bool all_tensors(const Call& call, Predicate predicate) {
+  return std::ranges::all_of(call.values(), [&](const c10::IValue& value) {
+    return !value.isTensor() || predicate(value.toTensor());
+  });
+}
+
+bool may_wait_for([[maybe_unused]] at::Device device) {
+#ifdef LOSSOPS_WITH_CUDA
+  return c10::cuda::warning_state().get_sync_debug_mode() == c10::cuda::SyncDebugMode::L_DISABLED &&
+         !(device.is_cuda() && cuda::capture_id(device.index()) != 0);
+#else
+  return true;
+#endif
+}
+
+}  // namespace
+
+void MistakeChecker::check(const Call& call, at::Device device) const {
+  // A trace has no values, and a look at its sizes could fix them. Its graph is checked as it runs.
+  const auto has_sizes = [](const Tensor& tensor) {
+    return !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
+  };
+  if (device.is_meta()) {
+    return;
+  }
+  if (checks_.shapes != nullptr && all_tensors(call, has_sizes)) {
+    checks_.shapes(call);
+  }
+  const std::atomic_ref has_checked(has_checked_values_);
+  if (checks_.values != nullptr && (!has_checked || torch::autograd::AnomalyMode::is_enabled()) &&
+      all_tensors(call, is_plain) && may_wait_for(device)) {
+    has_checked = true;
+    call.check_memory();
+    checks_.values(call);
+  }
+}
+
+void warn(const Call& call, const std::string& message) { TORCH_WARN(call.prefix(), message); }
+
+ValueRange::ValueRange(const Tensor& tensor)
+    : min(std::numeric_limits<double>::quiet_NaN()), max(min) {
+  if (tensor.defined() && tensor.numel() > 0) {
+    // ATen reduces no unsigned type but uint8. Unlike aminmax, amin and amax copy no strided
+    // tensor.
+    const bool reducible = !c10::isBarebonesUnsignedType(tensor.scalar_type());
+    const Tensor values = reducible ? tensor.detach() : tensor.to(at::kFloat);
+    min = values.amin().item<double>();
+    max = values.amax().item<double>();
+  }
+}
+
+bool ValueRange::leaves_unit_interval() const {
+  constexpr double kRounding = 0.01;  // Mixing or resizing in bfloat16 can overshoot by this.
+  return min < -kRounding || max > 1 + kRounding;
+}
+
+void warn_of_zeros_for_signs(const Call& call, int target, const char* remedy) {
+  if (!call.has(target) || call.tensor(target).scalar_type() == at::kBool) {
+    return;
+  }
+  if (const ValueRange range(call.tensor(target)); range.min == 0 && range.max <= 1) {
+    warn(call, c10::str(call.name(target),
+                        " has zeros and no -1, so it seems to hold labels of 0 and 1. "
+                        "This loss takes 1 and -1, and a 0 does not count as -1. ",
+                        remedy));
+  }
+}
+
+void warn_of_byte_mask(const Call& call, int mask) {
+  if (ValueRange(call.tensor(mask)).max == 255) {
+    warn(call, c10::str(call.name(mask),
+                        " holds 255, as a mask from an image file does, and only 1 counts as "
+                        "true. If it is a mask, pass ",
+                        call.name(mask), ".bool()."));
+  }
+}
+
+}  // namespace lossops

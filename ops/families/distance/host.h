@@ -1,0 +1,53 @@
+// The row distance family on the host. Rows are the last dimension.
+#pragma once
+
+#include "ops/dispatch/expr.h"
+#include "ops/families/distance/contract.h"
+#include "ops/families/rows/host.h"
+
+namespace lossops::distance {
+
+// What is compared, and how.
+struct Metric {
+  Arguments inputs;
+  int pairs;  // the first few, that the formula looks at
+  double p;
+  double eps;
+};
+
+// The width that a pair broadcasts to. Each pair has its own, as in PyTorch.
+c10::SymInt width_of(const Call& call, const Metric& metric, int pair);
+
+void plan(const Call& call, Plan& plan, const Metric& metric);
+
+// Lays the work out for `launch`, then sums the gradients of broadcast inputs. `target` holds a
+// sign for each row, if it is defined.
+void sweep(const Pass& pass, Arguments inputs, const Tensor& target,
+           c10::function_ref<void(const Work&)> launch);
+
+template <class Norm, class Formula>
+void run(const Pass& pass, const DistanceProgram<Norm, Formula>& program, Arguments inputs,
+         const Tensor& target = {}) {
+  sweep(pass, inputs, target,
+        [&](const Work& work) { run_rows(pass, job_of(pass), work, program); });
+}
+
+// The rest is from ATen operators.
+using PairTensors = c10::SmallVector<Tensor, pairs_of(kMaxGrads)>;
+
+// Each has a last dimension, and includes `eps`.
+PairTensors differences(const Call& call, const Plan& plan, const Metric& metric);
+
+Tensor norm_of(const Tensor& difference, double p);
+
+template <class Formula>
+Tensor terms(const Formula& formula, const PairTensors& differences, double p,
+             const Expr& target = {}) {
+  Values<Expr, pairs_of(Formula::kInputs)> distances;
+  for (size_t pair = 0; pair < differences.size(); ++pair) {
+    distances[static_cast<int>(pair)] = Expr(norm_of(differences[pair], p));
+  }
+  return spread([&](const auto&... d) { return formula.value(target, d...); }, distances).tensor();
+}
+
+}  // namespace lossops::distance

@@ -1,0 +1,189 @@
+// The contract between the pointwise kernels and a loss's formula.
+//
+// A formula derives from PointwiseFormula, sets kInputs and kGrads, and adds, for any V:
+//
+//   V value(V inputs...)
+//   Values<V, kGrads> slopes(V inputs...)   derivatives by the first kGrads inputs
+#pragma once
+
+#include "ops/families/rows/contract.h"
+#include "ops/kernel/work.h"
+#include "ops/math/math.h"
+
+namespace lossops {
+
+struct PointwiseFormula {
+  // If set, a term's weight is 1 where this input is, and otherwise 0.
+  static constexpr int kCountedInput = -1;
+
+  // The first slope is nearly always -1, 0 or 1, and a second is its negative. Forward then notes
+  // it in a byte, and backward reads that in place of the inputs.
+  static constexpr bool kUnitSlopes = false;
+
+  // If set, the value and the slopes are 0 wherever this input is not 1.
+  static constexpr int kMaskInput = -1;
+
+  // An input that is left out reads as 0, but this one as 1.
+  static constexpr int kOneIfAbsent = -1;
+
+  // If set, this input holds 1 or -1, and may be a bool.
+  static constexpr int kSignInput = -1;
+
+  // It is often given all pairs of its first two inputs, as [N, 1] and [1, M].
+  static constexpr bool kServesPairs = false;
+
+  static constexpr bool kCommon = true;  // worth the build time of every kernel variant
+};
+
+template <class Formula, class V>
+LOSSOPS_INLINE V value_at(const Formula& formula, const Values<V, Formula::kInputs>& inputs) {
+  return spread([&](const auto&... x) LOSSOPS_INLINE_LAMBDA { return formula.value(x...); },
+                inputs);
+}
+
+template <class Formula, class V>
+LOSSOPS_INLINE Values<V, Formula::kGrads> slopes_at(const Formula& formula,
+                                                    const Values<V, Formula::kInputs>& inputs) {
+  return spread([&](const auto&... x) LOSSOPS_INLINE_LAMBDA { return formula.slopes(x...); },
+                inputs);
+}
+
+template <class Formula, class V>
+LOSSOPS_INLINE V weight_at(const Formula& /*formula*/, const Values<V, Formula::kInputs>& inputs) {
+  if constexpr (Formula::kCountedInput >= 0) {
+    return select(inputs[Formula::kCountedInput] == V(1), V(1), V(0));
+  } else {
+    return V(0);
+  }
+}
+
+// The note for a slope that a byte cannot hold: backward computes it again.
+inline constexpr int kOtherSlope = 127;
+
+template <class V>
+LOSSOPS_INLINE V note_of_slope(V slope) {
+  return select(slope == V(0) || abs(slope) == V(1), slope, V(kOtherSlope));
+}
+
+template <int kGrads, class V>
+LOSSOPS_INLINE Values<V, kGrads> slopes_of_note(V note) {
+  if constexpr (kGrads == 1) {
+    return {note};
+  } else {
+    return {note, -note};
+  }
+}
+
+// One pass reads the counted input twice: for the divisor, and then with the others. A heatmap is
+// mostly zeros, so on CUDA the count marks the pieces that hold anything else. In the rest, the
+// sweep neither reads that input nor does its arithmetic.
+struct Blanks {
+  static constexpr int kPiece = 8192;  // elements
+
+  char* marks = nullptr;  // a byte for each piece; null if nothing is marked
+};
+
+// A formula of a prediction and its counted input, in a blank piece.
+template <class Formula>
+struct OverBlank : PointwiseFormula {
+  static constexpr int kInputs = 1;
+  static constexpr int kGrads = 1;
+
+  Formula formula;
+
+  template <class V>
+  LOSSOPS_INLINE V value(V input) const {
+    return formula.value(input, V(0));
+  }
+
+  template <class V>
+  LOSSOPS_INLINE Values<V, kGrads> slopes(V input) const {
+    return formula.slopes(input, V(0));
+  }
+};
+
+template <class Formula>
+inline constexpr bool kOverBlank = false;
+
+template <class Formula>
+inline constexpr bool kOverBlank<OverBlank<Formula>> = true;
+
+template <class Formula>
+struct Part {
+  Formula formula;
+  Work work;
+  Blanks blanks{};
+};
+
+// Further sweeps that add to the same total in the same launch, such as CenterNet's two L1 terms.
+template <class Formula>
+struct SideParts {
+  static constexpr int kCount = 2;
+  Part<Formula> parts[kCount];
+};
+
+template <>
+struct SideParts<void> {
+  static constexpr int kCount = 0;
+};
+
+// Defined in ops/families/pointwise/cpu/pointwise.h and ops/families/pointwise/cuda/pointwise.cuh,
+// and instantiated by each loss.
+template <Backend kTarget, class Formula, class Side>
+struct PointwiseKernels {
+  static void run(const Job& job, const Part<Formula>& main, const SideParts<Side>& sides);
+};
+
+// Sums a formula's weights alone: one pass needs the divisor before it writes a gradient.
+struct CountOnes : PointwiseFormula {
+  static constexpr int kInputs = 1;
+  static constexpr int kGrads = 0;
+  static constexpr int kCountedInput = 0;
+
+  // For Blanks.
+  template <class V>
+  LOSSOPS_INLINE V value(V input) const {
+    return abs(input);
+  }
+};
+
+// The gradient of a broadcast input: its slopes summed along a row, and never stored one by one.
+// The upstream gradient comes as one more input.
+template <class Formula>
+struct SlopeSum : RowSum {
+  static constexpr int kInputs = Formula::kInputs + 1;
+  static constexpr bool kScalesTerms = true;
+  static constexpr bool kServesPairs = Formula::kServesPairs;
+
+  Formula formula;
+  int input;
+
+  template <class V>
+  LOSSOPS_INLINE void add(State<V, SlopeSum>& state, const Values<V, kInputs>& x) const {
+    Values<V, Formula::kInputs> inputs;
+    LOSSOPS_UNROLL
+    for (int i = 0; i < Formula::kInputs; ++i) {
+      inputs[i] = x[i];
+    }
+    const auto slopes = slopes_at(formula, inputs);
+    V slope = slopes[0];
+    if constexpr (!Formula::kUnitSlopes) {
+      LOSSOPS_UNROLL
+      for (int i = 1; i < Formula::kGrads; ++i) {
+        const V candidate = slopes[i];  // read first, or nvcc indexes the slopes in local memory
+        slope = i == input ? candidate : slope;
+      }
+    }
+    state.sums[0] =
+        select(slope == V(0), state.sums[0], state.sums[0] + slope * x[Formula::kInputs]);
+  }
+
+  // Where the second slope is the first's negative, the sign can wait until here.
+  template <class V>
+  LOSSOPS_INLINE RowResult<V, 0> finish(const State<V, SlopeSum>& state,
+                                        const RowTarget<V>& /*target*/) const {
+    return {Formula::kUnitSlopes && input == 1 ? -state.sums[0] : state.sums[0], {}};
+  }
+};
+
+}  // namespace lossops

@@ -1,0 +1,29 @@
+// A pointwise formula of a prediction and a target, times a weight for each element.
+#pragma once
+
+#include "ops/families/pointwise/contract.h"
+
+namespace lossops {
+
+// An element of weight 0 adds nothing, whatever its prediction and target hold.
+template <class Formula>
+struct Weighted : PointwiseFormula {
+  static constexpr int kInputs = 3;
+  static constexpr int kGrads = 1;
+  static constexpr int kOneIfAbsent = 2;
+  static constexpr bool kCommon = Formula::kCommon;
+
+  Formula formula;
+
+  template <class V>
+  LOSSOPS_INLINE V value(V input, V target, V weight) const {
+    return times(weight, formula.value(input, target));
+  }
+
+  template <class V>
+  LOSSOPS_INLINE Values<V, kGrads> slopes(V input, V target, V weight) const {
+    return {times(weight, formula.slopes(input, target)[0])};
+  }
+};
+
+}  // namespace lossops

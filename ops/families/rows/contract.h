@@ -1,0 +1,162 @@
+// The contract between the row kernels and the families that run on them.
+//
+// A row program folds each row into a State, turns that into a term of the loss and a few notes,
+// and gets the row's gradients from the notes. It derives from RowProgram and adds, for any V:
+//
+//   void raise(Values<V, kPeaks>& peaks, x)   lift the running maxima to cover the inputs x
+//   void rebase(State& state, peaks)          restate the sums for higher maxima
+//   void add(State& state, x)                 add inputs that the maxima cover
+//   RowResult finish(state, target)
+//   Slopes prepare(notes, scale)              any struct with a mask `active`: false if all are 0
+//   Values<V, kGrads> gradient(slopes, x)
+//   V label_gradient(slopes, target)          replaces the gradient in the label's column
+//
+// States with equal peaks merge by adding their sums, so kernels may cut up a row as they like.
+#pragma once
+
+#include <limits>
+
+#include "ops/kernel/work.h"
+#include "ops/math/math.h"
+
+namespace lossops {
+
+// Up to this width backward folds a row again: notes would add too much to its few bytes.
+inline constexpr int64_t kNarrowRow = 128;
+
+struct RowProgram {
+  static constexpr int kGrads = 0;
+  static constexpr int kPeaks = 0;
+  static constexpr int kNotes = 0;
+  static constexpr bool kLabelled = false;      // a row's target is a class label
+  static constexpr bool kScalesTerms = false;   // its terms are themselves gradients
+  static constexpr bool kAlwaysDouble = false;  // for accuracy
+  static constexpr bool kServesPairs = false;   // see PointwiseFormula
+  static constexpr bool kCommon = true;         // worth the build time of every kernel variant
+};
+
+template <class V, class Program>
+struct State {
+  Values<V, Program::kPeaks> peaks;
+  Values<V, Program::kSums> sums;
+
+  // Peaks start finite, so that a run of -inf never computes inf - inf.
+  template <class Real>
+  static LOSSOPS_INLINE State empty() {
+    constexpr Real kLowest = std::numeric_limits<Real>::lowest();
+    State state;
+    LOSSOPS_UNROLL
+    for (V& peak : state.peaks.items) {
+      peak = V(kLowest);
+    }
+    LOSSOPS_UNROLL
+    for (V& sum : state.sums.items) {
+      sum = V(0);
+    }
+    return state;
+  }
+
+  // A state for summing some inputs apart. A long chain of additions loses accuracy, most of all
+  // when its terms are equal.
+  [[nodiscard]] LOSSOPS_INLINE State fresh() const {
+    State part = *this;
+    LOSSOPS_UNROLL
+    for (V& sum : part.sums.items) {
+      sum = V(-0.0);  // unlike + 0, this folds away
+    }
+    return part;
+  }
+
+  // `part` has the same peaks.
+  LOSSOPS_INLINE void absorb(const State& part) {
+    LOSSOPS_UNROLL
+    for (int i = 0; i < Program::kSums; ++i) {
+      sums[i] = sums[i] + part.sums[i];
+    }
+  }
+};
+
+template <class V>
+struct RowTarget {
+  V value;   // the row's target or, if that is a label, its class weight
+  V picked;  // the first input in the label's column
+};
+
+LOSSOPS_INLINE int64_t label_at(const Operand& target, const char* at) {
+  return integer_at(at, target.type);
+}
+
+// A label out of range weighs nothing; the loss's own kernel, which follows, reports it.
+LOSSOPS_INLINE bool has_weight(const Work& work, int64_t label) {
+  return static_cast<uint64_t>(label) < static_cast<uint64_t>(work.width) &&
+         label != work.ignore_index;
+}
+
+template <class V, int kNotes>
+struct RowResult {
+  V term;
+  Values<V, kNotes> notes;
+};
+
+template <class V, int kCount>
+LOSSOPS_INLINE Values<V, kCount> larger_of(Values<V, kCount> a, const Values<V, kCount>& b) {
+  LOSSOPS_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    a[i] = larger(a[i], b[i]);
+  }
+  return a;
+}
+
+template <class V, class Program>
+LOSSOPS_INLINE void merge(const Program& program, State<V, Program>& state,
+                          State<V, Program> other) {
+  if constexpr (Program::kPeaks > 0) {
+    const auto peaks = larger_of(state.peaks, other.peaks);
+    program.rebase(state, peaks);
+    program.rebase(other, peaks);
+  }
+  state.absorb(other);
+}
+
+// Merges the states of lanes that share a row, and leaves the result in each of them.
+template <class V, class Program, class Lanes>
+LOSSOPS_INLINE void merge_lanes(const Program& program, State<V, Program>& state,
+                                const Lanes& lanes) {
+  if constexpr (Program::kPeaks > 0) {
+    program.rebase(state, lanes.largest(state.peaks));
+  }
+  state.sums = lanes.total(state.sums);
+}
+
+// Defined in ops/families/rows/cpu/rows.h and ops/families/rows/cuda/rows.cuh, and instantiated by
+// each loss.
+template <Backend kTarget, class Program>
+struct RowKernels {
+  static void run(const Job& job, const Work& work, const Program& program);
+};
+
+// Sums the class weights of the labels into the job's divisor.
+template <Backend kTarget>
+struct LabelKernels {
+  static void weigh(const Job& job, const Work& work);
+};
+
+// A plain sum of each row.
+struct RowSum : RowProgram {
+  static constexpr int kInputs = 1;
+  static constexpr int kSums = 1;
+  static constexpr bool kCommon = false;
+
+  template <class V, class Program>
+  LOSSOPS_INLINE void add(State<V, Program>& state, const Values<V, 1>& x) const {
+    state.sums[0] = state.sums[0] + x[0];
+  }
+
+  template <class V, class Program>
+  LOSSOPS_INLINE RowResult<V, 0> finish(const State<V, Program>& state,
+                                        const RowTarget<V>& /*target*/) const {
+    return {state.sums[0], {}};
+  }
+};
+
+}  // namespace lossops

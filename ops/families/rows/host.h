@@ -1,0 +1,30 @@
+// What the families that run on the row kernels share on the host.
+#pragma once
+
+#include "ops/dispatch/launch.h"
+#include "ops/families/rows/contract.h"
+
+namespace lossops {
+
+template <class Program>
+void run_rows(const Pass& pass, const Job& job, const Work& work, const Program& program) {
+  on_backend(pass.call, pass.plan.device,
+             [&]<Backend kTarget>() { RowKernels<kTarget, Program>::run(job, work, program); });
+}
+
+// Has forward leave `count` notes for each row, if rows are wide enough for that to pay.
+void plan_row_notes(Plan& plan, const c10::SymInt& width, int count);
+
+// Binds the pass's terms, upstream gradient and notes, and finishes the layout. Returns the notes,
+// which must outlive the launch.
+[[nodiscard]] Tensor finish_rows(Layout& layout, Work& work, const Pass& pass);
+
+bool is_broadcast(const Tensor& tensor, c10::IntArrayRef shape);
+
+// Sums something of `shape` into the gradient of an input that was broadcast to it, a dimension at
+// a time and in a fixed order. `sum_first` does the longest dimension, into the tensor it is given.
+void sum_into(const Pass& pass, const Tensor& grad, c10::IntArrayRef shape,
+              c10::function_ref<void(const Tensor& sums, int64_t dim)> sum_first);
+void sum_into(const Pass& pass, const Tensor& grad, const Tensor& full);
+
+}  // namespace lossops

@@ -1,0 +1,184 @@
+#include "ops/families/softmax/host.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/ones.h>
+
+namespace lossops::softmax {
+namespace {
+
+int64_t class_dim(const Tensor& input) { return input.dim() == 1 ? 0 : 1; }
+
+// A vector over the classes, shaped to broadcast against the input.
+Tensor along_classes(const Tensor& vector, const Tensor& input) {
+  Shape shape(input.dim(), c10::SymInt(1));
+  shape[class_dim(input)] = vector.sym_size(0);
+  return vector.reshape_symint(shape);
+}
+
+Tensor class_indices(const Tensor& input) {
+  const c10::SymInt classes = input.sym_size(class_dim(input));
+  return along_classes(at::arange(classes, input.options().dtype(at::kLong)), input);
+}
+
+// See Note [The top class].
+Tensor log_softmax(const Tensor& logits) {
+  const int64_t dim = class_dim(logits);
+  if (known_equal(logits.sym_size(dim), 0)) {
+    return logits;
+  }
+  const Tensor top = logits.argmax(dim, /*keepdim=*/true);
+  const Tensor peak = logits.gather(dim, top);
+  // An infinite or NaN peak is not the top of anything, and makes the row NaN.
+  const Tensor is_top = class_indices(logits).eq(top).logical_and(peak.isfinite());
+  const Tensor shifted = logits.sub(peak).masked_fill(is_top, 0);
+  return shifted.sub(shifted.exp().masked_fill(is_top, 0).sum(dim, /*keepdim=*/true).log1p());
+}
+
+// Called when the target's shape does not fit its type, which is seldom the real cause.
+[[noreturn]] void fail_target(const Call& call, const Positions& at, const Shape& rows) {
+  const c10::SymIntArrayRef logits = call.tensor(at.input).sym_sizes();
+  const c10::SymIntArrayRef target = call.tensor(at.target).sym_sizes();
+  const bool floating = call.tensor(at.target).is_floating_point();
+  if (floating && known_equal(target, rows)) {
+    call.fail_type(at.target, "of an integer type, as it has the shape of labels",
+                   "Pass target.long()");
+  }
+  if (!floating && known_equal(target, logits)) {
+    call.fail_type(at.target, "floating, as it has the shape of probabilities",
+                   c10::str("For one-hot labels pass target.argmax(",
+                            class_dim(call.tensor(at.input)), "), or target.float()"));
+  }
+  const char* advice = "";
+  if (logits.size() > 2 && known_equal(target, logits.slice(0, logits.size() - 1))) {
+    advice =
+        "The classes are in dimension 1 of input, not in the last: for logits [B, T, V] pass "
+        "input.flatten(0, 1) and target.flatten()";
+  } else if (target.size() == logits.size() && target.size() > 1 && known_equal(target[1], 1)) {
+    advice = "Labels have no dimension for the classes: pass target.squeeze(1)";
+  }
+  call.fail_shape(at.target, c10::str("shape ", floating ? logits : c10::SymIntArrayRef(rows)),
+                  advice);
+}
+
+}  // namespace
+
+void plan(const Call& call, Plan& plan, const Positions& at) {
+  const double smoothing = call.number(at.label_smoothing);
+  call.check_option(at.label_smoothing, smoothing >= 0 && smoothing <= 1, "in [0, 1]");
+  call.check_floating(at.weight);
+  const Tensor& input = call.tensor(at.input);
+  const Tensor& target = call.tensor(at.target);
+  if (input.dim() == 0) {
+    call.fail_shape(at.input, "shape [C], [N, C] or [N, C, d1, ...]");
+  }
+  const c10::SymInt classes = input.sym_size(class_dim(input));
+  call.check_shape(at.weight, classes);
+  plan.terms.shape.assign(input.sym_sizes().begin(), input.sym_sizes().end());
+  plan.terms.shape.erase(plan.terms.shape.begin() + class_dim(input));
+
+  // PyTorch also takes a label of shape [1] for a single row.
+  const bool floating = target.is_floating_point();
+  const bool boxed =
+      !floating && input.dim() == 1 && known_equal(target.sym_sizes(), c10::SymInt(1));
+  if (!boxed && !call.has_shape(at.target, floating ? input.sym_sizes()
+                                                    : c10::SymIntArrayRef(plan.terms.shape))) {
+    fail_target(call, at, plan.terms.shape);
+  }
+  if (floating) {
+    call.check_floating(at.target);
+    call.check_option(at.ignore_index, call.integer(at.ignore_index) < 0,
+                      "negative when target holds probabilities");
+  } else {
+    call.check_labels(at.target);
+    plan.mean = Mean::weights;
+  }
+  plan_row_notes(plan, classes, kSoftmaxNotes);
+}
+
+void warn_of_values(const Call& call, const Positions& at) {
+  if (!call.tensor(at.target).is_floating_point()) {
+    return;
+  }
+  // A value above 1 may be a count, as in a multinomial likelihood.
+  if (const ValueRange range(call.tensor(at.target));
+      range.min < 0 && range.leaves_unit_interval()) {
+    warn(call, c10::str("target has ", range.describe(),
+                        ", but a floating target holds probabilities. If these are a "
+                        "teacher's logits, pass their softmax. To ignore a row, set it to 0."));
+  }
+}
+
+Sweep prepare(const Pass& pass, const Positions& at, int gradient) {
+  const Call& call = pass.call;
+  const Tensor& input = call.tensor(at.input);
+  const Tensor& target = call.tensor(at.target);
+  const Tensor& weight = call.tensor(at.weight);
+  const double smoothing = call.number(at.label_smoothing);
+  const auto classes = static_cast<double>(std::max<int64_t>(1, input.size(class_dim(input))));
+  const bool dense = target.is_floating_point() || smoothing > 0;
+  const int inputs = dense ? 2 + static_cast<int>(weight.defined()) : 1;
+  Sweep sweep{job_of(pass), {}, {}, inputs, 1 - smoothing, smoothing / classes};
+
+  Work& work = sweep.work;
+  Layout layout(work, input.sizes(), class_dim(input));
+  layout.bind(work.inputs[0], input);
+  layout.bind(work.grads[0], pass.grads.at(gradient));
+  if (target.is_floating_point()) {
+    layout.bind(work.inputs[1], target);
+  } else {
+    layout.bind_by_row(work.target, target);
+    layout.bind_by_column(work.class_weight, weight);
+  }
+  if (dense) {
+    layout.bind_by_column(work.inputs[2], weight);
+  }
+  work.ignore_index = call.integer(at.ignore_index);
+  sweep.notes = finish_rows(layout, work, pass);
+
+  find_divisor_first(sweep.job, [&](const Job& weighing) {
+    on_backend(call, pass.plan.device,
+               [&]<Backend kTarget>() { LabelKernels<kTarget>::weigh(weighing, work); });
+  });
+  return sweep;
+}
+
+RowSums row_sums(const Call& call, const Plan& plan, const Positions& at) {
+  const Tensor input = promoted(call, plan, at.input);
+  const int64_t dim = class_dim(input);
+  const c10::SymInt classes = input.sym_size(dim);
+  const Tensor weights = call.has(at.weight) ? promoted(call, plan, at.weight)
+                                             : at::ones_symint(classes, input.options());
+  const double smoothing = call.number(at.label_smoothing);
+  const auto mass_of = [&](const Tensor& probabilities) {
+    const Tensor shared = weights.mul(smoothing).div(classes);
+    return probabilities.mul(along_classes(weights.mul(1 - smoothing), input))
+        .add(along_classes(shared, input));
+  };
+
+  Tensor logits = input;
+  Tensor mass;
+  Tensor row_weights;
+  if (call.tensor(at.target).is_floating_point()) {
+    mass = mass_of(promoted(call, plan, at.target));
+  } else {
+    const Tensor labels =
+        call.tensor(at.target).to(at::kLong).reshape_symint(plan.terms.shape).unsqueeze(dim);
+    const Tensor ignored = labels.eq(call.integer(at.ignore_index));
+    // This is also what rejects a label out of range.
+    row_weights = weights.index_select(0, labels.masked_fill(ignored, 0).flatten())
+                      .masked_fill(ignored.flatten(), 0);
+    mass = mass_of(class_indices(input).eq(labels).to(plan.terms.type)).masked_fill(ignored, 0);
+    logits = logits.masked_fill(ignored, 0);
+  }
+
+  // A class with no mass adds nothing even if its logit is -inf, nor does a row of them.
+  const Tensor massless = mass.eq(0);
+  logits =
+      logits.masked_fill(massless.logical_and(logits.isneginf()).all(dim, /*keepdim=*/true), 0);
+  const Tensor log_p = log_softmax(logits);
+  const Tensor finite_log_p = log_p.masked_fill(massless.logical_and(log_p.isneginf()), 0);
+  return {Expr(mass.mul(finite_log_p).sum(dim).neg()), Expr(mass.mul(log_p.expm1()).sum(dim).neg()),
+          row_weights};
+}
+
+}  // namespace lossops::softmax

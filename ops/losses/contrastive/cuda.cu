@@ -1,8 +1,0 @@
-#include "ops/cuda/rows.cuh"
-#include "ops/losses/contrastive/formula.h"
-
-namespace lossops {
-
-template struct RowKernels<kBackend, DistanceProgram<EuclideanNorm, Contrastive>>;
-
-}  // namespace lossops

@@ -1,0 +1,10 @@
+#include "ops/families/pointwise/kernels.h"
+#include "ops/families/rows/kernels.h"
+#include "ops/losses/hinge_embedding/formula.h"
+
+namespace lossops {
+
+template struct PointwiseKernels<kBackend, HingeEmbedding, void>;
+template struct RowKernels<kBackend, SlopeSum<HingeEmbedding>>;
+
+}  // namespace lossops

@@ -1,0 +1,10 @@
+#include "ops/families/pointwise/kernels.h"
+#include "ops/families/rows/kernels.h"
+#include "ops/losses/logistic_ranking/formula.h"
+
+namespace lossops {
+
+template struct PointwiseKernels<kBackend, LogisticRanking, void>;
+template struct RowKernels<kBackend, SlopeSum<LogisticRanking>>;
+
+}  // namespace lossops

@@ -1,0 +1,107 @@
+// Functions for formulas, over any value type V: a CUDA scalar (ops/cuda/scalar.cuh), a CPU vector
+// or scalar (ops/cpu/vec.h, scalar.h) or a tensor (ops/dispatch/expr.h).
+//
+// Each V brings arithmetic, comparisons, `V(number)` and these primitives:
+//   select(condition, a, b), exp, sqrt, pow, abs, reciprocal,
+//   larger(a, b)        b if it is greater than a, else a: a NaN in b is passed over
+//   log_near(y, y - 1)  log(y), which keeps its precision near 1 by being told the difference
+#pragma once
+
+#include <type_traits>
+
+#include "ops/math/values.h"
+
+#ifdef __CUDACC__
+#include "ops/cuda/scalar.cuh"
+#else
+#include "ops/cpu/scalar.h"
+#endif
+
+namespace lossops {
+
+// max(x, 0), but a NaN stays one, and autograd finds a slope of 0 at 0.
+template <class V>
+LOSSOPS_INLINE V relu(V x) {
+  return select(x <= V(0), V(0), x);
+}
+
+// The slope of relu.
+template <class V>
+LOSSOPS_INLINE V step(V x) {
+  return select(x > V(0), V(1), V(0));
+}
+
+template <class V>
+LOSSOPS_INLINE V sign(V x) {
+  return select(x < V(0), V(-1), step(x));
+}
+
+// A product in which a `factor` of 0 wins over an infinity or a NaN: what does not count adds 0.
+template <class V>
+LOSSOPS_INLINE V times(V factor, V x) {
+  return select(factor == V(0), V(0), factor * x);
+}
+
+template <class V>
+LOSSOPS_INLINE V infinity() {
+  return V(std::numeric_limits<double>::infinity());
+}
+
+template <class V>
+LOSSOPS_INLINE auto is_finite(V x) {
+  return abs(x) < infinity<V>();
+}
+
+template <class V>
+LOSSOPS_INLINE V square(V x) {
+  return x * x;
+}
+
+template <class V>
+struct Logistic {
+  V sigmoid;
+  V complement;  // 1 - sigmoid, with no cancellation
+  V softplus;
+};
+
+// Whether V holds float32 for a kernel.
+template <class V>
+inline constexpr bool kIsSingle = std::is_same_v<V, float>;
+
+// log(1 + x) for x in [0, 1], within 4e-7, relative: a minimax fit, at half the cost of log_near.
+template <class V>
+LOSSOPS_INLINE V fitted_log1p(V x) {
+  V fit = V(-0.00877894297);
+  fit = fit * x + V(0.0449866008);
+  fit = fit * x + V(-0.109022858);
+  fit = fit * x + V(0.178472049);
+  fit = fit * x + V(-0.245368651);
+  fit = fit * x + V(0.332840637);
+  fit = fit * x + V(-0.499981803);
+  return (fit * x + V(1)) * x;
+}
+
+// For x <= 0.
+template <class V>
+LOSSOPS_INLINE Logistic<V> lower_logistic(V x) {
+  const V decay = exp(x);
+  const V major = reciprocal(V(1) + decay);
+  return {decay * major, major, kIsSingle<V> ? fitted_log1p(decay) : log_near(V(1) + decay, decay)};
+}
+
+// abs, but for autograd one condition picks the branch, so that a smooth function of it and of
+// that condition stays smooth at 0.
+template <class V>
+LOSSOPS_INLINE V size_of(V x) {
+  return kIsSingle<V> ? abs(x) : select(x > V(0), x, -x);
+}
+
+template <class V>
+LOSSOPS_INLINE Logistic<V> logistic(V x) {
+  const auto positive = x > V(0);
+  const auto [minor, major, excess] = lower_logistic(-size_of(x));
+  return {select(positive, major, minor), select(positive, minor, major),
+          select(positive, x, V(0)) + excess};
+}
+
+}  // namespace lossops

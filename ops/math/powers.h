@@ -1,0 +1,61 @@
+// Exponents of a formula: the usual ones at compile time, and any other. For any value type V.
+#pragma once
+
+#include "ops/math/math.h"
+
+namespace lossops {
+
+template <int kExponent>
+struct FixedPower {
+  static_assert(kExponent == 2 || kExponent == 4);
+  static constexpr bool kCommon = true;
+
+  template <class V>
+  [[nodiscard]] LOSSOPS_INLINE V exponent() const {
+    return V(kExponent);
+  }
+
+  template <class V>
+  LOSSOPS_INLINE V operator()(V base) const {
+    return kExponent == 2 ? square(base) : square(square(base));
+  }
+
+  template <class V>
+  LOSSOPS_INLINE V slope(V base) const {
+    return V(kExponent) * (kExponent == 2 ? base : base * square(base));
+  }
+};
+
+// Of the base's size, and at least 0. By exp and log, which unlike pow are vectorised.
+struct AnyPower {
+  static constexpr bool kCommon = false;
+
+  Constant value;
+
+  template <class V>
+  [[nodiscard]] LOSSOPS_INLINE V exponent() const {
+    return V(value);
+  }
+
+  template <class V>
+  LOSSOPS_INLINE V operator()(V base) const {
+    if (value.narrow == 0) {
+      return V(1) + V(0) * base;  // which passes a NaN on
+    }
+    // Each branch gets a harmless argument where it is not taken, for autograd's sake.
+    const auto vanishes = abs(base) <= V(smallest_normal());
+    const V size = select(vanishes, V(1), abs(base));
+    const V logarithm = V(value) * log_near(size, size - V(1));
+    const auto grows = logarithm > V(0);
+    const V decay = exp(select(grows, -logarithm, logarithm));
+    return select(vanishes, V(0), select(grows, reciprocal(select(grows, decay, V(1))), decay));
+  }
+
+  template <class V>
+  LOSSOPS_INLINE V slope(V base) const {
+    return select(abs(base) <= V(smallest_normal()), V(0),
+                  V(value) * (*this)(base)*reciprocal(base));
+  }
+};
+
+}  // namespace lossops

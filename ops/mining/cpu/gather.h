@@ -1,0 +1,102 @@
+// The backward of hard mining. As on a GPU, a task owns a few rows of the gradient and looks
+// through the choices for those that name them, which fixes the order of every sum.
+#pragma once
+
+#include <memory>
+
+#include "ops/mining/cpu/team.h"
+
+namespace lossops::cpu {
+inline namespace LOSSOPS_ISA {
+
+template <class Real>
+class GatherTask {
+ public:
+  static constexpr int kRows = 16;
+  static constexpr int kColumns = 256;
+
+  GatherTask(const mining::Gather<Real>& gather, int64_t row, int64_t column)
+      : gather_(gather),
+        row_(row),
+        column_(column),
+        rows_(static_cast<int>(smaller<int64_t>(kRows, gather.out.rows - row))),
+        shape_{static_cast<int>(smaller<int64_t>(kColumns, gather.out.columns - column)), 1, false},
+        vectors_(shape_.vectors<Real>()) {}
+
+  void run(int64_t plane) {
+    const mining::Matrix& anchors = gather_.batch.anchors.points;
+    const mining::Matrix& references = gather_.batch.references.points;
+    const auto& [indices, pulls] = gather_.choices;
+    for (int i = 0; i < rows_; ++i) {
+      V buffer[kVectors];
+      const TileView<Real> own = read(gather_.as_anchors ? anchors : references, row_ + i, buffer);
+      for (int vector = 0; vector < vectors_; ++vector) {
+        own_[i][vector] = own[vector];
+        sums_[i][vector] = lost_[i][vector] = V(0);
+      }
+    }
+    for (int64_t choice = 2 * row_; gather_.as_anchors && choice < 2 * (row_ + rows_); ++choice) {
+      if (indices[choice] >= 0 && indices[choice] < references.rows) {
+        add(choice / 2 - row_, pulls[choice], references, indices[choice]);
+      }
+    }
+    const int64_t share = gather_.as_references ? gather_.choices_in_plane() : 0;
+    const int64_t end = smaller((plane + 1) * share, 2 * anchors.rows);
+    for (int64_t choice = plane * share; choice < end; ++choice) {
+      if (const int64_t i = indices[choice] - row_; i >= 0 && i < rows_) {
+        add(i, pulls[choice], anchors, choice / 2);
+      }
+    }
+    const V scale(gradient_scale<Cells, Real>(gather_.job));
+    for (int i = 0; i < rows_; ++i) {
+      for (int vector = 0; vector < vectors_; ++vector) {
+        sums_[i][vector] = times(sums_[i][vector], scale);
+      }
+      store_tile(operand_of(gather_.out),
+                 gather_.out.at(row_ + i, column_) + plane * gather_.plane_bytes, shape_, sums_[i]);
+    }
+  }
+
+ private:
+  using V = Vec<Real>;
+  static constexpr int kVectors = kColumns / V::kLanes;
+
+  TileView<Real> read(const mining::Matrix& points, int64_t row, V* buffer) const {
+    return load_tile(operand_of(points), points.at(row, column_), shape_, buffer);
+  }
+
+  void add(int64_t i, Real pull, const mining::Matrix& partners, int64_t index) {
+    V buffer[kVectors];
+    const TileView<Real> partner = read(partners, index, buffer);
+    for (int vector = 0; vector < vectors_; ++vector) {
+      add_compensated(sums_[i][vector], lost_[i][vector],
+                      mining::PullTerm::add(V(0), V(pull), partner[vector], own_[i][vector]));
+    }
+  }
+
+  const mining::Gather<Real>& gather_;
+  int64_t row_;
+  int64_t column_;
+  int rows_;
+  TileShape shape_;
+  int vectors_;
+  V own_[kRows][kVectors];
+  V sums_[kRows][kVectors];
+  V lost_[kRows][kVectors];
+};
+
+template <class Real>
+void run_gather(const mining::Gather<Real>& gather) {
+  using Task = GatherTask<Real>;
+  const auto groups = ceil_div<int64_t>(gather.out.rows, Task::kRows);
+  const auto slabs = ceil_div<int64_t>(gather.out.columns, Task::kColumns);
+  each_task(groups * slabs * gather.planes, [&](int64_t task) {
+    // See Note [Small stacks].
+    std::make_unique<Task>(gather, task / slabs % groups * Task::kRows,
+                           task % slabs * Task::kColumns)
+        ->run(task / slabs / groups);
+  });
+}
+
+}  // namespace LOSSOPS_ISA
+}  // namespace lossops::cpu

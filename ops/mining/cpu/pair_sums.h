@@ -1,0 +1,164 @@
+// PairSums, laid out like a matrix product: a task takes 64 x 64 sums, and slices of both factors
+// are converted into the cache. No BLAS is involved, so the thread count changes no bit.
+#pragma once
+
+#include <memory>
+
+#include "ops/mining/cpu/team.h"
+
+namespace lossops::cpu {
+inline namespace LOSSOPS_ISA {
+
+template <class Real, class Term>
+class Patch {
+ public:
+  Patch(const mining::PairSums<Real>& sums, int64_t row, int64_t column)
+      : sums_(sums),
+        row_(row),
+        column_(column),
+        rows_(static_cast<int>(smaller<int64_t>(kSize, sums.left.rows - row))),
+        columns_(static_cast<int>(smaller<int64_t>(kSize, sums.right.rows - column))) {}
+
+  void run() {
+    for (int i = 0; i < round_up(rows_, kRows); ++i) {
+      start_row(i);
+    }
+    const int64_t end = sums_.left.columns;
+    for (int64_t first = 0; first < end; first += kDepth) {
+      const auto depth = static_cast<int>(smaller<int64_t>(kDepth, end - first));
+      load_left(first, depth);
+      for (int vector = 0; vector * kLanes < columns_; vector += kVectors) {
+        load_right(vector, first, depth);
+        for (int i = 0; i < rows_; i += kRows) {
+          if (matters_[i / kRows]) {
+            add_slice(i, vector, depth);
+          }
+        }
+      }
+    }
+    write();
+  }
+
+ private:
+  using V = Vec<Real>;
+  static constexpr int kSize = mining::kPatch;
+  static constexpr int kLanes = V::kLanes;
+  static constexpr int kAcross = kSize / kLanes;
+  static constexpr int kDepth = 128;
+  // The sums that are held in registers.
+  static constexpr int kRows = 4;
+  static constexpr int kVectors = 2;
+
+  static LOSSOPS_INLINE V coordinates(V values) {
+    if constexpr (Term::kPulls) {
+      return Term::template tamed<Real>(values);
+    }
+    return values;
+  }
+
+  void start_row(int i) {
+    for (int vector = 0; vector < kAcross; ++vector) {
+      totals_[i][vector] = lost_[i][vector] = own_[i][vector] = V(0);
+    }
+    if (Term::kPulls && i < rows_) {
+      const TileView<Real> own = load_tile(operand_of(sums_.own), sums_.own.at(row_ + i, column_),
+                                           {columns_, 1, false}, own_[i]);
+      for (int vector = ceil_div(columns_, kLanes) - 1; vector >= 0; --vector) {
+        own_[i][vector] = coordinates(own[vector]);
+      }
+    }
+  }
+
+  void load_left(int64_t first, int depth) {
+    const Operand operand = operand_of(sums_.left);
+    for (int i = 0; i < round_up(rows_, kRows); ++i) {
+      const char* at = sums_.left.at(row_ + smaller(i, rows_ - 1), first);
+      const TileView<Real> row = load_tile(operand, at, {depth, 1, false}, left_[i]);
+      V sizes(0);
+      for (int vector = ceil_div(depth, kLanes) - 1; vector >= 0; --vector) {
+        left_[i][vector] = row[vector];
+        sizes = sizes + abs(left_[i][vector]);
+      }
+      // Few pairs pull in "semihard", or late in training.
+      const bool matters = !Term::kPulls || Alone<Real>::sum_of_lanes(sizes) != 0;
+      matters_[i / kRows] = matters || (i % kRows > 0 && matters_[i / kRows]);
+    }
+  }
+
+  void load_right(int first_vector, int64_t first, int depth) {
+    const Operand operand = operand_of(sums_.right);
+    for (int j = 0; j < kVectors; ++j) {
+      const int column = smaller(first_vector + j, (columns_ - 1) / kLanes) * kLanes;
+      const TileShape shape{depth, smaller(kLanes, columns_ - column), true};
+      const TileView<Real> lanes =
+          load_tile(operand, sums_.right.at(column_ + column, first), shape, right_[j]);
+      for (int k = depth - 1; k >= 0; --k) {
+        right_[j][k] = coordinates(lanes[k]);
+      }
+    }
+  }
+
+  LOSSOPS_INLINE void add_slice(int first_row, int first_vector, int depth) {
+    V run[kRows][kVectors] = {};
+    for (int k = 0; k < depth; ++k) {
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        const V left =
+            V::of(reinterpret_cast<const Real*>(left_[first_row + i])[k] - typename V::Reals{});
+        LOSSOPS_UNROLL
+        for (int j = 0; j < kVectors; ++j) {
+          run[i][j] =
+              Term::add(run[i][j], left, right_[j][k], own_[first_row + i][first_vector + j]);
+        }
+      }
+    }
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      LOSSOPS_UNROLL
+      for (int j = 0; j < kVectors; ++j) {
+        add_compensated(totals_[first_row + i][first_vector + j],
+                        lost_[first_row + i][first_vector + j], run[i][j]);
+      }
+    }
+  }
+
+  void write() const {
+    for (int i = 0; i < rows_; ++i) {
+      Real* out = sums_.out.row(row_ + i) + column_;
+      for (int vector = 0; vector * kLanes < columns_; ++vector, out += kLanes) {
+        const V total = totals_[i][vector];
+        Alone<Real>::write(out, sums_.adds ? Alone<Real>::read(out) + total : total);
+      }
+    }
+    for (int j = 0; sums_.symmetric && row_ != column_ && j < columns_; ++j) {
+      Real* out = sums_.out.row(column_ + j) + row_;
+      for (int i = 0; i < rows_; ++i) {
+        out[i] = reinterpret_cast<const Real*>(totals_[i])[j];
+      }
+    }
+  }
+
+  const mining::PairSums<Real>& sums_;
+  int64_t row_;
+  int64_t column_;
+  int rows_;
+  int columns_;
+  bool matters_[kSize / kRows];
+  V left_[kSize][kDepth / kLanes];
+  V right_[kVectors][kDepth];
+  V own_[kSize][kAcross];
+  V totals_[kSize][kAcross];
+  V lost_[kSize][kAcross];
+};
+
+template <class Term, class Real>
+void sum_pairs(const mining::PairSums<Real>& sums) {
+  each_task(mining::patches_of(sums.left.rows, sums.right.rows, sums.symmetric), [&](int64_t task) {
+    const Values<int64_t, 2> corner = mining::corner_of(task, sums.left.rows, sums.symmetric);
+    // See Note [Small stacks].
+    std::make_unique<Patch<Real, Term>>(sums, corner[0], corner[1])->run();
+  });
+}
+
+}  // namespace LOSSOPS_ISA
+}  // namespace lossops::cpu

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cmath>
+
+#include "ops/math/math.h"
+
+namespace lossops::mining {
+
+// What one triplet costs.
+struct Cost {
+  Constant margin;
+  bool soft;
+
+  template <class V>
+  LOSSOPS_INLINE V excess(V to_positive, V to_negative) const {
+    return to_positive - to_negative + V(margin);
+  }
+
+  template <class V>
+  LOSSOPS_INLINE Values<V, 2> value_and_slope(V excess) const {
+    if (soft) {
+      const Logistic<V> curve = logistic(excess);
+      return {curve.softplus, curve.sigmoid};
+    }
+    return {relu(excess), step(excess)};
+  }
+};
+
+// Each is a rising function of |x - y|^2, a pair's "square". For cosine, x and y are unit vectors.
+enum class Distance : uint8_t { euclidean, squared, cosine };
+
+// The square of two unit vectors whose cosine is 0.
+inline constexpr float kOrthogonal = 2;
+
+template <class V>
+LOSSOPS_INLINE V distance_of(Distance kind, V square) {
+  using std::sqrt;
+  if (kind == Distance::euclidean) {
+    return sqrt(square);
+  }
+  return kind == Distance::squared ? square : square * V(0.5);
+}
+
+// A pair's "pull": it adds pull * (x - y) to the gradient of x, and the opposite to that of y.
+// `slope` is the loss's, by the pair's distance.
+template <class V>
+LOSSOPS_INLINE V pull_of(Distance kind, V distance, V slope) {
+  if (kind == Distance::euclidean) {
+    const auto rests = distance == V(0) || slope == V(0);
+    return select(rests, V(0), slope / select(rests, V(1), distance));
+  }
+  return kind == Distance::squared ? slope + slope : slope;
+}
+
+// Note [Differences, not products]
+// Squares and gradients are sums that have the shape of a matrix product. Expanding them into one
+// (|x|^2 + |y|^2 - 2 x.y) would halve the arithmetic, but cancels for points that are closer to
+// each other than to the origin. So these two subtract first, and only the screen
+// (cuda/screen.cuh) takes real products, to rule pairs out.
+
+// Summed over the coordinates of the points `left` and `right`.
+struct SquareTerm {
+  static constexpr bool kPulls = false;
+
+  template <class V>
+  static LOSSOPS_INLINE V add(V sum, V left, V right, V /*own*/) {
+    return sum + square(left - right);
+  }
+};
+
+// Summed over the partners of the point `own`.
+struct PullTerm {
+  static constexpr bool kPulls = true;
+
+  template <class V>
+  static LOSSOPS_INLINE V add(V sum, V pull, V partner, V own) {
+    return sum + pull * (own - partner);
+  }
+
+  // Kernels read coordinates through this, so that a pull of 0 adds 0. Whatever it changes has no
+  // finite distance, and so a pull of 0 or NaN.
+  template <class Real, class V>
+  static LOSSOPS_INLINE V tamed(V coordinate) {
+    return select(abs(coordinate) < V(sizeof(Real) == 4 ? 0x1p126 : 0x1p1022), coordinate, V(0));
+  }
+};
+
+}  // namespace lossops::mining

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "ops/kernel/work.h"
+#include "ops/kernel/args.h"
 
 namespace lossops::cpu {
 
@@ -13,7 +13,7 @@ Backend best_backend();
 const char* isa_name();
 
 struct Sums {
-  double terms;
+  double losses;
   double weights;
 };
 

@@ -76,18 +76,19 @@ LOSSOPS_INLINE Stored<T, Real> narrow(Vec<Real> vec) {
 
 // Where a tile's vectors and lanes lie in an operand.
 struct Spacing {
-  int64_t lane_step;
-  int64_t vector_step;
+  int64_t lane_stride;
+  int64_t vector_stride;
   int full;     // vectors that have every lane
   int vectors;  // in all
   int lanes;    // in each of the others
 
   Spacing(const Operand& operand, TileShape shape, int width)
-      : lane_step(shape.across ? operand.strides[0] : operand.step),
-        vector_step(shape.across ? operand.step : operand.step * width),
-        full(shape.across ? (shape.rows == width ? shape.columns : 0) : shape.columns / width),
-        vectors(shape.across ? shape.columns : ceil_div(shape.columns, width)),
-        lanes(shape.across ? shape.rows : shape.columns % width) {}
+      : lane_stride(shape.column_major ? operand.strides[0] : operand.col_stride),
+        vector_stride(shape.column_major ? operand.col_stride : operand.col_stride * width),
+        full(shape.column_major ? (shape.rows == width ? shape.columns : 0)
+                                : shape.columns / width),
+        vectors(shape.column_major ? shape.columns : ceil_div(shape.columns, width)),
+        lanes(shape.column_major ? shape.rows : shape.columns % width) {}
 };
 
 template <class T, class Real, class Address>
@@ -99,27 +100,27 @@ LOSSOPS_INLINE Stored<T, Real> gather(Address address) {
 }
 
 template <class T, class Real>
-LOSSOPS_INLINE Stored<T, Real> gather(const char* at, int64_t step) {
-  return gather<T, Real>([&](int lane) { return at + lane * step; });
+LOSSOPS_INLINE Stored<T, Real> gather(const char* at, int64_t stride) {
+  return gather<T, Real>([&](int lane) { return at + lane * stride; });
 }
 
 // Reads no byte beyond the first `lanes`.
 template <class T, class Real>
-LOSSOPS_INLINE Stored<T, Real> gather_some(const char* at, int64_t step, int lanes) {
+LOSSOPS_INLINE Stored<T, Real> gather_some(const char* at, int64_t stride, int lanes) {
 #ifdef __AVX512F__
   if constexpr (sizeof(Real) == 4 && sizeof(T) == 4) {
-    if (step == sizeof(T)) {
+    if (stride == sizeof(T)) {
       return __builtin_bit_cast(Stored<T, Real>, _mm512_maskz_loadu_epi32((1U << lanes) - 1, at));
     }
   } else if constexpr (sizeof(Real) == 4 && sizeof(T) == 2) {
-    if (step == sizeof(T)) {
+    if (stride == sizeof(T)) {
       return __builtin_bit_cast(Stored<T, Real>, _mm256_maskz_loadu_epi16((1U << lanes) - 1, at));
     }
   }
 #endif
   Stored<T, Real> stored{};
   for (int lane = 0; lane < lanes; ++lane) {
-    __builtin_memcpy(reinterpret_cast<char*>(&stored) + lane * sizeof(T), at + lane * step,
+    __builtin_memcpy(reinterpret_cast<char*>(&stored) + lane * sizeof(T), at + lane * stride,
                      sizeof(T));
   }
   return stored;
@@ -128,32 +129,32 @@ LOSSOPS_INLINE Stored<T, Real> gather_some(const char* at, int64_t step, int lan
 template <class T, class Real>
 __attribute__((flatten)) void load_as(const char* at, const Spacing spacing, Vec<Real>* tile) {
   int vector = 0;
-  if (spacing.lane_step == sizeof(T)) {
+  if (spacing.lane_stride == sizeof(T)) {
     for (; vector < spacing.full; ++vector) {
       Stored<T, Real> stored;
-      __builtin_memcpy(&stored, at + vector * spacing.vector_step, sizeof(stored));
+      __builtin_memcpy(&stored, at + vector * spacing.vector_stride, sizeof(stored));
       tile[vector] = widen<T, Real>(stored);
     }
-  } else if (spacing.lane_step == 0) {
+  } else if (spacing.lane_stride == 0) {
     for (; vector < spacing.full; ++vector) {
-      tile[vector] = widen<T, Real>(gather<T, Real>(at + vector * spacing.vector_step, 0));
+      tile[vector] = widen<T, Real>(gather<T, Real>(at + vector * spacing.vector_stride, 0));
     }
   }
   for (; vector < spacing.vectors; ++vector) {
-    const char* first = at + vector * spacing.vector_step;
+    const char* first = at + vector * spacing.vector_stride;
     tile[vector] = widen<T, Real>(
-        vector < spacing.full ? gather<T, Real>(first, spacing.lane_step)
-                              : gather_some<T, Real>(first, spacing.lane_step, spacing.lanes));
+        vector < spacing.full ? gather<T, Real>(first, spacing.lane_stride)
+                              : gather_some<T, Real>(first, spacing.lane_stride, spacing.lanes));
   }
 }
 
 template <class T, class Real>
 void store_as(char* at, const Spacing spacing, const Vec<Real>* tile) {
   int vector = 0;
-  if (spacing.lane_step == sizeof(T)) {
+  if (spacing.lane_stride == sizeof(T)) {
     for (; vector < spacing.full; ++vector) {
       const auto stored = narrow<T>(tile[vector]);
-      __builtin_memcpy(at + vector * spacing.vector_step, &stored, sizeof(stored));
+      __builtin_memcpy(at + vector * spacing.vector_stride, &stored, sizeof(stored));
     }
   }
   for (; vector < spacing.full; ++vector) {
@@ -161,14 +162,14 @@ void store_as(char* at, const Spacing spacing, const Vec<Real>* tile) {
     LOSSOPS_UNROLL
     for (int lane = 0; lane < Vec<Real>::kLanes; ++lane) {
       const auto element = stored[lane];
-      __builtin_memcpy(at + vector * spacing.vector_step + lane * spacing.lane_step, &element,
+      __builtin_memcpy(at + vector * spacing.vector_stride + lane * spacing.lane_stride, &element,
                        sizeof(T));
     }
   }
   for (; vector < spacing.vectors; ++vector) {
     const auto stored = narrow<T>(tile[vector]);
     for (int lane = 0; lane < spacing.lanes; ++lane) {
-      __builtin_memcpy(at + vector * spacing.vector_step + lane * spacing.lane_step,
+      __builtin_memcpy(at + vector * spacing.vector_stride + lane * spacing.lane_stride,
                        reinterpret_cast<const char*>(&stored) + lane * sizeof(T), sizeof(T));
     }
   }
@@ -181,13 +182,13 @@ TileView<Real> load_tile(const Operand& operand, const char* at, TileShape shape
                          Vec<Real>* buffer) {
   const Spacing spacing(operand, shape, Vec<Real>::kLanes);
   const auto* buffered = reinterpret_cast<const char*>(buffer);
-  if (spacing.lane_step == 0 && spacing.vector_step == 0) {
+  if (spacing.lane_stride == 0 && spacing.vector_stride == 0) {
     *buffer = Vec<Real>(operand.data == nullptr ? operand.fill : load(at, operand.type));
     return {buffered, 0};
   }
   if (operand.type == (sizeof(Real) == 4 ? Type::f32 : Type::f64) &&
-      spacing.lane_step == sizeof(Real) && spacing.full == spacing.vectors) {
-    return {at, spacing.vector_step};
+      spacing.lane_stride == sizeof(Real) && spacing.full == spacing.vectors) {
+    return {at, spacing.vector_stride};
   }
   visit_type<Float16, BFloat16>(operand.type, [&]<class T>() { load_as<T>(at, spacing, buffer); });
   return {buffered, sizeof(*buffer)};
@@ -195,7 +196,7 @@ TileView<Real> load_tile(const Operand& operand, const char* at, TileShape shape
 
 template <class Real>
 __attribute__((flatten)) Vec<Real> load_lanes(Type type, const char* at,
-                                              const Values<int64_t, Vec<Real>::kLanes>& offsets) {
+                                              const Array<int64_t, Vec<Real>::kLanes>& offsets) {
   return visit_type<Float16, BFloat16>(type, [&]<class T>() {
     return widen<T, Real>(gather<T, Real>([&](int lane) { return at + offsets[lane]; }));
   });
@@ -233,11 +234,10 @@ void store(char* at, Type type, double value) {
 }
 
 template TileView<float> load_tile(const Operand&, const char*, TileShape, Vec<float>*);
-template Vec<float> load_lanes<float>(Type, const char*,
-                                      const Values<int64_t, Vec<float>::kLanes>&);
+template Vec<float> load_lanes<float>(Type, const char*, const Array<int64_t, Vec<float>::kLanes>&);
 template TileView<double> load_tile(const Operand&, const char*, TileShape, Vec<double>*);
 template Vec<double> load_lanes<double>(Type, const char*,
-                                        const Values<int64_t, Vec<double>::kLanes>&);
+                                        const Array<int64_t, Vec<double>::kLanes>&);
 template void store_tile(const Operand&, char*, TileShape, const Vec<float>*);
 template void store_tile(const Operand&, char*, TileShape, const Vec<double>*);
 

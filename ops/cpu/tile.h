@@ -4,7 +4,7 @@
 
 #include "ops/cpu/runtime.h"
 #include "ops/cpu/vec_math.h"
-#include "ops/kernel/totals.h"
+#include "ops/kernel/reduction.h"
 #include "ops/math/math.h"
 
 namespace lossops::cpu {
@@ -17,11 +17,11 @@ inline constexpr int kTileVectors = 64;
 struct TileShape {
   int columns;
   int rows;  // 1 unless across
-  bool across;
+  bool column_major;
 
   template <class Real>
   [[nodiscard]] LOSSOPS_INLINE int vectors() const {
-    return across ? columns : ceil_div(columns, Vec<Real>::kLanes);
+    return column_major ? columns : ceil_div(columns, Vec<Real>::kLanes);
   }
 };
 
@@ -29,11 +29,11 @@ struct TileShape {
 template <class Real>
 struct TileView {
   const char* data;
-  int64_t step;
+  int64_t stride;
 
   LOSSOPS_INLINE Vec<Real> operator[](int vector) const {
     Vec<Real> vec;
-    __builtin_memcpy(&vec.lanes, data + vector * step, sizeof(vec));
+    __builtin_memcpy(&vec.lanes, data + vector * stride, sizeof(vec));
     return vec;
   }
 };
@@ -46,19 +46,20 @@ TileView<Real> load_tile(const Operand& operand, const char* at, TileShape shape
 template <class Real>
 void store_tile(const Operand& operand, char* at, TileShape shape, const Vec<Real>* tile);
 template <class Real>
-Vec<Real> load_lanes(Type type, const char* at, const Values<int64_t, Vec<Real>::kLanes>& offsets);
+Vec<Real> load_lanes(Type type, const char* at, const Array<int64_t, Vec<Real>::kLanes>& offsets);
 
 double load(const char* at, Type type);
 void store(char* at, Type type, double value);
 
-struct Cells {
+struct Memory {
   template <class Real>
-  static LOSSOPS_INLINE Real get(const Cell& cell) {
-    return static_cast<Real>(cell.data == nullptr ? cell.value : load(cell.data, cell.type));
+  static LOSSOPS_INLINE Real get(const ScalarRef& scalar) {
+    return static_cast<Real>(scalar.data == nullptr ? scalar.value
+                                                    : load(scalar.data, scalar.type));
   }
 
-  static LOSSOPS_INLINE void put(const Cell& cell, double value) {
-    store(cell.data, cell.type, value);
+  static LOSSOPS_INLINE void put(const ScalarRef& scalar, double value) {
+    store(scalar.data, scalar.type, value);
   }
 
   [[noreturn]] static LOSSOPS_INLINE void reject(IndexName name, int64_t index, int64_t limit) {
@@ -69,10 +70,10 @@ struct Cells {
 // The same tile of several operands, to be read.
 template <class Real, int kCount>
 struct InputViews {
-  Values<TileView<Real>, kCount> views;
+  Array<TileView<Real>, kCount> views;
 
-  [[nodiscard]] LOSSOPS_INLINE Values<Vec<Real>, kCount> get(int vector) const {
-    Values<Vec<Real>, kCount> values;
+  [[nodiscard]] LOSSOPS_INLINE Array<Vec<Real>, kCount> get(int vector) const {
+    Array<Vec<Real>, kCount> values;
     LOSSOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {
       values[i] = views[i][vector];
@@ -87,7 +88,7 @@ struct Tiles {
   Vec<Real> vectors[kCount > 0 ? kCount : 1][kTileVectors];
 
   LOSSOPS_INLINE InputViews<Real, kCount> load(const Operand* operands,
-                                               const Values<char*, kCount>& at, TileShape shape) {
+                                               const Array<char*, kCount>& at, TileShape shape) {
     InputViews<Real, kCount> inputs;
     LOSSOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {
@@ -96,7 +97,7 @@ struct Tiles {
     return inputs;
   }
 
-  LOSSOPS_INLINE void store(const Operand* operands, const Values<char*, kCount>& at,
+  LOSSOPS_INLINE void store(const Operand* operands, const Array<char*, kCount>& at,
                             TileShape shape) const {
     for (int i = 0; i < kCount; ++i) {
       if (operands[i].data != nullptr) {
@@ -105,7 +106,7 @@ struct Tiles {
     }
   }
 
-  LOSSOPS_INLINE void set(int vector, const Values<Vec<Real>, kCount>& values) {
+  LOSSOPS_INLINE void set(int vector, const Array<Vec<Real>, kCount>& values) {
     LOSSOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {
       vectors[i][vector] = values[i];
@@ -118,18 +119,18 @@ struct Tiles {
 template <class Real, int kCount>
 class Prefetcher {
  public:
-  LOSSOPS_INLINE Prefetcher(const Operand* operands, const Values<char*, kCount>& at,
+  LOSSOPS_INLINE Prefetcher(const Operand* operands, const Array<char*, kCount>& at,
                             TileShape shape) {
     constexpr int kLanes = Vec<Real>::kLanes;
     LOSSOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {
       const Operand& operand = operands[i];
-      const bool planar = shape.across && operand.strides[0] < operand.step;
-      const int64_t ahead = shape.across
+      const bool planar = shape.column_major && operand.strides[0] < operand.col_stride;
+      const int64_t ahead = shape.column_major
                                 ? operand.strides[0] * kLanes * 4
-                                : operand.step * (shape.columns < 512 ? 512 : shape.columns);
+                                : operand.col_stride * (shape.columns < 512 ? 512 : shape.columns);
       next_[i] = reinterpret_cast<uintptr_t>(at[i]) + ahead;
-      step_[i] = planar ? operand.step : operand.step * kLanes;
+      stride_[i] = planar ? operand.col_stride : operand.col_stride * kLanes;
     }
   }
 
@@ -138,13 +139,13 @@ class Prefetcher {
     for (int i = 0; i < kCount; ++i) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): as a pointer it could not pass the tensor's end.
       __builtin_prefetch(reinterpret_cast<const void*>(next_[i]), 0, 2);
-      next_[i] += step_[i];
+      next_[i] += stride_[i];
     }
   }
 
  private:
-  Values<uintptr_t, kCount> next_;
-  Values<int64_t, kCount> step_;
+  Array<uintptr_t, kCount> next_;
+  Array<int64_t, kCount> stride_;
 };
 
 }  // namespace LOSSOPS_ISA

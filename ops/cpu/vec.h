@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "ops/kernel/work.h"
+#include "ops/kernel/args.h"
 #include "ops/math/math.h"
 
 #ifdef __AVX2__
@@ -62,7 +62,7 @@ struct Vec {
 
   Vec() = default;
   LOSSOPS_INLINE explicit Vec(double value) : lanes(static_cast<Real>(value) - Reals{}) {}
-  LOSSOPS_INLINE explicit Vec(Constant value) : lanes(static_cast<Real>(value) - Reals{}) {}
+  LOSSOPS_INLINE explicit Vec(Scalar value) : lanes(static_cast<Real>(value) - Reals{}) {}
 
   // Not a constructor: GCC takes Reals for Real while it parses the class.
   static LOSSOPS_INLINE Vec of(Reals reals) {
@@ -95,7 +95,7 @@ struct Vec {
   friend LOSSOPS_INLINE Vec select(Mask condition, Vec a, Vec b) {
     return of(condition.lanes ? a.lanes : b.lanes);
   }
-  friend LOSSOPS_INLINE Vec larger(Vec a, Vec b) { return select(b > a, b, a); }
+  friend LOSSOPS_INLINE Vec max(Vec a, Vec b) { return select(b > a, b, a); }
   friend LOSSOPS_INLINE Vec reciprocal(Vec a) { return Vec(1) / a; }
   friend LOSSOPS_INLINE Vec abs(Vec a) { return of_bits(a.bits() & ~Vec(-0.0).bits()); }
 
@@ -104,17 +104,17 @@ struct Vec {
 
   // Combines the lanes pairwise, and leaves the result in all of them.
   template <int kDistance = kLanes / 2, class Combine>
-  [[nodiscard]] LOSSOPS_INLINE Vec fold(Combine combine) const {
+  [[nodiscard]] LOSSOPS_INLINE Vec reduce(Combine combine) const {
     if constexpr (kDistance == 0) {
       return *this;
     } else {
       const Vec partner = swapped<kDistance>(std::make_integer_sequence<int, kLanes>());
-      return combine(*this, partner).template fold<kDistance / 2>(combine);
+      return combine(*this, partner).template reduce<kDistance / 2>(combine);
     }
   }
 
   [[nodiscard]] LOSSOPS_INLINE Vec total() const {
-    return fold([](Vec a, Vec b) { return a + b; });
+    return reduce([](Vec a, Vec b) { return a + b; });
   }
 
  private:

@@ -68,7 +68,7 @@ LOSSOPS_INLINE Vec<Real> exp(Vec<Real> x) {
 
 // For a y that is 0, normal or not finite.
 template <class Real>
-LOSSOPS_INLINE Vec<Real> log_near(Vec<Real> y, Vec<Real> excess) {
+LOSSOPS_INLINE Vec<Real> accurate_log(Vec<Real> y, Vec<Real> excess) {
   using V = Vec<Real>;
   using F = Format<Real>;
   // y = 2^exponent * (1 + rest), with 1 + rest within a factor of sqrt(2) of 1.

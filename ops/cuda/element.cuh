@@ -7,7 +7,7 @@
 #include <cassert>
 #include <cstdio>
 
-#include "ops/kernel/work.h"
+#include "ops/kernel/args.h"
 #include "ops/math/math.h"
 
 namespace lossops::cuda {

@@ -16,9 +16,9 @@ inline constexpr int kLineBytes = 128;
 LOSSOPS_INLINE void prefetch(const char* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
 template <class T, int kWidth>
-struct alignas(smaller<int>(16, sizeof(T) * kWidth)) Pack {
+struct alignas(min<int>(16, sizeof(T) * kWidth)) Pack {
   static constexpr int kBytes = sizeof(T) * kWidth;
-  static constexpr int kAlignment = smaller(16, kBytes);
+  static constexpr int kAlignment = min(16, kBytes);
   static constexpr bool kPaired = sizeof(T) == 2 && kWidth > 1;  // two elements share a word
 
   using Word = std::conditional_t<kBytes == 2, uint16_t, uint32_t>;
@@ -53,13 +53,13 @@ struct alignas(smaller<int>(16, sizeof(T) * kWidth)) Pack {
   }
 
   // From any address, with `step` bytes between the elements.
-  static LOSSOPS_INLINE Pack gather(const char* at, int step) {
+  static LOSSOPS_INLINE Pack gather(const char* at, int stride) {
     return of_words([&](int i) -> Word {
       if constexpr (kPaired) {
-        return __byte_perm(read<uint16_t>(at + 2 * i * step),
-                           read<uint16_t>(at + (2 * i + 1) * step), 0x5410);
+        return __byte_perm(read<uint16_t>(at + 2 * i * stride),
+                           read<uint16_t>(at + (2 * i + 1) * stride), 0x5410);
       } else {
-        return read<Word>(at + i * step);
+        return read<Word>(at + i * stride);
       }
     });
   }

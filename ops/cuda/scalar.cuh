@@ -4,7 +4,7 @@
 // half-precision kernels bound by arithmetic. Each states its error; the contract allows 1e-5.
 #pragma once
 
-#include "ops/math/values.h"
+#include "ops/math/basics.h"
 
 namespace lossops {
 
@@ -28,7 +28,7 @@ LOSSOPS_INLINE float reciprocal(float x) {
 }
 
 // Within 3e-6, relative. The hardware's error is absolute, so close to 1 a series takes over.
-LOSSOPS_INLINE float log_near(float y, float excess) {
+LOSSOPS_INLINE float accurate_log(float y, float excess) {
   float series = -1.0F / 6;
   LOSSOPS_UNROLL
   for (int power = 5; power > 0; --power) {
@@ -43,18 +43,18 @@ LOSSOPS_INLINE float log_near(float y, float excess) {
 LOSSOPS_INLINE float sqrt(float x) { return sqrtf(x); }
 LOSSOPS_INLINE float pow(float x, float y) { return powf(x, y); }
 LOSSOPS_INLINE float abs(float x) { return fabsf(x); }
-LOSSOPS_INLINE float larger(float a, float b) { return fmaxf(a, b); }
+LOSSOPS_INLINE float max(float a, float b) { return fmaxf(a, b); }
 
 // Not inlined: each is hundreds of instructions, and an unrolled kernel has dozens of calls.
 static __device__ __noinline__ double exp(double x) { return ::exp(x); }
 static __device__ __noinline__ double pow(double x, double y) { return ::pow(x, y); }
-static __device__ __noinline__ double log_near(double y, double excess) {
+static __device__ __noinline__ double accurate_log(double y, double excess) {
   return fabs(excess) < 0.5 ? log1p(excess) : log(y);
 }
 
 LOSSOPS_INLINE double reciprocal(double x) { return 1 / x; }
 LOSSOPS_INLINE double sqrt(double x) { return ::sqrt(x); }
 LOSSOPS_INLINE double abs(double x) { return fabs(x); }
-LOSSOPS_INLINE double larger(double a, double b) { return fmax(a, b); }
+LOSSOPS_INLINE double max(double a, double b) { return fmax(a, b); }
 
 }  // namespace lossops

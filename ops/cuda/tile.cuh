@@ -1,14 +1,14 @@
 // A thread's share of a row: a few packs of each operand, all loaded before any is used.
 #pragma once
 
-#include "ops/cuda/access.cuh"
+#include "ops/cuda/load_policy.cuh"
 
 namespace lossops::cuda {
 
 // Where a tile lies. Its packs are `gap` columns apart, and those from `end` on do not exist.
 // A whole tile is known to have them all.
 template <int kPackWidth, int kPackCount, bool kWhole = false>
-struct Spots {
+struct TileIndex {
   static constexpr int kWidth = kPackWidth;
   static constexpr int kPacks = kPackCount;
 
@@ -23,7 +23,7 @@ struct Spots {
   LOSSOPS_INLINE uint32_t column(int pack) const { return has(pack) ? first + pack * gap : first; }
 
   // Whether neighbours in a pack are the same element.
-  LOSSOPS_INLINE bool is_constant(const Operand& operand) const { return operand.step == 0; }
+  LOSSOPS_INLINE bool is_constant(const Operand& operand) const { return operand.col_stride == 0; }
 
   LOSSOPS_INLINE size_t offset_of_constant(const Operand& /*operand*/, int /*pack*/) const {
     return 0;
@@ -36,93 +36,96 @@ struct Spots {
 };
 
 // Visits the packs that do not exist too, as is right for filling registers.
-template <class Where, class Visit>
-LOSSOPS_INLINE void every_pack(const Where& /*spots*/, Visit visit) {
+template <class Indexing, class Visit>
+LOSSOPS_INLINE void for_packs(const Indexing& /*tile_index*/, Visit visit) {
   LOSSOPS_UNROLL
-  for (int pack = 0; pack < Where::kPacks; ++pack) {
+  for (int pack = 0; pack < Indexing::kPacks; ++pack) {
     visit(pack);
   }
 }
 
-template <class Where, class Visit>
-LOSSOPS_INLINE void each_pack(const Where& spots, Visit visit) {
-  every_pack(spots, [&](int pack) {
-    if (spots.has(pack)) {
+template <class Indexing, class Visit>
+LOSSOPS_INLINE void for_valid_packs(const Indexing& tile_index, Visit visit) {
+  for_packs(tile_index, [&](int pack) {
+    if (tile_index.has(pack)) {
       visit(pack);
     }
   });
 }
 
-template <class Where, class Visit>
-LOSSOPS_INLINE void each_in_pack(const Where& /*spots*/, Visit visit) {
+template <class Indexing, class Visit>
+LOSSOPS_INLINE void each_in_pack(const Indexing& /*tile_index*/, Visit visit) {
   LOSSOPS_UNROLL
-  for (int i = 0; i < Where::kWidth; ++i) {
+  for (int i = 0; i < Indexing::kWidth; ++i) {
     visit(i);
   }
 }
 
-template <class T, class Where>
-class PackedTile {
+template <class T, class Indexing>
+class VectorizedTile {
  public:
   LOSSOPS_INLINE float get(int pack, int i) const { return packs_[pack][i]; }
 
-  static LOSSOPS_INLINE bool is_plain(const Operand& operand, const char* row, const Where& spots) {
-    const auto address = reinterpret_cast<uintptr_t>(spots.template at<T>(operand, row, 0));
+  static LOSSOPS_INLINE bool is_aligned(const Operand& operand, const char* row,
+                                        const Indexing& tile_index) {
+    const auto address = reinterpret_cast<uintptr_t>(tile_index.template at<T>(operand, row, 0));
     return operand.data == nullptr ||
-           (!spots.is_constant(operand) && address % Unit::kAlignment == 0);
+           (!tile_index.is_constant(operand) && address % Unit::kAlignment == 0);
   }
 
   template <Reuse kReuse, bool kOptional>
-  LOSSOPS_INLINE void load_plain(const Operand& operand, const char* row, const Where& spots) {
+  LOSSOPS_INLINE void load_aligned(const Operand& operand, const char* row,
+                                   const Indexing& tile_index) {
     if (kOptional && operand.data == nullptr) {
-      every_pack(spots, [&](int pack) {
+      for_packs(tile_index, [&](int pack) {
         packs_[pack] = Unit::of([&](int /*i*/) { return operand.fill; });
       });
     } else {
-      every_pack(spots, [&](int pack) {
-        packs_[pack] = Unit::template load<kReuse>(spots.template at<T>(operand, row, pack));
+      for_packs(tile_index, [&](int pack) {
+        packs_[pack] = Unit::template load<kReuse>(tile_index.template at<T>(operand, row, pack));
       });
     }
   }
 
   template <Reuse kReuse>
-  LOSSOPS_INLINE void load(const Operand& operand, const char* row, const Where& spots) {
-    if (is_plain(operand, row, spots)) {
-      load_plain<kReuse, true>(operand, row, spots);
-    } else if (spots.is_constant(operand)) {
-      every_pack(spots, [&](int pack) {
-        packs_[pack] = Unit::gather(row + spots.offset_of_constant(operand, pack), 0);
+  LOSSOPS_INLINE void load(const Operand& operand, const char* row, const Indexing& tile_index) {
+    if (is_aligned(operand, row, tile_index)) {
+      load_aligned<kReuse, true>(operand, row, tile_index);
+    } else if (tile_index.is_constant(operand)) {
+      for_packs(tile_index, [&](int pack) {
+        packs_[pack] = Unit::gather(row + tile_index.offset_of_constant(operand, pack), 0);
       });
     } else {
-      every_pack(spots, [&](int pack) {
-        packs_[pack] = Unit::gather(spots.template at<T>(operand, row, pack), sizeof(T));
+      for_packs(tile_index, [&](int pack) {
+        packs_[pack] = Unit::gather(tile_index.template at<T>(operand, row, pack), sizeof(T));
       });
     }
   }
 
   // From an aligned copy of the row in shared memory.
-  LOSSOPS_INLINE void load_shared(const char* row, const Where& spots) {
-    every_pack(spots, [&](int pack) {
-      packs_[pack] = *reinterpret_cast<const Unit*>(row + spots.column(pack) * uint32_t{sizeof(T)});
+  LOSSOPS_INLINE void load_shared(const char* row, const Indexing& tile_index) {
+    for_packs(tile_index, [&](int pack) {
+      packs_[pack] =
+          *reinterpret_cast<const Unit*>(row + tile_index.column(pack) * uint32_t{sizeof(T)});
     });
   }
 
  private:
-  using Unit = Pack<T, Where::kWidth>;
+  using Unit = Pack<T, Indexing::kWidth>;
 
-  Unit packs_[Where::kPacks];
+  Unit packs_[Indexing::kPacks];
 };
 
-template <class Real, class Where>
-class GeneralTile {
+template <class Real, class Indexing>
+class StridedTile {
  public:
   LOSSOPS_INLINE Real get(int pack, int /*i*/) const { return values_[pack]; }
 
   template <Reuse kReuse>
-  LOSSOPS_INLINE void load(const Operand& operand, const char* row, const Where& spots) {
+  LOSSOPS_INLINE void load(const Operand& operand, const char* row, const Indexing& tile_index) {
     const auto load_each = [&](auto element) {
-      every_pack(spots, [&](int pack) {
-        values_[pack] = element(row + spots.column(pack) * operand.step);
+      for_packs(tile_index, [&](int pack) {
+        values_[pack] = element(row + tile_index.column(pack) * operand.col_stride);
       });
     };
     if (operand.data == nullptr) {
@@ -141,40 +144,42 @@ class GeneralTile {
   }
 
  private:
-  Real values_[Where::kPacks];
+  Real values_[Indexing::kPacks];
 };
 
-template <class Access, class T, class Where>
-using Tile = std::conditional_t<Access::kPacked, PackedTile<T, Where>,
-                                GeneralTile<typename Access::Real, Where>>;
+template <class LoadPolicy, class T, class Indexing>
+using Tile = std::conditional_t<LoadPolicy::kVectorized, VectorizedTile<T, Indexing>,
+                                StridedTile<typename LoadPolicy::Real, Indexing>>;
 
 // The same tile of all inputs of a formula or row program.
-template <class Access, class Kernel, class Where>
+template <class LoadPolicy, class Kernel, class Indexing>
 class Inputs {
  public:
-  // The caller may vouch that the first `kKnownPlain` inputs are aligned and not constant.
-  template <Reuse kReuse = Reuse::later, int kKnownPlain = 0>
-  LOSSOPS_INLINE void load(const Work& work, const Values<char*, Kernel::kInputs>& rows,
-                           const Where& spots) {
-    if constexpr (Access::kPacked) {
-      bool plain = true;
+  // The caller may vouch that the first `kKnownAligned` inputs are aligned and not constant.
+  template <Reuse kReuse = Reuse::later, int kKnownAligned = 0>
+  LOSSOPS_INLINE void load(const KernelArgs& args, const Array<char*, Kernel::kInputs>& rows,
+                           const Indexing& tile_index) {
+    if constexpr (LoadPolicy::kVectorized) {
+      bool aligned = true;
       each([&](auto& tile, int i) {
-        plain &= i < kKnownPlain || tile.is_plain(work.inputs[i], rows[i], spots);
+        aligned &= i < kKnownAligned || tile.is_aligned(args.inputs[i], rows[i], tile_index);
       });
-      if (plain) {
+      if (aligned) {
         // The usual case has a branch of its own, so that nothing comes between its loads.
         return each([&](auto& tile, int i) {
           i < Kernel::kGrads
-              ? tile.template load_plain<kReuse, false>(work.inputs[i], rows[i], spots)
-              : tile.template load_plain<kReuse, true>(work.inputs[i], rows[i], spots);
+              ? tile.template load_aligned<kReuse, false>(args.inputs[i], rows[i], tile_index)
+              : tile.template load_aligned<kReuse, true>(args.inputs[i], rows[i], tile_index);
         });
       }
     }
-    each([&](auto& tile, int i) { tile.template load<kReuse>(work.inputs[i], rows[i], spots); });
+    each([&](auto& tile, int i) {
+      tile.template load<kReuse>(args.inputs[i], rows[i], tile_index);
+    });
   }
 
-  LOSSOPS_INLINE Values<typename Access::Real, Kernel::kInputs> get(int pack, int element) {
-    Values<typename Access::Real, Kernel::kInputs> values;
+  LOSSOPS_INLINE Array<typename LoadPolicy::Real, Kernel::kInputs> get(int pack, int element) {
+    Array<typename LoadPolicy::Real, Kernel::kInputs> values;
     each([&](const auto& tile, int i) { values[i] = tile.get(pack, element); });
     return values;
   }
@@ -197,67 +202,69 @@ class Inputs {
  private:
   static constexpr int kOthers = Kernel::kInputs - kPredictions<Kernel>;
 
-  Values<Tile<Access, typename Access::Prediction, Where>, kPredictions<Kernel>> predictions_;
-  Values<Tile<Access, typename Access::Other, Where>, kOthers> others_;
+  Array<Tile<LoadPolicy, typename LoadPolicy::Prediction, Indexing>, kPredictions<Kernel>>
+      predictions_;
+  Array<Tile<LoadPolicy, typename LoadPolicy::Other, Indexing>, kOthers> others_;
 };
 
-template <int kVarying, class Kernel, class Where>
-class Inputs<Pairs<kVarying>, Kernel, Where> {
+template <int kVarying, class Kernel, class Indexing>
+class Inputs<Pairs<kVarying>, Kernel, Indexing> {
  public:
   template <Reuse kReuse = Reuse::later>
-  LOSSOPS_INLINE void load(const Work& work, const Values<char*, Kernel::kInputs>& rows,
-                           const Where& spots) {
+  LOSSOPS_INLINE void load(const KernelArgs& args, const Array<char*, Kernel::kInputs>& rows,
+                           const Indexing& tile_index) {
     LOSSOPS_UNROLL
     for (int i = 0; i < Kernel::kInputs; ++i) {
-      constants_[i] = work.inputs[i].data == nullptr ? work.inputs[i].fill : read<float>(rows[i]);
+      constants_[i] = args.inputs[i].data == nullptr ? args.inputs[i].fill : read<float>(rows[i]);
     }
-    varying_.template load<Reuse::later>(work.inputs[kVarying], rows[kVarying], spots);
+    varying_.template load<Reuse::later>(args.inputs[kVarying], rows[kVarying], tile_index);
   }
 
-  LOSSOPS_INLINE Values<float, Kernel::kInputs> get(int pack, int element) const {
+  LOSSOPS_INLINE Array<float, Kernel::kInputs> get(int pack, int element) const {
     auto values = constants_;
     values[kVarying] = varying_.get(pack, element);
     return values;
   }
 
  private:
-  Values<float, Kernel::kInputs> constants_;
-  PackedTile<float, Where> varying_;
+  Array<float, Kernel::kInputs> constants_;
+  VectorizedTile<float, Indexing> varying_;
 };
 
 // Writes one pack, whose element i is `value(i)`, if the operand is wanted.
-template <class Access, class T, class Where, class Value>
-LOSSOPS_INLINE void store_pack(const Operand& operand, char* row, const Where& spots, int pack,
-                               Value value) {
+template <class LoadPolicy, class T, class Indexing, class Value>
+LOSSOPS_INLINE void store_pack(const Operand& operand, char* row, const Indexing& tile_index,
+                               int pack, Value value) {
   if (operand.data == nullptr) {
     return;
   }
-  if constexpr (Access::kPacked) {
-    Pack<T, Where::kWidth>::of(value).store(spots.template at<T>(operand, row, pack));
+  if constexpr (LoadPolicy::kVectorized) {
+    Pack<T, Indexing::kWidth>::of(value).store(tile_index.template at<T>(operand, row, pack));
   } else {
-    store(row + spots.column(pack) * operand.step, operand.type, value(0));
+    store(row + tile_index.column(pack) * operand.col_stride, operand.type, value(0));
   }
 }
 
 // The same for all gradients: `gradients(i)` gives each one's element i.
-template <class Access, int kGrads, class Where, class Gradients>
-LOSSOPS_INLINE void store_gradients(const Work& work, const Values<char*, kGrads>& rows,
-                                    const Where& spots, int pack, Gradients gradients) {
-  Values<typename Access::Real, kGrads> values[Where::kWidth];
-  each_in_pack(spots, [&](int i) { values[i] = gradients(i); });
+template <class LoadPolicy, int kGrads, class Indexing, class Gradients>
+LOSSOPS_INLINE void store_gradients(const KernelArgs& args, const Array<char*, kGrads>& rows,
+                                    const Indexing& tile_index, int pack, Gradients gradients) {
+  Array<typename LoadPolicy::Real, kGrads> values[Indexing::kWidth];
+  each_in_pack(tile_index, [&](int i) { values[i] = gradients(i); });
   LOSSOPS_UNROLL
   for (int grad = 0; grad < kGrads; ++grad) {
-    store_pack<Access, typename Access::Prediction>(work.grads[grad], rows[grad], spots, pack,
-                                                    [&](int i) { return values[i][grad]; });
+    store_pack<LoadPolicy, typename LoadPolicy::Prediction>(
+        args.grads[grad], rows[grad], tile_index, pack, [&](int i) { return values[i][grad]; });
   }
 }
 
-template <class Access, int kGrads, class Where>
-LOSSOPS_INLINE void store_zeros(const Work& work, const Values<char*, kGrads>& rows,
-                                const Where& spots) {
-  each_pack(spots, [&](int pack) {
-    store_gradients<Access>(work, rows, spots, pack,
-                            [](int /*i*/) { return Values<typename Access::Real, kGrads>{}; });
+template <class LoadPolicy, int kGrads, class Indexing>
+LOSSOPS_INLINE void store_zeros(const KernelArgs& args, const Array<char*, kGrads>& rows,
+                                const Indexing& tile_index) {
+  for_valid_packs(tile_index, [&](int pack) {
+    store_gradients<LoadPolicy>(args, rows, tile_index, pack, [](int /*i*/) {
+      return Array<typename LoadPolicy::Real, kGrads>{};
+    });
   });
 }
 

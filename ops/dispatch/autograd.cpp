@@ -34,7 +34,7 @@ ArgumentSet tensors_where(c10::ArrayRef<c10::IValue> values, Predicate predicate
 
 // The values that autograd must track. Those after the arguments are the outputs' gradients.
 ArgumentSet edges_of(const Operator& op, c10::ArrayRef<c10::IValue> values) {
-  const ArgumentSet after_arguments = ~0U << op.whole.schema().arguments().size();
+  const ArgumentSet after_arguments = ~0U << op.loss_op.schema().arguments().size();
   const ArgumentSet differentiable = op.loss.predictions | op.loss.differentiable | after_arguments;
   return at::GradMode::is_enabled()
              ? differentiable & tensors_where(values, std::mem_fn(&Tensor::requires_grad))
@@ -43,16 +43,16 @@ ArgumentSet edges_of(const Operator& op, c10::ArrayRef<c10::IValue> values) {
 
 // The upstream gradient to write gradients for in forward, if that was asked for and can help.
 // Under saved-tensor hooks it cannot: checkpointing exists to keep such tensors out of memory.
-std::optional<double> useful_hint(const Operator& op, const Call& call, const Plan& plan) {
+std::optional<double> usable_expected_grad(const Operator& op, const Call& call, const Plan& plan) {
   if (op.expected_grad < 0 || call.values()[op.expected_grad].isNone()) {
     return std::nullopt;
   }
-  const double expected = call.values()[op.expected_grad].toDouble();
-  const bool helps = std::isfinite(expected) && plan.one_pass &&
+  const double expected_grad = call.values()[op.expected_grad].toDouble();
+  const bool helps = std::isfinite(expected_grad) && plan.one_pass &&
                      plan.reduction != Reduction::none &&
                      tensors_where(call.values(), std::not_fn(is_plain)) == 0 &&
                      !at::SavedTensorDefaultHooks::get_hooks().has_value();
-  return helps ? std::optional(expected) : std::nullopt;
+  return helps ? std::optional(expected_grad) : std::nullopt;
 }
 
 // What forward tells backward. But for its tensors it is one tuple of plain values in `saved_data`,
@@ -108,7 +108,7 @@ int64_t capture_of([[maybe_unused]] const Tensor& tensor) {
 }
 
 // Each under a key of its own: compiled autograd cannot trace a list of tensors in `saved_data`.
-void keep_early_grads(AutogradContext& context, Tensors grads) {
+void keep_precomputed_grads(AutogradContext& context, Tensors grads) {
   context.saved_data["capture"] = capture_of(grads.front());
   for (size_t i = 0; i < grads.size(); ++i) {
     context.saved_data[std::to_string(i)] = std::move(grads[i]);
@@ -117,7 +117,7 @@ void keep_early_grads(AutogradContext& context, Tensors grads) {
 
 // The gradients of the one pass, if nothing else holds them. Taking them out of the context lets
 // autograd move them into `.grad`, and keeps a second backward from overwriting them.
-Tensors take_early_grads(AutogradContext& context) {
+Tensors take_precomputed_grads(AutogradContext& context) {
   auto& data = context.saved_data;
   Tensors grads;
   for (auto it = data.find("0"); it != data.end(); it = data.find(std::to_string(grads.size()))) {
@@ -132,43 +132,43 @@ Tensors take_early_grads(AutogradContext& context) {
 }
 
 // The kernels take zeros for an output that was not used. All outputs have one shape and type.
-Tensors materialized(Tensors upstream) {
-  const Tensor used = *std::ranges::find_if(upstream, &Tensor::defined);
-  for (Tensor& grad : upstream) {
+Tensors materialized(Tensors grad_outputs) {
+  const Tensor used = *std::ranges::find_if(grad_outputs, &Tensor::defined);
+  for (Tensor& grad : grad_outputs) {
     grad = grad.defined() ? grad : at::zeros_like(used);
   }
-  return upstream;
+  return grad_outputs;
 }
 
-Tensors fused_grads(const Record& record, const Tensors& upstream, ArgumentSet wanted) {
-  Stack stack{materialized(upstream), record.saved, int64_t{wanted}};
+Tensors fused_grads(const Record& record, const Tensors& grad_outputs, ArgumentSet output_mask) {
+  Stack stack{materialized(grad_outputs), record.saved, int64_t{output_mask}};
   stack.insert(stack.end(), record.values.begin(), record.values.end());
   record.op.backward.callBoxed(stack);
   return stack.back().toTensorVector();
 }
 
-bool can_fuse_backward(const Record& record, const Tensors& upstream) {
-  if (!at::GradMode::is_enabled() && std::ranges::none_of(upstream, is_transformed)) {
-    return std::ranges::none_of(upstream, has_tangent);
+bool can_fuse_backward(const Record& record, const Tensors& grad_outputs) {
+  if (!at::GradMode::is_enabled() && std::ranges::none_of(grad_outputs, is_transformed)) {
+    return std::ranges::none_of(grad_outputs, has_tangent);
   }
   // Zeros for an unused output would bring its NaNs into a second derivative.
-  return std::ranges::all_of(upstream, &Tensor::defined) &&
+  return std::ranges::all_of(grad_outputs, &Tensor::defined) &&
          needs_only_reverse_mode(record.values) &&
-         needs_only_reverse_mode(Stack(upstream.begin(), upstream.end()));
+         needs_only_reverse_mode(Stack(grad_outputs.begin(), grad_outputs.end()));
 }
 
 struct History {
   Record record;
   Tensors results;
-  Tensors early_grads{};
+  Tensors precomputed_grads{};
 };
 
 struct LossFunction : torch::autograd::Function<LossFunction> {
   static constexpr bool is_traceable = true;
 
   static Tensors forward(AutogradContext* context, at::TensorList /*edges*/, History* history) {
-    if (!history->early_grads.empty()) {
-      keep_early_grads(*context, std::move(history->early_grads));
+    if (!history->precomputed_grads.empty()) {
+      keep_precomputed_grads(*context, std::move(history->precomputed_grads));
     }
     std::move(history->record).save(*context);
     // With zeros for an unused output, the composite would pass that output's NaNs on.
@@ -176,16 +176,17 @@ struct LossFunction : torch::autograd::Function<LossFunction> {
     return std::move(history->results);
   }
 
-  static Tensors backward(AutogradContext* context, const Tensors& upstream) {
+  static Tensors backward(AutogradContext* context, const Tensors& grad_outputs) {
     const Record record = Record::load(*context);
     const auto& [op, values, edges, grads_of, saved] = record;
     Tensors results(std::popcount(edges) + 1);  // The last is for `history`, which is no tensor.
-    if (std::ranges::none_of(upstream, &Tensor::defined)) {
+    if (std::ranges::none_of(grad_outputs, &Tensor::defined)) {
       return results;
     }
-    ArgumentSet wanted = 0;
+    ArgumentSet output_mask = 0;
     for (int i = 0; i < std::ssize(values); ++i) {
-      wanted |= contains(edges, i) && context->needs_input_grad(record.edge_of(i)) ? set_of(i) : 0;
+      output_mask |=
+          contains(edges, i) && context->needs_input_grad(record.edge_of(i)) ? set_of(i) : 0;
     }
     const auto deliver = [&](ArgumentSet set, Tensors grads) {
       auto grad = grads.begin();
@@ -194,28 +195,29 @@ struct LossFunction : torch::autograd::Function<LossFunction> {
           results[record.edge_of(i)] = std::move(*grad++);
         }
       }
-      wanted &= ~set;
+      output_mask &= ~set;
     };
     if (grads_of != 0) {
-      deliver(wanted, second_composite_grads(op, values, grads_of, upstream, wanted));
+      deliver(output_mask, second_composite_grads(op, values, grads_of, grad_outputs, output_mask));
       return results;
     }
 
-    Tensors early = take_early_grads(*context);
-    const bool fuses = can_fuse_backward(record, upstream);
+    Tensors precomputed = take_precomputed_grads(*context);
+    const bool fuses = can_fuse_backward(record, grad_outputs);
     const ArgumentSet predictions = edges & op.loss.predictions;
-    if (!early.empty() && fuses && !at::GradMode::is_enabled() && (predictions & ~wanted) == 0 &&
-        std::ranges::all_of(upstream, is_plain)) {
+    if (!precomputed.empty() && fuses && !at::GradMode::is_enabled() &&
+        (predictions & ~output_mask) == 0 && std::ranges::all_of(grad_outputs, is_plain)) {
       const Call call = op.call_on(values);
-      op.confirm_one_pass(call, upstream, saved, predictions, call.number(op.expected_grad), early);
-      deliver(predictions, std::exchange(early, {}));
+      op.confirm_one_pass(call, grad_outputs, saved, predictions, call.number(op.expected_grad),
+                          precomputed);
+      deliver(predictions, std::exchange(precomputed, {}));
     }
-    early.clear();
-    if (const ArgumentSet fused = wanted & op.loss.fused_grads(); fuses && fused != 0) {
-      deliver(fused, fused_grads(record, upstream, fused));
+    precomputed.clear();
+    if (const ArgumentSet fused = output_mask & op.loss.fused_grads(); fuses && fused != 0) {
+      deliver(fused, fused_grads(record, grad_outputs, fused));
     }
-    if (wanted != 0) {
-      deliver(wanted, composite_grads(op, values, upstream, wanted));
+    if (output_mask != 0) {
+      deliver(output_mask, composite_grads(op, values, grad_outputs, output_mask));
     }
     return results;
   }
@@ -231,13 +233,13 @@ Tensors attach(History history) {
 
 // `results` are those of the forward operator. Returns the outputs among them.
 Tensors attach_to_loss(const Operator& op, Stack arguments, ArgumentSet edges, Tensors results,
-                       Tensors early_grads = {}) {
-  const auto outputs = std::ssize(op.whole.schema().returns());
+                       Tensors precomputed_grads = {}) {
+  const auto outputs = std::ssize(op.loss_op.schema().returns());
   Tensors saved(results.begin() + outputs, results.end());
   results.resize(outputs);
   return attach({{op, std::move(arguments), edges, 0, std::move(saved)},
                  std::move(results),
-                 std::move(early_grads)});
+                 std::move(precomputed_grads)});
 }
 
 void redispatch(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, Stack& stack) {
@@ -247,32 +249,33 @@ void redispatch(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, Sta
 
 }  // namespace
 
-void whole_with_autograd(const Operator& op, c10::DispatchKeySet keys, Stack& stack) {
+void loss_with_autograd(const Operator& op, c10::DispatchKeySet keys, Stack& stack) {
   const Call call = op.call_on(stack);
   const ArgumentSet edges = edges_of(op, call.values());
   const bool forward_mode = tensors_where(call.values(), has_tangent) != 0;
   if (edges == 0 && !forward_mode) {
-    return redispatch(op.whole, keys, stack);  // Function::apply would cost microseconds even so.
+    return redispatch(op.loss_op, keys, stack);  // Function::apply would cost microseconds even so.
   }
   const Plan plan = op.plan(call);
   if (forward_mode || !plan.fused) {
     return return_from(call, op.run_composite(call, plan), stack);
   }
   Tensors results;
-  Tensors early_grads;
-  const ArgumentSet early = edges & op.loss.predictions;
-  if (const auto expected = useful_hint(op, call, plan); expected && early != 0) {
+  Tensors precomputed_grads;
+  const ArgumentSet precomputed = edges & op.loss.predictions;
+  if (const auto expected_grad = usable_expected_grad(op, call, plan);
+      expected_grad && precomputed != 0) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    results = op.run_one_pass(call, plan, early, *expected, early_grads);
+    results = op.run_one_pass(call, plan, precomputed, *expected_grad, precomputed_grads);
   } else {
     Stack arguments = call.values().vec();
     redispatch(op.forward, keys, arguments);
     results = torch::jit::pop(arguments).toTensorVector();
   }
-  return_from(
-      call,
-      attach_to_loss(op, call.values().vec(), edges, std::move(results), std::move(early_grads)),
-      stack);
+  return_from(call,
+              attach_to_loss(op, call.values().vec(), edges, std::move(results),
+                             std::move(precomputed_grads)),
+              stack);
 }
 
 void forward_with_autograd(const Operator& op, c10::DispatchKeySet keys, Stack& stack) {
@@ -291,11 +294,11 @@ void backward_with_autograd(const Operator& op, c10::DispatchKeySet keys, Stack&
   }
   const BackwardCall backward(op, stack);
   Stack values = backward.call.values().vec();
-  values.insert(values.end(), backward.upstream.begin(), backward.upstream.end());
+  values.insert(values.end(), backward.grad_outputs.begin(), backward.grad_outputs.end());
   redispatch(op.backward, keys, stack);
-  if (const ArgumentSet edges = edges_of(op, values); edges != 0 && backward.wanted != 0) {
+  if (const ArgumentSet edges = edges_of(op, values); edges != 0 && backward.output_mask != 0) {
     stack.back() =
-        attach({{op, std::move(values), edges, static_cast<ArgumentSet>(backward.wanted)},
+        attach({{op, std::move(values), edges, static_cast<ArgumentSet>(backward.output_mask)},
                 stack.back().toTensorVector()});
   }
 }

@@ -10,32 +10,33 @@
 namespace lossops {
 namespace {
 
-// The vector-Jacobian product of `function` by the `wanted` ones of its values.
+// The vector-Jacobian product of `function` by the `output_mask` ones of its values.
 Tensors vjp(c10::function_ref<Tensors(const torch::jit::Stack&)> function, torch::jit::Stack values,
-            const Tensors& upstream, ArgumentSet wanted) {
+            const Tensors& grad_outputs, ArgumentSet output_mask) {
   const bool grad_mode = at::GradMode::is_enabled();
   const at::AutoGradMode recording(true);
-  bool has_history = std::ranges::any_of(upstream, requires_grad_at_any_level);
+  bool has_history = std::ranges::any_of(grad_outputs, requires_grad_at_any_level);
   for (int i = 0; i < std::ssize(values); ++i) {
     if (holds_tensor(values[i])) {
       // A fresh node for each argument, or a tensor that is passed twice would count twice. It has
       // no history if the transform that tracked it has returned, as before the backward of jacrev.
       const Tensor fresh = grad_mode ? values[i].toTensor().alias() : values[i].toTensor().detach();
       has_history = has_history || requires_grad_at_any_level(fresh);
-      values[i] = contains(wanted, i) && !fresh.requires_grad() ? fresh.requires_grad_() : fresh;
+      values[i] =
+          contains(output_mask, i) && !fresh.requires_grad() ? fresh.requires_grad_() : fresh;
     }
   }
   const bool create_graph = grad_mode && has_history;
-  const Tensors inputs = tensors_of(values, wanted);
+  const Tensors inputs = tensors_of(values, output_mask);
   const Tensors outputs = function(values);
 
   // An output need not depend on what is wanted: it may be another term, or have an exponent of 0.
   Tensors roots;
   Tensors seeds;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (upstream[i].defined() && outputs[i].requires_grad()) {
+    if (grad_outputs[i].defined() && outputs[i].requires_grad()) {
       roots.push_back(outputs[i]);
-      seeds.push_back(upstream[i]);
+      seeds.push_back(grad_outputs[i]);
     }
   }
   Tensors grads = roots.empty() ? Tensors(inputs.size())
@@ -50,22 +51,23 @@ Tensors vjp(c10::function_ref<Tensors(const torch::jit::Stack&)> function, torch
 }  // namespace
 
 Tensors composite_grads(const Operator& op, c10::ArrayRef<c10::IValue> arguments,
-                        const Tensors& upstream, ArgumentSet wanted) {
+                        const Tensors& grad_outputs, ArgumentSet output_mask) {
   const auto loss = [&](const torch::jit::Stack& fresh) {
     const Call call = op.call_on(fresh);
     return op.composite(call, op.plan(call));
   };
-  return vjp(loss, arguments.vec(), upstream, wanted);
+  return vjp(loss, arguments.vec(), grad_outputs, output_mask);
 }
 
 Tensors second_composite_grads(const Operator& op, c10::ArrayRef<c10::IValue> values,
-                               ArgumentSet first, const Tensors& upstream, ArgumentSet wanted) {
-  const size_t count = op.whole.schema().arguments().size();
+                               ArgumentSet first, const Tensors& grad_outputs,
+                               ArgumentSet output_mask) {
+  const size_t count = op.loss_op.schema().arguments().size();
   const auto first_grads = [&](const torch::jit::Stack& fresh) {
     const c10::ArrayRef<c10::IValue> all = fresh;
     return composite_grads(op, all.slice(0, count), tensors_of(all.slice(count), ~0U), first);
   };
-  return vjp(first_grads, values.vec(), upstream, wanted);
+  return vjp(first_grads, values.vec(), grad_outputs, output_mask);
 }
 
 }  // namespace lossops

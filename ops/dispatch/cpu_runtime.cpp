@@ -50,7 +50,7 @@ Sums sum_tasks(int64_t tasks, Sums (*run)(const void* context, int64_t task), co
   });
   Sums total{};
   for (const Sums& result : results) {
-    total.terms += result.terms;
+    total.losses += result.losses;
     total.weights += result.weights;
   }
   return total;

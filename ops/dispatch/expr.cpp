@@ -80,14 +80,14 @@ Expr exp(const Expr& x) { return Expr(x.tensor().exp()); }
 Expr reciprocal(const Expr& x) { return Expr(x.tensor().reciprocal()); }
 
 // Each branch gets a harmless argument where it is not taken, or its slope there could be a NaN.
-Expr log_near(const Expr& y, const Expr& excess) {
+Expr accurate_log(const Expr& y, const Expr& excess) {
   const Expr::Mask near = abs(excess) < Expr(0.5);
   return Expr(
       select(near, excess, Expr(0)).tensor().log1p().add(select(near, Expr(1), y).tensor().log()));
 }
 
 Tensor promoted(const Call& call, const Plan& plan, int argument) {
-  return call.tensor(argument).to(plan.terms.type);
+  return call.tensor(argument).to(plan.losses.type);
 }
 
 Tensor promoted_signs(const Call& call, const Plan& plan, int argument) {
@@ -96,21 +96,22 @@ Tensor promoted_signs(const Call& call, const Plan& plan, int argument) {
 }
 
 at::ScalarType widest_type(const Plan& plan) {
-  return plan.device.is_cpu() || plan.device.is_cuda() ? at::kDouble : plan.terms.type;
+  return plan.device.is_cpu() || plan.device.is_cuda() ? at::kDouble : plan.losses.type;
 }
 
-Tensor reduce(const Call& call, const Plan& plan, const Tensor& terms, const Tensor& weights) {
+Tensor reduce(const Call& call, const Plan& plan, const Tensor& losses, const Tensor& weights) {
   if (plan.reduction != Reduction::mean) {
-    return plan.reduction == Reduction::sum ? terms.sum() : terms;
+    return plan.reduction == Reduction::sum ? losses.sum() : losses;
   }
   if (plan.normalizer >= 0) {
     const Tensor normalizer = promoted(call, plan, plan.normalizer).sum();
-    return terms.sum().div(normalizer.masked_fill(normalizer.eq(0), 1));
+    return losses.sum().div(normalizer.masked_fill(normalizer.eq(0), 1));
   }
   if (plan.finds_divisor()) {
-    return terms.sum().div(plan.mean == Mean::weights ? weights.sum() : weights.sum().clamp_min(1));
+    return losses.sum().div(plan.mean == Mean::weights ? weights.sum()
+                                                       : weights.sum().clamp_min(1));
   }
-  return terms.mean();
+  return losses.mean();
 }
 
 }  // namespace lossops

@@ -16,7 +16,7 @@ class Expr {
   };
 
   Expr() = default;
-  explicit Expr(Constant number) : number_(number.wide) {}
+  explicit Expr(Scalar number) : number_(number.f64) {}
   explicit Expr(Tensor tensor) : tensor_(std::move(tensor)) {}
 
   [[nodiscard]] bool is_number() const { return !tensor_.defined(); }
@@ -44,7 +44,7 @@ Expr select(const Expr::Mask& condition, const Expr& a, const Expr& b);
 Expr abs(const Expr& x);
 Expr exp(const Expr& x);
 Expr reciprocal(const Expr& x);
-Expr log_near(const Expr& y, const Expr& excess);
+Expr accurate_log(const Expr& y, const Expr& excess);
 
 // An argument in the type of the plan's arithmetic.
 Tensor promoted(const Call& call, const Plan& plan, int argument);
@@ -57,6 +57,6 @@ Tensor promoted_signs(const Call& call, const Plan& plan, int argument);
 at::ScalarType widest_type(const Plan& plan);
 
 // Reduces the terms as the plan says. `weights` are needed only if it finds its divisor.
-Tensor reduce(const Call& call, const Plan& plan, const Tensor& terms, const Tensor& weights = {});
+Tensor reduce(const Call& call, const Plan& plan, const Tensor& losses, const Tensor& weights = {});
 
 }  // namespace lossops

@@ -12,61 +12,63 @@ const Tensor& first_if_unreduced(const Plan& plan, c10::ArrayRef<Tensor> tensors
   return plan.reduction == Reduction::none && !tensors.empty() ? tensors.front() : none;
 }
 
-void set_divisor(Job& job, const Pass& pass) {
-  const Plan& plan = pass.plan;
+void set_divisor(KernelFlags& flags, const Invocation& invocation) {
+  const Plan& plan = invocation.plan;
   if (plan.reduction != Reduction::mean) {
     return;
   }
   if (plan.normalizer >= 0) {
-    job.mean = Mean::known_or_one;
-    job.divisor = cell_of(pass.call.tensor(plan.normalizer));
+    flags.mean = Mean::known_or_one;
+    flags.divisor = scalar_ref_of(invocation.call.tensor(plan.normalizer));
   } else if (plan.finds_divisor()) {
-    job.mean = pass.is_forward() ? plan.mean : Mean::known;
-    job.divisor = pass.divisor.defined() ? cell_of(pass.divisor) : Cell();
+    flags.mean = invocation.is_forward() ? plan.mean : Mean::known;
+    flags.divisor = invocation.divisor.defined() ? scalar_ref_of(invocation.divisor) : ScalarRef();
   } else {
-    job.divisor.value = static_cast<double>(c10::multiply_integers(concrete(plan.terms.shape)));
+    flags.divisor.value = static_cast<double>(c10::multiply_integers(concrete(plan.losses.shape)));
   }
 }
 
 }  // namespace
 
-Job job_of(const Pass& pass, int output) {
-  const bool reduced = pass.plan.reduction != Reduction::none;
-  Job job;
-  job.loss = pass.is_forward();
-  job.gradients = std::ranges::any_of(pass.grads, &Tensor::defined);
-  job.reduces = job.loss && reduced;
-  job.in_double = pass.plan.terms.type == at::kDouble;
-  set_divisor(job, pass);
-  if (job.reduces) {
-    job.total = cell_of(pass.outputs[output]);
-    job.upstream.value = pass.expected.value_or(1);
+KernelFlags flags_of(const Invocation& invocation, int output) {
+  const bool reduced = invocation.plan.reduction != Reduction::none;
+  KernelFlags flags;
+  flags.loss = invocation.is_forward();
+  flags.gradients = std::ranges::any_of(invocation.grads, &Tensor::defined);
+  flags.reduces = flags.loss && reduced;
+  flags.in_double = invocation.plan.losses.type == at::kDouble;
+  set_divisor(flags, invocation);
+  if (flags.reduces) {
+    flags.total = scalar_ref_of(invocation.outputs[output]);
+    flags.grad_output.value = invocation.expected_grad.value_or(1);
   } else if (reduced) {
-    job.upstream = cell_of(pass.upstream[output]);
-    if (pass.expected) {
-      job.expected = *pass.expected;
-      job.tolerance =
-          std::abs(job.expected) * (job.in_double ? std::numeric_limits<double>::epsilon()
-                                                  : std::numeric_limits<float>::epsilon());
+    flags.grad_output = scalar_ref_of(invocation.grad_outputs[output]);
+    if (invocation.expected_grad) {
+      flags.expected_grad = *invocation.expected_grad;
+      flags.tolerance =
+          std::abs(flags.expected_grad) * (flags.in_double ? std::numeric_limits<double>::epsilon()
+                                                           : std::numeric_limits<float>::epsilon());
     }
   }
-  return job;
+  return flags;
 }
 
-void find_divisor_first(Job& job, c10::function_ref<void(const Job&)> weigh) {
-  if (job.loss && job.gradients && needs_weights(job.mean)) {
-    Job weighing = job;
+void find_divisor_first(KernelFlags& flags, c10::function_ref<void(const KernelFlags&)> weigh) {
+  if (flags.loss && flags.gradients && needs_weights(flags.mean)) {
+    KernelFlags weighing = flags;
     weighing.gradients = false;
     weighing.total = {};
     weigh(weighing);
-    job.mean = Mean::known;
+    flags.mean = Mean::known;
   }
 }
 
-const Tensor& terms_of(const Pass& pass) { return first_if_unreduced(pass.plan, pass.outputs); }
+const Tensor& losses_of(const Invocation& invocation) {
+  return first_if_unreduced(invocation.plan, invocation.outputs);
+}
 
-const Tensor& upstream_terms_of(const Pass& pass) {
-  return first_if_unreduced(pass.plan, pass.upstream);
+const Tensor& grad_losses_of(const Invocation& invocation) {
+  return first_if_unreduced(invocation.plan, invocation.grad_outputs);
 }
 
 }  // namespace lossops

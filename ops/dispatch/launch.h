@@ -33,15 +33,15 @@ void on_backend(const Call& call, at::Device device, Visit visit) {
 }
 
 // The job that gives one of the outputs, or its share of the gradients.
-Job job_of(const Pass& pass, int output = 0);
+KernelFlags flags_of(const Invocation& invocation, int output = 0);
 
 // One pass must know its divisor before it writes a gradient. If the terms' weights give that,
-// this has `weigh` sum them, and makes it known to `job`.
-void find_divisor_first(Job& job, c10::function_ref<void(const Job&)> weigh);
+// this has `weigh` sum them, and makes it known to `flags`.
+void find_divisor_first(KernelFlags& flags, c10::function_ref<void(const KernelFlags&)> weigh);
 
 // The unreduced loss or its gradient, where the pass has one.
-const Tensor& terms_of(const Pass& pass);
-const Tensor& upstream_terms_of(const Pass& pass);
+const Tensor& losses_of(const Invocation& invocation);
+const Tensor& grad_losses_of(const Invocation& invocation);
 
 inline c10::IntArrayRef concrete(const Shape& shape) { return c10::asIntArrayRefUnchecked(shape); }
 

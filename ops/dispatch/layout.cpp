@@ -48,10 +48,10 @@ Type type_of(const at::Tensor& tensor) {
   }
 }
 
-Cell cell_of(const at::Tensor& tensor) { return {data_of(tensor), type_of(tensor)}; }
+ScalarRef scalar_ref_of(const at::Tensor& tensor) { return {data_of(tensor), type_of(tensor)}; }
 
-Layout::Layout(Work& work, c10::IntArrayRef shape, int64_t column_dim)
-    : work_(work),
+Layout::Layout(KernelArgs& args, c10::IntArrayRef shape, int64_t column_dim)
+    : args_(args),
       dims_(static_cast<int>(shape.size())),
       column_dim_(static_cast<int>(column_dim)) {
   TORCH_INTERNAL_ASSERT(dims_ <= kMaxDims);
@@ -69,11 +69,11 @@ Layout::Strides& Layout::add(Operand& operand, const at::Tensor& tensor) {
 void Layout::align(Strides& strides, const at::Tensor& tensor, int64_t dims,
                    int64_t skipped_dim) const {
   const c10::IntArrayRef sizes = tensor.sizes();
-  const c10::IntArrayRef steps = tensor.strides();
+  const c10::IntArrayRef strides = tensor.strides();
   for (int dim = dims_ - 1; dim >= 0 && dims > 0; --dim) {
     if (dim != skipped_dim) {
       --dims;
-      strides[dim] = sizes[dims] == 1 ? 0 : steps[dims] * tensor.element_size();
+      strides[dim] = sizes[dims] == 1 ? 0 : strides[dims] * tensor.element_size();
     }
   }
 }
@@ -97,7 +97,7 @@ void Layout::bind_by_column(Operand& operand, const at::Tensor& tensor) {
   }
 }
 
-void Layout::bind_notes(Operand& operand, const at::Tensor& tensor) {
+void Layout::bind_stats(Operand& operand, const at::Tensor& tensor) {
   if (tensor.defined() && tensor.numel() > 0) {
     Strides& strides = add(operand, tensor);
     align(strides, tensor, tensor.dim() - 1, column_dim_);
@@ -150,19 +150,19 @@ void Layout::finish() {
     column_dim = *chosen;
     dims.erase(chosen);
   } else if (!dims.empty()) {
-    work_.across = shape_[dims[0]] >= kShortDim && lies_inside(dims[0], column_dim);
+    args_.column_major = shape_[dims[0]] >= kShortDim && lies_inside(dims[0], column_dim);
   }
 
-  work_.width = column_dim < 0 ? 1 : shape_[column_dim];
-  work_.dims = static_cast<int>(dims.size());
-  for (int i = 0; i < work_.dims; ++i) {
-    work_.sizes[i] = shape_[dims[i]];
-    work_.rows *= work_.sizes[i];
+  args_.cols = column_dim < 0 ? 1 : shape_[column_dim];
+  args_.dims = static_cast<int>(dims.size());
+  for (int i = 0; i < args_.dims; ++i) {
+    args_.sizes[i] = shape_[dims[i]];
+    args_.rows *= args_.sizes[i];
   }
   for (const auto& [operand, strides] : bound_) {
     // With one column any step will do, and a contiguous one lets kernels take their fast path.
-    operand->step = work_.width == 1 ? operand->bytes : strides[column_dim];
-    for (int i = 0; i < work_.dims; ++i) {
+    operand->col_stride = args_.cols == 1 ? operand->bytes : strides[column_dim];
+    for (int i = 0; i < args_.dims; ++i) {
       operand->strides[i] = strides[dims[i]];
     }
   }

@@ -5,27 +5,27 @@
 
 #include <array>
 
-#include "ops/kernel/work.h"
+#include "ops/kernel/args.h"
 
 namespace lossops {
 
 Type type_of(const at::Tensor& tensor);
 
 // A tensor with one element.
-Cell cell_of(const at::Tensor& tensor);
+ScalarRef scalar_ref_of(const at::Tensor& tensor);
 
 class Layout {
  public:
   // `shape` is what all operands broadcast to. Rows run along `column_dim` or, for a pointwise
   // sweep, which has none, along whichever dimension is innermost in memory.
-  Layout(Work& work, c10::IntArrayRef shape, int64_t column_dim = -1);
+  Layout(KernelArgs& args, c10::IntArrayRef shape, int64_t column_dim = -1);
 
   // Each leaves the operand absent if the tensor is undefined. The first operand to tell two
   // dimensions apart decides their order.
   void bind(Operand& operand, const at::Tensor& tensor);
   void bind_by_row(Operand& operand, const at::Tensor& tensor);     // it lacks the column dimension
   void bind_by_column(Operand& operand, const at::Tensor& tensor);  // it has only that
-  void bind_notes(Operand& operand, const at::Tensor& tensor);      // by row, then a row's notes
+  void bind_stats(Operand& operand, const at::Tensor& tensor);      // by row, then a row's notes
 
   // Writes the sizes and strides into the work.
   void finish();
@@ -44,7 +44,7 @@ class Layout {
   [[nodiscard]] bool lies_inside(int dim, int other) const;
   Dims merged_dims();
 
-  Work& work_;
+  KernelArgs& args_;
   Strides shape_{};
   int dims_;
   int column_dim_;

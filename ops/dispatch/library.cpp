@@ -5,7 +5,7 @@
 #include <deque>
 #include <utility>
 
-#include "ops/dispatch/conversion.h"
+#include "ops/dispatch/no_grad_op.h"
 #include "ops/dispatch/operator.h"
 #include "ops/dispatch/transforms.h"
 
@@ -37,7 +37,7 @@ class Kernel : public c10::OperatorKernel {
   Handler handler_;
 };
 
-void whole(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
+void run_loss(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
   const Call call = op.call_on(stack);
   return_from(call, op.run_forward(call, /*saves=*/false), stack);
 }
@@ -74,16 +74,15 @@ void forward(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
 }
 
 void backward(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
-  const auto [call, upstream, saved, wanted] = BackwardCall(op, stack);
-  Tensors grads = op.run_backward(call, upstream, saved, wanted);
+  const auto [call, grad_outputs, saved, output_mask] = BackwardCall(op, stack);
+  Tensors grads = op.run_backward(call, grad_outputs, saved, output_mask);
   torch::jit::drop(stack, BackwardCall::kLeading + call.size());
   stack.emplace_back(std::move(grads));
 }
 
-class ConversionKernel : public c10::OperatorKernel {
+class NoGradKernel : public c10::OperatorKernel {
  public:
-  explicit ConversionKernel(const Conversion& conversion)
-      : conversion_(conversion), mistakes_(conversion.mistakes) {}
+  explicit NoGradKernel(const NoGradOp& op) : op_(op), mistakes_(op.mistakes) {}
 
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/,
                   Stack* stack) const {
@@ -93,20 +92,20 @@ class ConversionKernel : public c10::OperatorKernel {
     TORCH_CHECK(device.is_cpu() || device.is_cuda() || device.is_meta(), call.prefix(),
                 "expected tensors on the CPU or CUDA, but got ", device);
     Tensors outputs;
-    for (const Buffer& buffer : conversion_.plan(call)) {
+    for (const Buffer& buffer : op_.plan(call)) {
       outputs.push_back(at::empty_symint(buffer.shape, at::device(device).dtype(buffer.type)));
     }
     mistakes_.check(call, device);
     if (!device.is_meta()) {
       call.check_memory();
       const c10::DeviceGuard on_device(device);
-      conversion_.run(call, outputs);
+      op_.run(call, outputs);
     }
     return_from(call, std::move(outputs), *stack);
   }
 
  private:
-  const Conversion& conversion_;
+  const NoGradOp& op_;
   MistakeChecker mistakes_;
 };
 
@@ -148,30 +147,28 @@ void define_loss(torch::Library& library, const Loss& loss) {
   };
   // A build without CUDA takes that key too, to say how to get one with.
   for (const DispatchKey key : {DispatchKey::CPU, DispatchKey::CUDA, DispatchKey::Meta}) {
-    serve(op.whole, key, whole);
+    serve(op.loss_op, key, run_loss);
     serve(op.forward, key, forward);
     serve(op.backward, key, backward);
   }
-  serve(op.whole, DispatchKey::Autograd, whole_with_autograd);
+  serve(op.loss_op, DispatchKey::Autograd, loss_with_autograd);
   serve(op.forward, DispatchKey::Autograd, forward_with_autograd);
   serve(op.backward, DispatchKey::Autograd, backward_with_autograd);
-  serve(op.whole, DispatchKey::CompositeExplicitAutograd, composite);
-  serve(op.whole, DispatchKey::FuncTorchDynamicLayerFrontMode, transformed);
+  serve(op.loss_op, DispatchKey::CompositeExplicitAutograd, composite);
+  serve(op.loss_op, DispatchKey::FuncTorchDynamicLayerFrontMode, transformed);
   refuse_nested_tensors(library, loss.name);
 }
 
-void define_conversion(torch::Library& library, const Conversion& conversion) {
+void define_no_grad_op(torch::Library& library, const NoGradOp& op) {
   // Any strides will do. Without that tag Inductor passes arguments by name, and fails on `kernel`.
-  define(library, conversion.name, conversion.arguments, conversion.returns,
-         {at::Tag::flexible_layout});
-  library.impl(conversion.name,
-               torch::dispatch(DispatchKey::CompositeExplicitAutograd,
-                               torch::CppFunction::makeFromBoxedFunctor(
-                                   std::make_unique<ConversionKernel>(conversion))));
+  define(library, op.name, op.arguments, op.returns, {at::Tag::flexible_layout});
+  library.impl(op.name, torch::dispatch(DispatchKey::CompositeExplicitAutograd,
+                                        torch::CppFunction::makeFromBoxedFunctor(
+                                            std::make_unique<NoGradKernel>(op))));
   // So the outputs never require a gradient.
-  library.impl(conversion.name,
+  library.impl(op.name,
                torch::dispatch(DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
-  refuse_nested_tensors(library, conversion.name);
+  refuse_nested_tensors(library, op.name);
 }
 
 // Each operator's op.cpp adds a fragment.

@@ -9,7 +9,7 @@
 
 #include "ops/dispatch/call.h"
 #include "ops/dispatch/mistakes.h"
-#include "ops/kernel/work.h"
+#include "ops/kernel/args.h"
 
 namespace lossops {
 
@@ -35,7 +35,7 @@ struct Buffer {
 // What a checked call will do. It depends on no tensor's values or strides.
 struct Plan {
   at::Device device = at::kCPU;
-  Buffer terms{};  // the unreduced loss
+  Buffer losses{};  // the unreduced loss
   int outputs = 1;
 
   Reduction reduction = Reduction::mean;
@@ -43,7 +43,7 @@ struct Plan {
   int normalizer = -1;      // the argument that replaces the divisor, if it is given
 
   // What forward leaves for backward, which must also work without.
-  c10::SmallVector<Buffer, 1> notes;
+  c10::SmallVector<Buffer, 1> stats;
 
   bool fused = true;     // false for the rare calls that only the composite serves
   bool one_pass = true;  // whether the kernels can give the loss and its gradients together
@@ -58,20 +58,20 @@ struct Plan {
 void plan_normalizer(const Call& call, Plan& plan, int normalizer);
 
 // One run of a loss's kernels: forward, backward, or both at once.
-struct Pass {
+struct Invocation {
   const Call& call;
   const Plan& plan;
 
   c10::ArrayRef<Tensor> outputs{};  // to be written; none in backward
   Tensor divisor{};                 // written by forward, if the plan finds one
-  c10::ArrayRef<Tensor> notes{};    // written by forward, if a backward will follow
+  c10::ArrayRef<Tensor> stats{};    // written by forward, if a backward will follow
 
-  c10::ArrayRef<Tensor> upstream{};           // the outputs' gradients; none in forward
+  c10::ArrayRef<Tensor> grad_outputs{};       // the outputs' gradients; none in forward
   std::array<Tensor, kMaxArguments> grads{};  // to be written, by argument
 
   // In forward, the upstream gradient to write `grads` for. In backward, the one they were written
   // for.
-  std::optional<double> expected{};
+  std::optional<double> expected_grad{};
 
   [[nodiscard]] bool is_forward() const { return !outputs.empty(); }
 };
@@ -88,7 +88,7 @@ struct Loss {
   // Checks the arguments, and completes a plan that already has its device and type.
   void (*plan)(const Call& call, Plan& plan);
 
-  void (*run)(const Pass& pass);
+  void (*run)(const Invocation& invocation);
 
   // The same loss from ATen operators, for second derivatives, forward mode, vmap, rare
   // gradients and devices that have no kernels.

@@ -17,16 +17,16 @@ Tensor allocate(const Call& call, const Plan& plan, const Buffer& buffer) {
   return at::empty_symint(buffer.shape, at::device(plan.device).dtype(buffer.type));
 }
 
-Buffer scalar_of(const Plan& plan) { return {{}, plan.terms.type}; }
+Buffer scalar_of(const Plan& plan) { return {{}, plan.losses.type}; }
 
 Buffer output_of(const Plan& plan) {
-  return plan.reduction == Reduction::none ? plan.terms : scalar_of(plan);
+  return plan.reduction == Reduction::none ? plan.losses : scalar_of(plan);
 }
 
 // The outputs, then the divisor if there is one to find and `saves`.
 Tensors allocate_results(const Call& call, const Plan& plan, bool saves) {
   Tensors results;
-  results.reserve(plan.outputs + 1 + plan.notes.size());
+  results.reserve(plan.outputs + 1 + plan.stats.size());
   for (int i = 0; i < plan.outputs; ++i) {
     results.push_back(allocate(call, plan, output_of(plan)));
   }
@@ -36,66 +36,67 @@ Tensors allocate_results(const Call& call, const Plan& plan, bool saves) {
   return results;
 }
 
-Tensors allocate_grads(const Call& call, ArgumentSet wanted) {
+Tensors allocate_grads(const Call& call, ArgumentSet output_mask) {
   Tensors grads;
   for (int i = 0; i < call.size(); ++i) {
-    if (contains(wanted, i)) {
+    if (contains(output_mask, i)) {
       grads.push_back(at::empty_like(call.tensor(i)));
     }
   }
   return grads;
 }
 
-void attach_saved(Pass& pass, c10::ArrayRef<Tensor> saved) {
-  if (pass.plan.finds_divisor() && !saved.empty()) {
-    pass.divisor = saved.front();
+void attach_saved(Invocation& invocation, c10::ArrayRef<Tensor> saved) {
+  if (invocation.plan.finds_divisor() && !saved.empty()) {
+    invocation.divisor = saved.front();
     saved = saved.slice(1);
   }
-  pass.notes = saved;
+  invocation.stats = saved;
 }
 
-Pass forward_pass(const Call& call, const Plan& plan, c10::ArrayRef<Tensor> results) {
-  Pass pass{.call = call, .plan = plan, .outputs = results.slice(0, plan.outputs)};
-  attach_saved(pass, results.slice(plan.outputs));
-  return pass;
+Invocation forward_invocation(const Call& call, const Plan& plan, c10::ArrayRef<Tensor> results) {
+  Invocation invocation{.call = call, .plan = plan, .outputs = results.slice(0, plan.outputs)};
+  attach_saved(invocation, results.slice(plan.outputs));
+  return invocation;
 }
 
-Pass backward_pass(const Call& call, const Plan& plan, const Tensors& upstream,
-                   const Tensors& saved) {
-  Pass pass{.call = call, .plan = plan, .upstream = upstream};
-  attach_saved(pass, saved);
-  return pass;
+Invocation backward_invocation(const Call& call, const Plan& plan, const Tensors& grad_outputs,
+                               const Tensors& saved) {
+  Invocation invocation{.call = call, .plan = plan, .grad_outputs = grad_outputs};
+  attach_saved(invocation, saved);
+  return invocation;
 }
 
-void run(const Loss& loss, Pass pass, ArgumentSet wanted = 0, const Tensors& grads = {}) {
-  if (pass.plan.device.is_meta()) {
+void run(const Loss& loss, Invocation invocation, ArgumentSet output_mask = 0,
+         const Tensors& grads = {}) {
+  if (invocation.plan.device.is_meta()) {
     return;
   }
-  pass.call.check_memory();
-  for (const Tensor& upstream : pass.upstream) {
-    pass.call.check_memory(upstream, "the upstream gradient");
+  invocation.call.check_memory();
+  for (const Tensor& grad_outputs : invocation.grad_outputs) {
+    invocation.call.check_memory(grad_outputs, "the upstream gradient");
   }
-  pass.call.check_memory(pass.divisor, "the saved divisor");
-  for (const Tensor& notes : pass.notes) {
-    pass.call.check_memory(notes, "the saved notes");
+  invocation.call.check_memory(invocation.divisor, "the saved divisor");
+  for (const Tensor& stats : invocation.stats) {
+    invocation.call.check_memory(stats, "the saved notes");
   }
   auto grad = grads.begin();
-  for (int i = 0; i < pass.call.size(); ++i) {
-    const Tensor& input = pass.call.tensor(i);
-    if (contains(wanted, i)) {
+  for (int i = 0; i < invocation.call.size(); ++i) {
+    const Tensor& input = invocation.call.tensor(i);
+    if (contains(output_mask, i)) {
       // In one pass the gradient is older than this call, and `.data` may have been replaced since.
       TORCH_CHECK(grad->sizes() == input.sizes() && grad->options().type_equal(input.options()) &&
                       grad->device() == input.device(),
-                  pass.call.prefix(), pass.call.name(i),
+                  invocation.call.prefix(), invocation.call.name(i),
                   " has changed its shape, type or device since forward");
       if (grad->is_cpu()) {
         cpu::prefer_huge_pages(grad->mutable_data_ptr(), grad->nbytes());
       }
-      pass.grads.at(i) = *grad++;
+      invocation.grads.at(i) = *grad++;
     }
   }
-  const c10::DeviceGuard on_device(pass.plan.device);
-  loss.run(pass);
+  const c10::DeviceGuard on_device(invocation.plan.device);
+  loss.run(invocation);
 }
 
 // Anyone can call a private operator, and a kernel trusts the sizes it is given.
@@ -117,22 +118,23 @@ void check_buffers(const Call& call, const Plan& plan, const char* name, const T
   }
 }
 
-void check_backward(const Loss& loss, const Call& call, const Plan& plan, const Tensors& upstream,
-                    const Tensors& saved, int64_t wanted) {
+void check_backward(const Loss& loss, const Call& call, const Plan& plan,
+                    const Tensors& grad_outputs, const Tensors& saved, int64_t output_mask) {
   TORCH_CHECK(plan.fused, call.prefix(), "these arguments have no fused backward");
-  TORCH_CHECK_VALUE((wanted & ~int64_t{loss.fused_grads()}) == 0, call.prefix(),
+  TORCH_CHECK_VALUE((output_mask & ~int64_t{loss.fused_grads()}) == 0, call.prefix(),
                     "expected wanted to be within the bits ", loss.fused_grads(), ", but got ",
-                    wanted);
+                    output_mask);
   for (int i = 0; i < call.size(); ++i) {
-    TORCH_CHECK_VALUE(!contains(wanted, i) || (call.has(i) && call.tensor(i).is_floating_point()),
-                      call.prefix(), "expected wanted to leave out ", call.name(i),
-                      ", which is no floating tensor, but got ", wanted);
+    TORCH_CHECK_VALUE(
+        !contains(output_mask, i) || (call.has(i) && call.tensor(i).is_floating_point()),
+        call.prefix(), "expected wanted to leave out ", call.name(i),
+        ", which is no floating tensor, but got ", output_mask);
   }
-  check_buffers(call, plan, "grads", upstream,
+  check_buffers(call, plan, "grads", grad_outputs,
                 c10::SmallVector<Buffer, 3>(plan.outputs, output_of(plan)));
   c10::SmallVector<Buffer, 2> buffers(plan.finds_divisor() ? 1 : 0, scalar_of(plan));
   if (saved.size() > buffers.size()) {
-    buffers.append(plan.notes);
+    buffers.append(plan.stats);
   }
   check_buffers(call, plan, "saved", saved, buffers);
 }
@@ -152,7 +154,7 @@ Plan Operator::plan(const Call& call) const {
   Plan plan;
   plan.device = call.device(loss.takes_host_scalars);
   plan.fused = plan.device.is_cpu() || plan.device.is_cuda() || plan.device.is_meta();
-  plan.terms.type = at::kFloat;
+  plan.losses.type = at::kFloat;
   for (int i = 0; i < call.size(); ++i) {
     if (!call.has(i)) {
       continue;
@@ -161,13 +163,13 @@ Plan Operator::plan(const Call& call) const {
     plan.fused = plan.fused && tensor.dim() <= kMaxDims && tensor.device() == plan.device;
     if (contains(loss.predictions, i)) {
       call.check_floating(i);
-      plan.terms.type = tensor.scalar_type() == at::kDouble ? at::kDouble : plan.terms.type;
+      plan.losses.type = tensor.scalar_type() == at::kDouble ? at::kDouble : plan.losses.type;
     }
   }
   loss.plan(call, plan);
   if (!plan.fused) {
-    plan.terms.like = -1;
-    plan.notes.clear();
+    plan.losses.like = -1;
+    plan.stats.clear();
   }
   return plan;
 }
@@ -202,51 +204,52 @@ Tensors Operator::run_forward(const Call& call, bool saves) const {
   saves = saves && plan.fused;
   Tensors results = allocate_results(call, plan, saves);
   if (saves) {
-    for (const Buffer& note : plan.notes) {
-      results.push_back(allocate(call, plan, note));
+    for (const Buffer& stat : plan.stats) {
+      results.push_back(allocate(call, plan, stat));
     }
   }
-  run(loss, forward_pass(call, plan, results));
+  run(loss, forward_invocation(call, plan, results));
   return results;
 }
 
-Tensors Operator::run_backward(const Call& call, const Tensors& upstream, const Tensors& saved,
-                               int64_t wanted) const {
+Tensors Operator::run_backward(const Call& call, const Tensors& grad_outputs, const Tensors& saved,
+                               int64_t output_mask) const {
   const Plan plan = this->plan(call);
-  check_backward(loss, call, plan, upstream, saved, wanted);
-  Tensors grads = allocate_grads(call, wanted);
+  check_backward(loss, call, plan, grad_outputs, saved, output_mask);
+  Tensors grads = allocate_grads(call, output_mask);
   if (!grads.empty()) {
-    run(loss, backward_pass(call, plan, upstream, saved), wanted, grads);
+    run(loss, backward_invocation(call, plan, grad_outputs, saved), output_mask, grads);
   }
   return grads;
 }
 
-Tensors Operator::run_one_pass(const Call& call, const Plan& plan, ArgumentSet wanted,
-                               double expected, Tensors& grads) const {
+Tensors Operator::run_one_pass(const Call& call, const Plan& plan, ArgumentSet output_mask,
+                               double expected_grad, Tensors& grads) const {
   mistakes.check(call, plan.device);
   Tensors results = allocate_results(call, plan, /*saves=*/true);
-  grads = allocate_grads(call, wanted);
-  Pass pass = forward_pass(call, plan, results);
-  pass.expected = expected;
-  run(loss, std::move(pass), wanted, grads);
+  grads = allocate_grads(call, output_mask);
+  Invocation invocation = forward_invocation(call, plan, results);
+  invocation.expected_grad = expected_grad;
+  run(loss, std::move(invocation), output_mask, grads);
   return results;
 }
 
-void Operator::confirm_one_pass(const Call& call, const Tensors& upstream, const Tensors& saved,
-                                ArgumentSet wanted, double expected, const Tensors& grads) const {
+void Operator::confirm_one_pass(const Call& call, const Tensors& grad_outputs, const Tensors& saved,
+                                ArgumentSet output_mask, double expected_grad,
+                                const Tensors& grads) const {
   const Plan plan = this->plan(call);
-  check_backward(loss, call, plan, upstream, saved, wanted);
-  Pass pass = backward_pass(call, plan, upstream, saved);
-  pass.expected = expected;
-  run(loss, std::move(pass), wanted, grads);
+  check_backward(loss, call, plan, grad_outputs, saved, output_mask);
+  Invocation invocation = backward_invocation(call, plan, grad_outputs, saved);
+  invocation.expected_grad = expected_grad;
+  run(loss, std::move(invocation), output_mask, grads);
 }
 
 BackwardCall::BackwardCall(const Operator& op, const torch::jit::Stack& stack)
     : call(op.call_on(stack)) {
   const auto own = torch::jit::last(stack, call.size() + kLeading);
-  upstream = own[0].toTensorVector();
+  grad_outputs = own[0].toTensorVector();
   saved = own[1].toTensorVector();
-  wanted = own[2].toInt();
+  output_mask = own[2].toInt();
 }
 
 Tensors tensors_of(c10::ArrayRef<c10::IValue> values, ArgumentSet set) {

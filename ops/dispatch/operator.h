@@ -17,7 +17,7 @@ using Tensors = std::vector<Tensor>;
 
 struct Operator {
   const Loss& loss;
-  c10::OperatorHandle whole;
+  c10::OperatorHandle loss_op;
   c10::OperatorHandle forward;
   c10::OperatorHandle backward;
   int index;          // for `operator_at`
@@ -26,7 +26,7 @@ struct Operator {
 
   // The call whose arguments are on top of the stack.
   [[nodiscard]] Call call_on(const torch::jit::Stack& stack) const {
-    const c10::FunctionSchema& schema = whole.schema();
+    const c10::FunctionSchema& schema = loss_op.schema();
     return {schema, torch::jit::last(stack, schema.arguments().size())};
   }
 
@@ -38,15 +38,15 @@ struct Operator {
 
   // Returns the outputs and, if `saves`, what backward needs.
   [[nodiscard]] Tensors run_forward(const Call& call, bool saves) const;
-  [[nodiscard]] Tensors run_backward(const Call& call, const Tensors& upstream,
-                                     const Tensors& saved, int64_t wanted) const;
+  [[nodiscard]] Tensors run_backward(const Call& call, const Tensors& grad_outputs,
+                                     const Tensors& saved, int64_t output_mask) const;
 
-  // Forward that also writes the `wanted` gradients for an `expected` upstream gradient, into
-  // `grads`; and the backward that corrects those if another has come.
-  [[nodiscard]] Tensors run_one_pass(const Call& call, const Plan& plan, ArgumentSet wanted,
-                                     double expected, Tensors& grads) const;
-  void confirm_one_pass(const Call& call, const Tensors& upstream, const Tensors& saved,
-                        ArgumentSet wanted, double expected, const Tensors& grads) const;
+  // Forward that also writes the `output_mask` gradients for an `expected_grad` upstream gradient,
+  // into `grads`; and the backward that corrects those if another has come.
+  [[nodiscard]] Tensors run_one_pass(const Call& call, const Plan& plan, ArgumentSet output_mask,
+                                     double expected_grad, Tensors& grads) const;
+  void confirm_one_pass(const Call& call, const Tensors& grad_outputs, const Tensors& saved,
+                        ArgumentSet output_mask, double expected_grad, const Tensors& grads) const;
 };
 
 const Operator& operator_at(int index);
@@ -56,9 +56,9 @@ struct BackwardCall {
   static constexpr int kLeading = 3;  // The arguments before those of the loss.
 
   Call call;
-  Tensors upstream;
+  Tensors grad_outputs;
   Tensors saved;
-  int64_t wanted;
+  int64_t output_mask;
 
   BackwardCall(const Operator& op, const torch::jit::Stack& stack);
 };
@@ -77,7 +77,7 @@ void copy_inference_tensors(torch::jit::Stack& values);
 void return_from(const Call& call, Tensors results, torch::jit::Stack& stack);
 
 // The three operators' kernels for the Autograd key, in autograd.cpp.
-void whole_with_autograd(const Operator& op, c10::DispatchKeySet keys, torch::jit::Stack& stack);
+void loss_with_autograd(const Operator& op, c10::DispatchKeySet keys, torch::jit::Stack& stack);
 void forward_with_autograd(const Operator& op, c10::DispatchKeySet keys, torch::jit::Stack& stack);
 void backward_with_autograd(const Operator& op, c10::DispatchKeySet keys, torch::jit::Stack& stack);
 

@@ -4,12 +4,12 @@
 // Each V brings arithmetic, comparisons, `V(number)` and these primitives:
 //   select(condition, a, b), exp, sqrt, pow, abs, reciprocal,
 //   larger(a, b)        b if it is greater than a, else a: a NaN in b is passed over
-//   log_near(y, y - 1)  log(y), which keeps its precision near 1 by being told the difference
+//   accurate_log(y, y - 1)  log(y), which keeps its precision near 1 by being told the difference
 #pragma once
 
 #include <type_traits>
 
-#include "ops/math/values.h"
+#include "ops/math/basics.h"
 
 #ifdef __CUDACC__
 #include "ops/cuda/scalar.cuh"
@@ -27,18 +27,18 @@ LOSSOPS_INLINE V relu(V x) {
 
 // The slope of relu.
 template <class V>
-LOSSOPS_INLINE V step(V x) {
+LOSSOPS_INLINE V heaviside(V x) {
   return select(x > V(0), V(1), V(0));
 }
 
 template <class V>
 LOSSOPS_INLINE V sign(V x) {
-  return select(x < V(0), V(-1), step(x));
+  return select(x < V(0), V(-1), heaviside(x));
 }
 
 // A product in which a `factor` of 0 wins over an infinity or a NaN: what does not count adds 0.
 template <class V>
-LOSSOPS_INLINE V times(V factor, V x) {
+LOSSOPS_INLINE V mul_no_nan(V factor, V x) {
   return select(factor == V(0), V(0), factor * x);
 }
 
@@ -68,7 +68,8 @@ struct Logistic {
 template <class V>
 inline constexpr bool kIsSingle = std::is_same_v<V, float>;
 
-// log(1 + x) for x in [0, 1], within 4e-7, relative: a minimax fit, at half the cost of log_near.
+// log(1 + x) for x in [0, 1], within 4e-7, relative: a minimax fit, at half the cost of
+// accurate_log.
 template <class V>
 LOSSOPS_INLINE V fitted_log1p(V x) {
   V fit = V(-0.00877894297);
@@ -86,20 +87,21 @@ template <class V>
 LOSSOPS_INLINE Logistic<V> lower_logistic(V x) {
   const V decay = exp(x);
   const V major = reciprocal(V(1) + decay);
-  return {decay * major, major, kIsSingle<V> ? fitted_log1p(decay) : log_near(V(1) + decay, decay)};
+  return {decay * major, major,
+          kIsSingle<V> ? fitted_log1p(decay) : accurate_log(V(1) + decay, decay)};
 }
 
 // abs, but for autograd one condition picks the branch, so that a smooth function of it and of
 // that condition stays smooth at 0.
 template <class V>
-LOSSOPS_INLINE V size_of(V x) {
+LOSSOPS_INLINE V smooth_abs(V x) {
   return kIsSingle<V> ? abs(x) : select(x > V(0), x, -x);
 }
 
 template <class V>
 LOSSOPS_INLINE Logistic<V> logistic(V x) {
   const auto positive = x > V(0);
-  const auto [minor, major, excess] = lower_logistic(-size_of(x));
+  const auto [minor, major, excess] = lower_logistic(-smooth_abs(x));
   return {select(positive, major, minor), select(positive, minor, major),
           select(positive, x, V(0)) + excess};
 }

@@ -8,7 +8,7 @@ namespace lossops {
 template <int kExponent>
 struct FixedPower {
   static_assert(kExponent == 2 || kExponent == 4);
-  static constexpr bool kCommon = true;
+  static constexpr bool kSpecializeDtypes = true;
 
   template <class V>
   [[nodiscard]] LOSSOPS_INLINE V exponent() const {
@@ -21,16 +21,16 @@ struct FixedPower {
   }
 
   template <class V>
-  LOSSOPS_INLINE V slope(V base) const {
+  LOSSOPS_INLINE V derivative(V base) const {
     return V(kExponent) * (kExponent == 2 ? base : base * square(base));
   }
 };
 
 // Of the base's size, and at least 0. By exp and log, which unlike pow are vectorised.
 struct AnyPower {
-  static constexpr bool kCommon = false;
+  static constexpr bool kSpecializeDtypes = false;
 
-  Constant value;
+  Scalar value;
 
   template <class V>
   [[nodiscard]] LOSSOPS_INLINE V exponent() const {
@@ -39,20 +39,20 @@ struct AnyPower {
 
   template <class V>
   LOSSOPS_INLINE V operator()(V base) const {
-    if (value.narrow == 0) {
+    if (value.f32 == 0) {
       return V(1) + V(0) * base;  // which passes a NaN on
     }
     // Each branch gets a harmless argument where it is not taken, for autograd's sake.
     const auto vanishes = abs(base) <= V(smallest_normal());
     const V size = select(vanishes, V(1), abs(base));
-    const V logarithm = V(value) * log_near(size, size - V(1));
+    const V logarithm = V(value) * accurate_log(size, size - V(1));
     const auto grows = logarithm > V(0);
     const V decay = exp(select(grows, -logarithm, logarithm));
     return select(vanishes, V(0), select(grows, reciprocal(select(grows, decay, V(1))), decay));
   }
 
   template <class V>
-  LOSSOPS_INLINE V slope(V base) const {
+  LOSSOPS_INLINE V derivative(V base) const {
     return select(abs(base) <= V(smallest_normal()), V(0),
                   V(value) * (*this)(base)*reciprocal(base));
   }

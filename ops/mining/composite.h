@@ -11,13 +11,13 @@
 #include <limits>
 
 #include "ops/dispatch/expr.h"
-#include "ops/mining/arguments.h"
+#include "ops/mining/options.h"
 
 namespace lossops::mining {
 
 class Composite {
  public:
-  Composite(const Call& call, const Plan& plan) : options_(call), type_(plan.terms.type) {
+  Composite(const Call& call, const Plan& plan) : options_(call), type_(plan.losses.type) {
     const bool own = !options_.has_references;
     // Derivatives come from a matrix product, which in float32 would cancel and obey TF32.
     const at::ScalarType wide = widest_type(plan);
@@ -32,8 +32,8 @@ class Composite {
       const auto indices = [](const Tensor& of) {
         return at::arange(of.sym_size(0), of.options());
       };
-      const Tensor twins = indices(labels).add(options_.offset).unsqueeze(1);
-      positive_ = positive_.logical_and(twins.ne(indices(ref_labels)));
+      const Tensor self_indices = indices(labels).add(options_.offset).unsqueeze(1);
+      positive_ = positive_.logical_and(self_indices.ne(indices(ref_labels)));
     }
     valid_ = positive_.any(1, true).logical_and(negative_.any(1, true));
     positive_ = positive_.logical_and(valid_);
@@ -69,7 +69,7 @@ class Composite {
 
   // Values come from differences, which autograd does not see. See Note [Differences, not
   // products].
-  [[nodiscard]] Tensor squares(const Tensor& left, const Tensor& right) const {
+  [[nodiscard]] Tensor sq_dists(const Tensor& left, const Tensor& right) const {
     constexpr int64_t kNoMatrixProduct = 2;
     const Tensor exact = at::cdist(left.detach(), right.detach(), 2, kNoMatrixProduct).square();
     const auto finite = [](const Tensor& x) { return at::where(x.isfinite(), x, 0); };
@@ -85,17 +85,17 @@ class Composite {
     if (options_.distance == Distance::cosine) {
       const auto [left, left_is_zero] = units(anchors_);
       const auto [right, right_is_zero] = units(references_);
-      const Tensor square = squares(left, right);
+      const Tensor sq_dist = sq_dists(left, right);
       const Tensor has_zero = left_is_zero.logical_or(right_is_zero.t());
-      return square.masked_fill(has_zero.logical_and(square.isfinite()), kOrthogonal).div(2);
+      return sq_dist.masked_fill(has_zero.logical_and(sq_dist.isfinite()), kOrthogonal).div(2);
     }
-    Tensor square = squares(anchors_, references_);
+    Tensor sq_dist = sq_dists(anchors_, references_);
     if (options_.distance == Distance::squared) {
-      return square;
+      return sq_dist;
     }
     // At 0 and at infinity autograd would find NaNs, so there the root is a constant.
-    const Tensor smooth = square.gt(0).logical_and(square.isfinite());
-    return at::where(smooth, at::where(smooth, square, 1).sqrt(), square.detach());
+    const Tensor smooth = sq_dist.gt(0).logical_and(sq_dist.isfinite());
+    return at::where(smooth, at::where(smooth, sq_dist, 1).sqrt(), sq_dist.detach());
   }
 
   // And which rows are zero. Those, and rows that are not finite, are constants.
@@ -115,7 +115,7 @@ class Composite {
                                  const Tensor& to_negative) const {
     const Cost& cost = options_.cost;
     const Tensor excess = cost.excess(Expr(to_positive), Expr(to_negative)).tensor();
-    const Tensor costs = cost.value_and_slope(Expr(at::where(counts, excess, 0)))[0].tensor();
+    const Tensor costs = cost.value_and_derivative(Expr(at::where(counts, excess, 0)))[0].tensor();
     return mean_of(at::where(counts, costs, 0).sum(), counts);
   }
 
@@ -150,7 +150,7 @@ class Composite {
 
   // By counting, as AllHinges does.
   [[nodiscard]] Tensor all_hinges(const Tensor& distances) const {
-    const Tensor limits = distances.add(options_.cost.margin.wide);
+    const Tensor limits = distances.add(options_.cost.margin.f64);
     const Tensor of_positive =
         below(sorted(negative_, distances, kFar), limits, /*or_equal=*/false).mul(positive_);
     const Tensor of_negative =

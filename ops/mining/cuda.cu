@@ -1,54 +1,56 @@
 #include "ops/mining/cuda/gather.cuh"
 #include "ops/mining/cuda/pair_sums.cuh"
-#include "ops/mining/cuda/screen.cuh"
+#include "ops/mining/cuda/prefilter.cuh"
 
 namespace lossops::mining {
 namespace {
 
 __global__ void __launch_bounds__(kThreads)
-    total_kernel(const __grid_constant__ cuda::Totals totals, const Tally* tallies, int64_t count) {
-  Tally sum{};
+    total_kernel(const __grid_constant__ cuda::GridReduction reduction, const SumCount* sum_counts,
+                 int64_t count) {
+  SumCount sum{};
   for (int64_t i = blockIdx.x * kThreads + threadIdx.x; i < count; i += gridDim.x * kThreads) {
-    sum = {sum[0] + tallies[i][0], sum[1] + tallies[i][1]};
+    sum = {sum[0] + sum_counts[i][0], sum[1] + sum_counts[i][1]};
   }
-  cuda::contribute(totals, sum);
+  cuda::grid_reduce(reduction, sum);
 }
 
 }  // namespace
 
-template <Backend kTarget, class Real>
-int Kernels<kTarget, Real>::planes_for(int64_t rows, int64_t columns, int64_t depth,
-                                       bool symmetric) {
-  return best_planes(patches_of(rows, columns, symmetric), depth);
+template <Backend kBackendTag, class Real>
+int Kernels<kBackendTag, Real>::splits_for(int64_t rows, int64_t columns, int64_t depth,
+                                           bool symmetric) {
+  return best_splits(block_tiles_of(rows, columns, symmetric), depth);
 }
 
-template <Backend kTarget, class Real>
-void Kernels<kTarget, Real>::sum_squares(const PairSums<Real>& sums) {
-  sum_pairs<SquareTerm>(sums);
+template <Backend kBackendTag, class Real>
+void Kernels<kBackendTag, Real>::sum_sq_dists(const PairSums<Real>& sums) {
+  sum_pairs<SqDistTerm>(sums);
 }
 
-template <Backend kTarget, class Real>
-void Kernels<kTarget, Real>::sum_pulls(const PairSums<Real>& sums) {
-  sum_pairs<PullTerm>(sums);
+template <Backend kBackendTag, class Real>
+void Kernels<kBackendTag, Real>::sum_pair_grads(const PairSums<Real>& sums) {
+  sum_pairs<PairGradTerm>(sums);
 }
 
-template <Backend kTarget, class Real>
-void Kernels<kTarget, Real>::total(const Job& job, const Tally* tallies, int64_t count) {
-  cuda::launch(total_kernel, job, {ceil_div<int64_t>(count, 8 * kThreads), kThreads}, tallies,
-               count);
+template <Backend kBackendTag, class Real>
+void Kernels<kBackendTag, Real>::total(const KernelFlags& flags, const SumCount* sum_counts,
+                                       int64_t count) {
+  cuda::launch_reduce(total_kernel, flags, {ceil_div<int64_t>(count, 8 * kThreads), kThreads},
+                      sum_counts, count);
 }
 
-template <Backend kTarget, class Real>
-void Kernels<kTarget, Real>::gather(const Gather<Real>& gather) {
+template <Backend kBackendTag, class Real>
+void Kernels<kBackendTag, Real>::gather(const Gather<Real>& gather) {
   launch_gather(gather);
 }
 
 template struct Kernels<kBackend, float>;
 template struct Kernels<kBackend, double>;
 
-bool Screen::pays_for(double terms) {
-  constexpr double kLeastPerMultiprocessor = 4e6;
-  if (terms < kLeastPerMultiprocessor * cuda::multiprocessors()) {
+bool PrefilterKernels::pays_for(double losses) {
+  constexpr double kMinPerMultiprocessor = 4e6;
+  if (losses < kMinPerMultiprocessor * cuda::multiprocessors()) {
     return false;
   }
   int device = 0;
@@ -58,26 +60,27 @@ bool Screen::pays_for(double terms) {
   return major >= 8;  // the first with bfloat16 products
 }
 
-void Screen::sketch(const Side& side, const float* centre, const Matrix& rounded,
-                    Sketch* sketches) {
+void PrefilterKernels::round_points(const PointSet& point_set, const float* centre,
+                                    const Matrix& rounded, RoundedPoint* rounded_points) {
   each_row<kBackend, float>(
-      SketchPoints{side, Quads<float>(side.points), centre, rounded, sketches}, rounded.rows,
-      rounded.columns / kQuad);
+      RoundPoints{point_set, Vec4Matrix<float>(point_set.points), centre, rounded, rounded_points},
+      rounded.rows, rounded.columns / kVec4);
 }
 
-void Screen::mine(const Tile<float>& tile, const Sketch* anchors, const Sketch* references) {
+void PrefilterKernels::mine(const Tile<float>& tile, const RoundedPoint* anchors,
+                            const RoundedPoint* references) {
   const Matrix& points = tile.batch.references.points;
   // Tensor cores may truncate where they add, which costs a whole unit in the last place.
   const float sum_error = static_cast<float>(points.columns + 32) * 0x1p-23F;
   // Beyond this, the exact kernels are about as quick.
-  const auto patience = static_cast<int>(32 + points.rows / 128);
+  const auto max_candidates = static_cast<int>(32 + points.rows / 128);
   const Matrix& own_points = tile.batch.anchors.points;
-  with_plainness<float>({own_points, points}, [&](auto plain) {
-    constexpr bool kPlain = decltype(plain)::value;
-    using Points = Quads<float, kPlain>;
-    launch(screen_kernel<kPlain>, ceil_div<int64_t>(tile.rows, kScreenRows), kThreads,
-           ScreenLaunch<kPlain>{tile, Points(own_points), Points(points), anchors, references,
-                                sum_error, patience});
+  with_alignment<float>({own_points, points}, [&](auto aligned_f32) {
+    constexpr bool kAlignedF32 = decltype(aligned_f32)::value;
+    using Points = Vec4Matrix<float, kAlignedF32>;
+    launch(prefilter_kernel<kAlignedF32>, ceil_div<int64_t>(tile.rows, kPrefilterRows), kThreads,
+           PrefilterArgs<kAlignedF32>{tile, Points(own_points), Points(points), anchors, references,
+                                      sum_error, max_candidates});
   });
 }
 

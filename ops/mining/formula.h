@@ -8,7 +8,7 @@ namespace lossops::mining {
 
 // What one triplet costs.
 struct Cost {
-  Constant margin;
+  Scalar margin;
   bool soft;
 
   template <class V>
@@ -17,12 +17,12 @@ struct Cost {
   }
 
   template <class V>
-  LOSSOPS_INLINE Values<V, 2> value_and_slope(V excess) const {
+  LOSSOPS_INLINE Array<V, 2> value_and_derivative(V excess) const {
     if (soft) {
       const Logistic<V> curve = logistic(excess);
       return {curve.softplus, curve.sigmoid};
     }
-    return {relu(excess), step(excess)};
+    return {relu(excess), heaviside(excess)};
   }
 };
 
@@ -33,23 +33,23 @@ enum class Distance : uint8_t { euclidean, squared, cosine };
 inline constexpr float kOrthogonal = 2;
 
 template <class V>
-LOSSOPS_INLINE V distance_of(Distance kind, V square) {
+LOSSOPS_INLINE V distance_of(Distance kind, V sq_dist) {
   using std::sqrt;
   if (kind == Distance::euclidean) {
-    return sqrt(square);
+    return sqrt(sq_dist);
   }
-  return kind == Distance::squared ? square : square * V(0.5);
+  return kind == Distance::squared ? sq_dist : sq_dist * V(0.5);
 }
 
 // A pair's "pull": it adds pull * (x - y) to the gradient of x, and the opposite to that of y.
-// `slope` is the loss's, by the pair's distance.
+// `derivative` is the loss's, by the pair's distance.
 template <class V>
-LOSSOPS_INLINE V pull_of(Distance kind, V distance, V slope) {
+LOSSOPS_INLINE V pair_grad_of(Distance kind, V distance, V derivative) {
   if (kind == Distance::euclidean) {
-    const auto rests = distance == V(0) || slope == V(0);
-    return select(rests, V(0), slope / select(rests, V(1), distance));
+    const auto is_zero = distance == V(0) || derivative == V(0);
+    return select(is_zero, V(0), derivative / select(is_zero, V(1), distance));
   }
-  return kind == Distance::squared ? slope + slope : slope;
+  return kind == Distance::squared ? derivative + derivative : derivative;
 }
 
 // Note [Differences, not products]
@@ -59,8 +59,8 @@ LOSSOPS_INLINE V pull_of(Distance kind, V distance, V slope) {
 // (cuda/screen.cuh) takes real products, to rule pairs out.
 
 // Summed over the coordinates of the points `left` and `right`.
-struct SquareTerm {
-  static constexpr bool kPulls = false;
+struct SqDistTerm {
+  static constexpr bool kIsPairGrad = false;
 
   template <class V>
   static LOSSOPS_INLINE V add(V sum, V left, V right, V /*own*/) {
@@ -69,18 +69,18 @@ struct SquareTerm {
 };
 
 // Summed over the partners of the point `own`.
-struct PullTerm {
-  static constexpr bool kPulls = true;
+struct PairGradTerm {
+  static constexpr bool kIsPairGrad = true;
 
   template <class V>
-  static LOSSOPS_INLINE V add(V sum, V pull, V partner, V own) {
-    return sum + pull * (own - partner);
+  static LOSSOPS_INLINE V add(V sum, V pair_grad, V partner, V own) {
+    return sum + pair_grad * (own - partner);
   }
 
   // Kernels read coordinates through this, so that a pull of 0 adds 0. Whatever it changes has no
   // finite distance, and so a pull of 0 or NaN.
   template <class Real, class V>
-  static LOSSOPS_INLINE V tamed(V coordinate) {
+  static LOSSOPS_INLINE V finite_or_zero(V coordinate) {
     return select(abs(coordinate) < V(sizeof(Real) == 4 ? 0x1p126 : 0x1p1022), coordinate, V(0));
   }
 };

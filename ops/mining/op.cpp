@@ -1,13 +1,13 @@
 #include "ops/mining/composite.h"
-#include "ops/mining/passes.h"
+#include "ops/mining/pipeline.h"
 
 namespace lossops::mining {
 namespace {
 
 // Kernels count references, and two choices an anchor, in 32 bits.
-constexpr int64_t kMostRows = int64_t{1} << 29;
+constexpr int64_t kMaxRows = int64_t{1} << 29;
 
-void check_side(const Call& call, int embeddings, int labels) {
+void check_point_set(const Call& call, int embeddings, int labels) {
   call.check_labels(labels);
   call.check_dims(embeddings, 2);
   call.check_shape(labels, call.tensor(embeddings).sym_size(0));
@@ -22,9 +22,9 @@ void check_references(const Call& call) {
   if (!has_references) {
     return call.check_option(kRefOffset, offset == -1, "-1 without ref_embeddings");
   }
-  call.check_option(kRefOffset, offset >= -1 && offset <= kMostRows,
+  call.check_option(kRefOffset, offset >= -1 && offset <= kMaxRows,
                     "-1 or a row of ref_embeddings");
-  check_side(call, kRefEmbeddings, kRefLabels);
+  check_point_set(call, kRefEmbeddings, kRefLabels);
   const c10::SymIntArrayRef anchors = call.tensor(kEmbeddings).sym_sizes();
   const c10::SymInt references = call.tensor(kRefEmbeddings).sym_size(0);
   call.check_shape(kRefEmbeddings, {references, anchors[1]});
@@ -36,22 +36,22 @@ void check_references(const Call& call) {
 
 void plan(const Call& call, Plan& plan) {
   const Options options(call);
-  check_side(call, kEmbeddings, kLabels);
+  check_point_set(call, kEmbeddings, kLabels);
   check_references(call);
   plan.mean = Mean::weights_or_one;
   plan.one_pass = false;
   const c10::SymInt anchors = call.tensor(kEmbeddings).sym_size(0);
   if (options.mining == Mining::hard) {
-    plan.notes = {{{anchors, 2}, at::kInt}, {{anchors, 2}, plan.terms.type}};
+    plan.stats = {{{anchors, 2}, at::kInt}, {{anchors, 2}, plan.losses.type}};
     return;
   }
   // Room for padded rows. A branch on the sizes would make torch.compile start again for others.
   const c10::SymInt references =
       options.has_references ? call.tensor(kRefLabels).sym_size(0) : anchors;
-  plan.notes = {{{(anchors * (references + kPadding)).min(kMostNotedPulls)}, plan.terms.type}};
+  plan.stats = {{{(anchors * (references + kPadding)).min(kMaxSavedPairGrads)}, plan.losses.type}};
 }
 
-void write_zeros(const Pass& pass) {
+void write_zeros(const Invocation& invocation) {
   const auto zero = [](c10::ArrayRef<Tensor> tensors) {
     for (const Tensor& tensor : tensors) {
       if (tensor.defined()) {
@@ -59,36 +59,36 @@ void write_zeros(const Pass& pass) {
       }
     }
   };
-  zero(pass.grads);
-  if (pass.is_forward()) {
-    zero(pass.outputs);
-    zero(pass.notes);
-    zero(pass.divisor);
+  zero(invocation.grads);
+  if (invocation.is_forward()) {
+    zero(invocation.outputs);
+    zero(invocation.stats);
+    zero(invocation.divisor);
   }
 }
 
-template <Backend kTarget, class Real>
-void run_as(const Pass& pass) {
-  Passes<kTarget, Real> passes(pass);
-  pass.is_forward() ? passes.forward() : passes.backward();
+template <Backend kBackendTag, class Real>
+void run_as(const Invocation& invocation) {
+  Pipeline<kBackendTag, Real> pipeline(invocation);
+  invocation.is_forward() ? pipeline.forward() : pipeline.backward();
 }
 
-void run(const Pass& pass) {
-  const Call& call = pass.call;
-  bool has_work = pass.is_forward() || call.tensor(kEmbeddings).size(1) > 0;
-  for (const int side : {kEmbeddings, kRefEmbeddings}) {
-    const int64_t rows = call.has(side) ? call.tensor(side).size(0) : 1;
-    if (rows > kMostRows) {
-      call.fail_shape(side, c10::str("at most ", kMostRows, " rows"));
+void run(const Invocation& invocation) {
+  const Call& call = invocation.call;
+  bool has_work = invocation.is_forward() || call.tensor(kEmbeddings).size(1) > 0;
+  for (const int point_set : {kEmbeddings, kRefEmbeddings}) {
+    const int64_t rows = call.has(point_set) ? call.tensor(point_set).size(0) : 1;
+    if (rows > kMaxRows) {
+      call.fail_shape(point_set, c10::str("at most ", kMaxRows, " rows"));
     }
     has_work = has_work && rows > 0;
   }
   if (!has_work) {
-    return write_zeros(pass);
+    return write_zeros(invocation);
   }
-  on_backend(call, pass.plan.device, [&]<Backend kTarget>() {
-    pass.plan.terms.type == at::kDouble ? run_as<kTarget, double>(pass)
-                                        : run_as<kTarget, float>(pass);
+  on_backend(call, invocation.plan.device, [&]<Backend kBackendTag>() {
+    invocation.plan.losses.type == at::kDouble ? run_as<kBackendTag, double>(invocation)
+                                               : run_as<kBackendTag, float>(invocation);
   });
 }
 

@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "ops/dispatch/layout.h"
-#include "ops/mining/work.h"
+#include "ops/mining/args.h"
 
 namespace lossops::mining {
 
 inline Matrix matrix_of(const at::Tensor& tensor) {
   const int64_t bytes = tensor.element_size();
-  const Cell first = cell_of(tensor);
+  const ScalarRef first = scalar_ref_of(tensor);
   return {first.data,
           tensor.size(0),
           tensor.size(1),
@@ -23,17 +23,17 @@ inline Matrix matrix_of(const at::Tensor& tensor) {
 }
 
 template <class Real>
-Planes<Real> planes_of(const at::Tensor& tensor) {
+SplitK<Real> split_k_of(const at::Tensor& tensor) {
   return {tensor.mutable_data_ptr<Real>(), tensor.size(2), tensor.size(1) * tensor.size(2),
           static_cast<int>(tensor.size(0))};
 }
 
 template <class Real>
-Matrix first_plane(const Planes<Real>& planes, int64_t rows, int64_t columns) {
+Matrix first_split(const SplitK<Real>& splits, int64_t rows, int64_t columns) {
   constexpr int64_t kBytes = sizeof(Real);
   constexpr Type kType = kBytes == 4 ? Type::f32 : Type::f64;
-  auto* data = reinterpret_cast<char*>(planes.data);
-  return {data, rows, columns, planes.pitch * kBytes, kBytes, kType, kBytes};
+  auto* data = reinterpret_cast<char*>(splits.data);
+  return {data, rows, columns, splits.pitch * kBytes, kBytes, kType, kBytes};
 }
 
 // Holds what kernels have pointers to, until they are queued.
@@ -43,7 +43,7 @@ class Workspace {
 
   template <class T>
   T* keep(at::Tensor tensor) {
-    return reinterpret_cast<T*>(cell_of(kept_.emplace_back(std::move(tensor))).data);
+    return reinterpret_cast<T*>(scalar_ref_of(kept_.emplace_back(std::move(tensor))).data);
   }
 
   at::Tensor tensor(c10::IntArrayRef shape, at::ScalarType type) {
@@ -56,14 +56,14 @@ class Workspace {
   }
 
   template <class Real>
-  at::Tensor padded(int planes, int64_t rows, int64_t columns) {
-    return tensor({planes, rows, round_up(columns, kPadding)},
+  at::Tensor padded(int splits, int64_t rows, int64_t columns) {
+    return tensor({splits, rows, round_up(columns, kPadding)},
                   c10::CppTypeToScalarType<Real>::value);
   }
 
   template <class Real>
-  Planes<Real> planes(int count, int64_t rows, int64_t columns) {
-    return planes_of<Real>(padded<Real>(count, rows, columns));
+  SplitK<Real> splits(int count, int64_t rows, int64_t columns) {
+    return split_k_of<Real>(padded<Real>(count, rows, columns));
   }
 
  private:

@@ -20,7 +20,7 @@ enum : uint8_t {
 constexpr int kHeatmaps[] = {kPredHm, kGtHm};
 constexpr double kClamp = 1e-6;
 
-struct Regression {
+struct L1Term {
   int inputs[MaskedL1::kInputs];
   int weight;
 
@@ -29,8 +29,8 @@ struct Regression {
   }
 };
 
-constexpr Regression kRegressions[] = {{{kPredWh, kGtWh, kMask}, kWhWeight},
-                                       {{kPredReg, kGtReg, kMask}, kRegWeight}};
+constexpr L1Term kL1Terms[] = {{{kPredWh, kGtWh, kMask}, kWhWeight},
+                               {{kPredReg, kGtReg, kMask}, kRegWeight}};
 
 template <class Visit>
 auto with_focal(const Call& call, Visit visit) {
@@ -46,44 +46,45 @@ void plan(const Call& call, Plan& plan) {
   call.check_dims(kPredHm, 4);
   const c10::SymIntArrayRef sizes = call.tensor(kPredHm).sym_sizes();
   call.check_shape(kGtHm, sizes);
-  for (const Regression& regression : kRegressions) {
-    static_cast<void>(regression.formula(call));  // checks the weight
-    const int prediction = regression.inputs[0];
+  for (const L1Term& l1 : kL1Terms) {
+    static_cast<void>(l1.formula(call));  // checks the weight
+    const int prediction = l1.inputs[0];
     call.check_dims(prediction, 4);
     const Shape shape{sizes[0], call.tensor(prediction).sym_size(1), sizes[2], sizes[3]};
     call.check_shape(prediction, shape);
-    call.check_shape(regression.inputs[1], shape);
+    call.check_shape(l1.inputs[1], shape);
   }
   call.check_shape(kMask, call.tensor(kMask).dim() == 3 ? Shape{sizes[0], sizes[2], sizes[3]}
                                                         : Shape{sizes[0], 1, sizes[2], sizes[3]});
   plan.mean = Mean::weights_or_one;
 }
 
-void run(const Pass& pass) {
-  const Call& call = pass.call;
+void run(const Invocation& invocation) {
+  const Call& call = invocation.call;
   const Tensor mask = with_channel(call.tensor(kMask));
-  const auto part_of = [&](const Regression& regression) -> Part<MaskedL1> {
-    const c10::IntArrayRef shape = call.tensor(regression.inputs[0]).sizes();
-    return {regression.formula(call), pointwise::work_of(pass, regression.inputs, shape, mask)};
+  const auto bind_term = [&](const L1Term& l1) -> BoundFormula<MaskedL1> {
+    const c10::IntArrayRef shape = call.tensor(l1.inputs[0]).sizes();
+    return {l1.formula(call), pointwise::args_of(invocation, l1.inputs, shape, mask)};
   };
-  const SideParts<MaskedL1> sides{{part_of(kRegressions[0]), part_of(kRegressions[1])}};
+  const ExtraTerms<MaskedL1> extras{{bind_term(kL1Terms[0]), bind_term(kL1Terms[1])}};
   with_focal(call, [&]<class Focal>(const Focal& focal) {
     pointwise::launch<Focal>(
-        pass, {focal, pointwise::work_of(pass, kHeatmaps, call.tensor(kPredHm).sizes())}, sides);
+        invocation,
+        {focal, pointwise::args_of(invocation, kHeatmaps, call.tensor(kPredHm).sizes())}, extras);
   });
 }
 
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {
-  Tensor regressions;
-  for (const Regression& regression : kRegressions) {
-    auto values = pointwise::expressions<MaskedL1>(call, plan, regression.inputs);
+  Tensor l1_sum;
+  for (const L1Term& l1 : kL1Terms) {
+    auto values = pointwise::expressions<MaskedL1>(call, plan, l1.inputs);
     values[2] = Expr(with_channel(values[2].tensor()));
-    const Tensor sum = value_at(regression.formula(call), values).tensor().sum();
-    regressions = regressions.defined() ? regressions.add(sum) : sum;
+    const Tensor sum = value_at(l1.formula(call), values).tensor().sum();
+    l1_sum = l1_sum.defined() ? l1_sum.add(sum) : sum;
   }
   return with_focal(call, [&]<class Focal>(const Focal& focal) {
     const auto values = pointwise::expressions<Focal>(call, plan, kHeatmaps);
-    return std::vector{reduce(call, plan, value_at(focal, values).tensor().sum().add(regressions),
+    return std::vector{reduce(call, plan, value_at(focal, values).tensor().sum().add(l1_sum),
                               weight_at(focal, values).tensor())};
   });
 }

@@ -1,5 +1,5 @@
-#include "ops/detection/centernet_box/work.h"
-#include "ops/detection/shared/cpu/canvas.h"
+#include "ops/detection/centernet_box/args.h"
+#include "ops/detection/shared/cpu/draw.h"
 #include "ops/detection/shared/cpu/regression.h"
 #include "ops/families/pointwise/cpu/pointwise.h"
 
@@ -9,39 +9,39 @@ inline namespace LOSSOPS_ISA {
 namespace {
 
 // Hands a piece to the pointwise family, in runs whose elements are evenly spaced.
-Sums sweep_piece(const BoxLoss& loss, const Scene& scene, const Piece& piece) {
+Sums run_chunk(const BoxLoss& loss, const ObjectTable& table, const Chunk& chunk) {
   const Extent& map = loss.boxes.heatmap;
-  alignas(kVectorBytes) float canvas[kPieceElements];
-  const bool painted = scene.paint(piece, canvas);
+  alignas(kVectorBytes) float target_tile[kChunkElements];
+  const bool drawn = table.draw(chunk, target_tile);
   const bool dense = map.is_dense(loss.logits) && map.is_dense(loss.grad);
-  const int64_t run = dense ? map.elements() : map.interleaved ? map.channels : map.width;
+  const int64_t run = dense ? map.elements() : map.channels_last ? map.channels : map.width;
 
   // Absent logits read as 0, whose slopes are finite. See Note [Unused outputs].
-  const bool unused = loss.job.gradients && gradient_scale<Cells, double>(loss.job) == 0;
+  const bool unused = loss.flags.gradients && gradient_scale<Memory, double>(loss.flags) == 0;
 
-  Part<BoxLoss::Focal> part{};
-  Work& work = part.work;
+  BoundFormula<BoxLoss::Focal> bound{};
+  KernelArgs& args = bound.args;
   Sums sums{};
-  for (int64_t done = 0; done < piece.count; done += work.width) {
-    const int64_t first = piece.first() + done;
+  for (int64_t done = 0; done < chunk.count; done += args.cols) {
+    const int64_t first = chunk.first() + done;
     const auto bind = [&](Operand& operand, const View& view) {
-      operand.data = map.at(view, piece.image, first).data;
-      operand.step = dense ? view.bytes : view.strides[map.interleaved ? 1 : 3];
+      operand.data = map.at(view, chunk.image, first).data;
+      operand.col_stride = dense ? view.bytes : view.strides[map.channels_last ? 1 : 3];
       operand.type = view.type;
       operand.bytes = view.bytes;
     };
-    work.width = smaller(piece.count - done, run - first % run);
+    args.cols = min(chunk.count - done, run - first % run);
     if (!unused) {
-      bind(work.inputs[0], loss.logits);
+      bind(args.inputs[0], loss.logits);
     }
-    if (loss.job.gradients) {
-      bind(work.grads[0], loss.grad);
+    if (loss.flags.gradients) {
+      bind(args.grads[0], loss.grad);
     }
-    if (painted) {
-      work.inputs[1].data = reinterpret_cast<char*>(canvas + done);
-      work.inputs[1].step = sizeof(float);
+    if (drawn) {
+      args.inputs[1].data = reinterpret_cast<char*>(target_tile + done);
+      args.inputs[1].col_stride = sizeof(float);
     }
-    sums.terms += sweep(loss.job, part).terms;
+    sums.losses += run_pointwise(loss.flags, bound).losses;
   }
   return sums;
 }
@@ -50,26 +50,26 @@ Sums sweep_piece(const BoxLoss& loss, const Scene& scene, const Piece& piece) {
 }  // namespace LOSSOPS_ISA
 }  // namespace cpu
 
-template <Backend kTarget>
-void BoxLossKernels<kTarget>::run(const BoxLoss& loss, BoxRegressions regressions) {
+template <Backend kBackendTag>
+void BoxLossKernels<kBackendTag>::run(const BoxLoss& loss, BoxRegressions regressions) {
   using namespace cpu;
-  const Scene scene(loss.boxes, BoxLoss::kName, [](const auto&... /*slot*/) {});
+  const ObjectTable table(loss.boxes, BoxLoss::kName, [](const auto&... /*slot*/) {});
   double objects = 0;
   for (Regression<BoxTargets>& regression : regressions.items) {
-    regression.source.objects = scene.objects();
-    if (loss.job.loss) {
+    regression.source.objects = table.objects();
+    if (loss.flags.loss) {
       const Sums sums = sum_regression(regression, {});
       objects = sums.weights;
-      write_total<Cells>(regression.job, sums.terms, objects);
+      write_total<Memory>(regression.flags, sums.losses, objects);
     }
     scatter_gradient(regression);
   }
-  if (loss.job.loss || loss.grad.data != nullptr) {
+  if (loss.flags.loss || loss.grad.data != nullptr) {
     const Extent& map = loss.boxes.heatmap;
-    const Sums sums = sum_tasks(Piece::in_batch(map), [&](int64_t task) {
-      return sweep_piece(loss, scene, Piece(map, task));
+    const Sums sums = sum_tasks(Chunk::in_batch(map), [&](int64_t task) {
+      return run_chunk(loss, table, Chunk(map, task));
     });
-    write_total<Cells>(loss.job, sums.terms, objects);
+    write_total<Memory>(loss.flags, sums.losses, objects);
   }
 }
 

@@ -1,6 +1,6 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include "ops/detection/centernet_box/work.h"
+#include "ops/detection/centernet_box/args.h"
 #include "ops/detection/shared/host.h"
 #include "ops/detection/shared/mistakes.h"
 #include "ops/dispatch/expr.h"
@@ -39,23 +39,23 @@ void plan(const Call& call, Plan& plan) {
 }
 
 // Each prediction has the position of its term among the outputs.
-void run(const Pass& pass) {
-  const Call& call = pass.call;
+void run(const Invocation& invocation) {
+  const Call& call = invocation.call;
   const Boxes boxes =
       detection::boxes_of(call, kBoxArguments, detection::extent_of(call.tensor(kLogits)));
   const auto regression_of = [&](int prediction) -> Regression<BoxTargets> {
-    return {.job = job_of(pass, prediction),
+    return {.flags = flags_of(invocation, prediction),
             .input = view_of(call.tensor(prediction)),
-            .grad = view_of(pass.grads.at(prediction)),
-            .upstream = {},
+            .grad = view_of(invocation.grads.at(prediction)),
+            .grad_output = {},
             .map = detection::extent_of(call.tensor(prediction)),
             .slots = boxes.slots,
             .source = {boxes, prediction == kPredReg}};
   };
-  const BoxLoss loss{job_of(pass, kLogits), view_of(call.tensor(kLogits)),
-                     view_of(pass.grads[kLogits]), boxes};
-  on_backend(call, pass.plan.device, [&]<Backend kTarget>() {
-    BoxLossKernels<kTarget>::run(loss, {regression_of(kPredWh), regression_of(kPredReg)});
+  const BoxLoss loss{flags_of(invocation, kLogits), view_of(call.tensor(kLogits)),
+                     view_of(invocation.grads[kLogits]), boxes};
+  on_backend(call, invocation.plan.device, [&]<Backend kBackendTag>() {
+    BoxLossKernels<kBackendTag>::run(loss, {regression_of(kPredWh), regression_of(kPredReg)});
   });
 }
 
@@ -76,15 +76,15 @@ std::array<Tensor, 4> draw_targets(const Call& call) {
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   const Tensor logits = promoted(call, plan, kLogits);
   const auto [heatmap, index, wh, reg] = draw_targets(call);
-  const at::ScalarType type = plan.terms.type;
-  std::vector<Tensor> terms{
+  const at::ScalarType type = plan.losses.type;
+  std::vector<Tensor> losses{
       BoxLoss::Focal{}.value(Expr(logits), Expr(heatmap.to(type))).tensor(),
-      detection::regression_terms(promoted(call, plan, kPredWh), index, wh.to(type)),
-      detection::regression_terms(promoted(call, plan, kPredReg), index, reg.to(type))};
-  for (Tensor& term : terms) {
+      detection::regression_losses(promoted(call, plan, kPredWh), index, wh.to(type)),
+      detection::regression_losses(promoted(call, plan, kPredReg), index, reg.to(type))};
+  for (Tensor& term : losses) {
     term = reduce(call, plan, term, index.ge(0));
   }
-  return terms;
+  return losses;
 }
 
 void warn_of_values(const Call& call) {

@@ -14,9 +14,8 @@ constexpr int kInputs[] = {kInput, kTarget};
 double clamp_of(const Call& call) {
   const double eps = call.number(kEps);
   call.check_option(kEps, eps >= 0 && eps <= 0.5, "in [0, 0.5]");
-  const Constant least = smallest_normal();
-  return std::max(eps,
-                  call.tensor(kInput).scalar_type() == at::kDouble ? least.wide : least.narrow);
+  const Scalar least = smallest_normal();
+  return std::max(eps, call.tensor(kInput).scalar_type() == at::kDouble ? least.f64 : least.f32);
 }
 
 template <class Visit>
@@ -43,15 +42,16 @@ void plan(const Call& call, Plan& plan) {
   });
 }
 
-void run(const Pass& pass) {
-  const Work work = pointwise::work_of(pass, kInputs, concrete(pass.plan.terms.shape));
-  with_formula(pass.call, [&]<class Focal>(const Focal& focal) {
-    if constexpr (Focal::kCommon) {
-      Part<MaskedL1> nothing;
-      nothing.work.rows = 0;
-      pointwise::launch<Focal, MaskedL1>(pass, {focal, work}, {{nothing, nothing}});
+void run(const Invocation& invocation) {
+  const KernelArgs args =
+      pointwise::args_of(invocation, kInputs, concrete(invocation.plan.losses.shape));
+  with_formula(invocation.call, [&]<class Focal>(const Focal& focal) {
+    if constexpr (Focal::kSpecializeDtypes) {
+      BoundFormula<MaskedL1> nothing;
+      nothing.args.rows = 0;
+      pointwise::launch<Focal, MaskedL1>(invocation, {focal, args}, {{nothing, nothing}});
     } else {
-      pointwise::launch<Focal, void>(pass, {focal, work}, {});
+      pointwise::launch<Focal, void>(invocation, {focal, args}, {});
     }
   });
 }

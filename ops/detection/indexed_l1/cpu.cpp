@@ -1,16 +1,16 @@
-#include "ops/detection/indexed_l1/work.h"
+#include "ops/detection/indexed_l1/args.h"
 #include "ops/detection/shared/cpu/regression.h"
 
 namespace lossops {
 
-template <Backend kTarget>
-void IndexedL1Kernels<kTarget>::run(const Regression<IndexedTargets>& regression,
-                                    const View& terms) {
-  if (regression.job.gradients) {
+template <Backend kBackendTag>
+void IndexedL1Kernels<kBackendTag>::run(const Regression<IndexedTargets>& regression,
+                                        const View& losses) {
+  if (regression.flags.gradients) {
     return cpu::scatter_gradient(regression);
   }
-  const cpu::Sums sums = cpu::sum_regression(regression, terms);
-  write_total<cpu::Cells>(regression.job, sums.terms, sums.weights);
+  const cpu::Sums sums = cpu::sum_regression(regression, losses);
+  write_total<cpu::Memory>(regression.flags, sums.losses, sums.weights);
 }
 
 template struct IndexedL1Kernels<kBackend>;

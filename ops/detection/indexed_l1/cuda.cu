@@ -1,4 +1,4 @@
-#include "ops/detection/indexed_l1/work.h"
+#include "ops/detection/indexed_l1/args.h"
 #include "ops/detection/shared/cuda/regression.cuh"
 
 namespace lossops {
@@ -13,9 +13,9 @@ LOSSOPS_ANYWHERE int64_t threads_per_slot(const Extent& map) {
 }
 
 __global__ void __launch_bounds__(kThreads)
-    indexed_l1_kernel(const __grid_constant__ Totals totals,
+    indexed_l1_kernel(const __grid_constant__ GridReduction reduction,
                       const __grid_constant__ Regression<IndexedTargets> regression,
-                      const __grid_constant__ View terms) {
+                      const __grid_constant__ View losses) {
   const int64_t per_slot = threads_per_slot(regression.map);
   Sums sums{};
   for (int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x;
@@ -24,16 +24,16 @@ __global__ void __launch_bounds__(kThreads)
     const int64_t image = i / per_slot / regression.slots;
     const int64_t slot = i / per_slot % regression.slots;
     const int64_t channel = i % per_slot;
-    const int64_t cell = regression.source.cell<Cells>(image, slot);
+    const int64_t cell = regression.source.cell<Memory>(image, slot);
     const bool counts = cell >= 0 && channel < regression.map.channels;
-    const double term = counts ? regression.term<Cells>(image, slot, channel, cell) : 0;
+    const double term = counts ? regression.term<Memory>(image, slot, channel, cell) : 0;
     sums[0] += term;
     sums[1] += cell >= 0 && channel == 0 ? 1 : 0;
-    if (terms.data != nullptr) {
-      Cells::put(terms.at(image, slot, channel), term);
+    if (losses.data != nullptr) {
+      Memory::put(losses.at(image, slot, channel), term);
     }
   }
-  contribute(totals, sums);
+  grid_reduce(reduction, sums);
 }
 
 __global__ void __launch_bounds__(kScatterThreads)
@@ -47,18 +47,18 @@ __global__ void __launch_bounds__(kScatterThreads)
 }  // namespace
 }  // namespace cuda
 
-template <Backend kTarget>
-void IndexedL1Kernels<kTarget>::run(const Regression<IndexedTargets>& regression,
-                                    const View& terms) {
+template <Backend kBackendTag>
+void IndexedL1Kernels<kBackendTag>::run(const Regression<IndexedTargets>& regression,
+                                        const View& losses) {
   using namespace cuda;
-  if (regression.job.gradients) {
-    return launch_plain(indexed_l1_gradient_kernel, capped_blocks(scatter_items(regression)),
-                        kScatterThreads, regression);
+  if (regression.flags.gradients) {
+    return launch(indexed_l1_gradient_kernel, capped_blocks(scatter_items(regression)),
+                  kScatterThreads, regression);
   }
   const int64_t threads =
       regression.map.images * regression.slots * threads_per_slot(regression.map);
-  launch(indexed_l1_kernel, regression.job, {ceil_div<int64_t>(threads, kThreads), kThreads},
-         regression, terms);
+  launch_reduce(indexed_l1_kernel, regression.flags,
+                {ceil_div<int64_t>(threads, kThreads), kThreads}, regression, losses);
 }
 
 template struct IndexedL1Kernels<kBackend>;

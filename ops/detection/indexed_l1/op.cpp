@@ -1,4 +1,4 @@
-#include "ops/detection/indexed_l1/work.h"
+#include "ops/detection/indexed_l1/args.h"
 #include "ops/detection/shared/host.h"
 #include "ops/dispatch/expr.h"
 
@@ -17,8 +17,8 @@ void plan(const Call& call, Plan& plan) {
   call.check_dims(kInput, 4);
   call.check_dims(kIndex, 2);
   const Tensor& input = call.tensor(kInput);
-  plan.terms.shape = {input.sym_size(0), call.tensor(kIndex).sym_size(1), input.sym_size(1)};
-  const c10::SymIntArrayRef shape = plan.terms.shape;
+  plan.losses.shape = {input.sym_size(0), call.tensor(kIndex).sym_size(1), input.sym_size(1)};
+  const c10::SymIntArrayRef shape = plan.losses.shape;
   call.check_shape(kIndex, shape.slice(0, 2));
   call.check_shape(kTarget, shape);
   if (call.has(kWeight) && call.tensor(kWeight).dim() == 2) {
@@ -32,21 +32,21 @@ void plan(const Call& call, Plan& plan) {
   plan_normalizer(call, plan, kNormalizer);
 }
 
-void run(const Pass& pass) {
-  const Call& call = pass.call;
+void run(const Invocation& invocation) {
+  const Call& call = invocation.call;
   const Extent map = detection::extent_of(call.tensor(kInput));
   const Regression<IndexedTargets> regression{
-      .job = job_of(pass),
+      .flags = flags_of(invocation),
       .input = view_of(call.tensor(kInput)),
-      .grad = view_of(pass.grads[kInput]),
-      .upstream = view_of(upstream_terms_of(pass)),
+      .grad = view_of(invocation.grads[kInput]),
+      .grad_output = view_of(grad_losses_of(invocation)),
       .map = map,
       .slots = call.tensor(kIndex).size(1),
       .source = {view_of(call.tensor(kIndex)), view_of(call.tensor(kTarget)),
                  view_of(call.tensor(kWeight)), map.cells()},
   };
-  on_backend(call, pass.plan.device, [&]<Backend kDevice>() {
-    IndexedL1Kernels<kDevice>::run(regression, view_of(terms_of(pass)));
+  on_backend(call, invocation.plan.device, [&]<Backend kBackendTag>() {
+    IndexedL1Kernels<kBackendTag>::run(regression, view_of(losses_of(invocation)));
   });
 }
 
@@ -57,9 +57,9 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
     weight = weight.dim() == 2 ? weight.unsqueeze(2) : weight;
   }
   const Tensor index = call.tensor(kIndex).to(at::kLong);
-  const Tensor terms = detection::regression_terms(promoted(call, plan, kInput), index,
-                                                   promoted(call, plan, kTarget), weight);
-  return {reduce(call, plan, terms, index.ge(0))};
+  const Tensor losses = detection::regression_losses(promoted(call, plan, kInput), index,
+                                                     promoted(call, plan, kTarget), weight);
+  return {reduce(call, plan, losses, index.ge(0))};
 }
 
 void warn_of_values(const Call& call) { warn_of_byte_mask(call, kWeight); }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ops/cpu/tile.h"
-#include "ops/detection/peaks/work.h"
+#include "ops/detection/peaks/args.h"
 
 namespace lossops {
 namespace cpu {
@@ -23,15 +23,17 @@ struct Peak {
   }
 };
 
-class Shortlist {
+class TopK {
  public:
-  explicit Shortlist(int64_t places) : places_(places) {}
+  explicit TopK(int64_t k) : k_(k) {}
 
   // What a newcomer has to beat.
-  [[nodiscard]] Peak bar() const { return is_full() ? heap_.front() : Peak{kLowest, INT64_MAX}; }
+  [[nodiscard]] Peak threshold() const {
+    return is_full() ? heap_.front() : Peak{kLowest, INT64_MAX};
+  }
 
-  void offer(const Peak& peak) {
-    if (!(peak < bar())) {
+  void push(const Peak& peak) {
+    if (!(peak < threshold())) {
       return;
     }
     if (is_full()) {
@@ -49,9 +51,9 @@ class Shortlist {
   }
 
  private:
-  [[nodiscard]] bool is_full() const { return static_cast<int64_t>(heap_.size()) == places_; }
+  [[nodiscard]] bool is_full() const { return static_cast<int64_t>(heap_.size()) == k_; }
 
-  int64_t places_;
+  int64_t k_;
   std::vector<Peak> heap_;  // the worst on top
 };
 
@@ -67,30 +69,30 @@ class StripScan {
         image_(image),
         channel_(channel),
         left_(left),
-        shape_{static_cast<int>(smaller<int64_t>(kColumns, search.map.width - left)), 1, false} {
+        shape_{static_cast<int>(min<int64_t>(kColumns, search.map.width - left)), 1, false} {
     operand_.data = search.heatmap.data;
     operand_.type = search.heatmap.type;
-    operand_.step = search.heatmap.strides[3];
+    operand_.col_stride = search.heatmap.strides[3];
   }
 
-  void run(int64_t top, int64_t end, Shortlist& list) {
+  void run(int64_t top, int64_t end, TopK& list) {
     load(top - 1);
     load(top);
     for (int64_t y = top; y < end; ++y) {
       load(y + 1);
-      const Peak bar = list.bar();
+      const Peak threshold = list.threshold();
       // On a plateau every cell is a peak, and nearly all lose the tie.
-      const bool wins_ties = search_.position(channel_, y, left_) < bar.position;
+      const bool wins_ties = search_.position(channel_, y, left_) < threshold.position;
       for (int vector = 0; vector < shape_.vectors<Real>(); ++vector) {
         const V value = line(y).cells[vector + 1];
-        const V around = search_.reach == 0
+        const V around = search_.radius == 0
                              ? value
-                             : larger(larger(lines_[0].highs[vector], lines_[1].highs[vector]),
-                                      lines_[2].highs[vector]);
-        const auto passes =
-            value == around && (wins_ties ? V(bar.value) <= value : V(bar.value) < value);
+                             : max(max(lines_[0].row_maxima[vector], lines_[1].row_maxima[vector]),
+                                   lines_[2].row_maxima[vector]);
+        const auto passes = value == around &&
+                            (wins_ties ? V(threshold.value) <= value : V(threshold.value) < value);
         if (any(passes)) {
-          offer(y, vector, passes, list);
+          push(y, vector, passes, list);
         }
       }
     }
@@ -98,8 +100,8 @@ class StripScan {
 
  private:
   struct Line {
-    V cells[kTileVectors + 2];  // with a vector of margin on each side
-    V highs[kTileVectors];      // of each cell and its neighbours to the left and right
+    V cells[kTileVectors + 2];   // with a vector of margin on each side
+    V row_maxima[kTileVectors];  // of each cell and its neighbours to the left and right
   };
 
   Line& line(int64_t y) { return lines_[(y + 1) % 3]; }
@@ -107,16 +109,16 @@ class StripScan {
   // The map's first and last rows stand in for those beyond them.
   void load(int64_t y) {
     Line& target = line(y);
-    const int64_t row = y < 0 ? 0 : smaller(y, search_.map.height - 1);
+    const int64_t row = y < 0 ? 0 : min(y, search_.map.height - 1);
     const auto cell = [&](int64_t x) { return search_.heatmap.at(image_, channel_, row, x); };
-    const TileView<Real> view = load_tile(operand_, cell(left_).data, shape_, target.highs);
+    const TileView<Real> view = load_tile(operand_, cell(left_).data, shape_, target.row_maxima);
     for (int vector = 0; vector < shape_.vectors<Real>(); ++vector) {
       target.cells[vector + 1] = view[vector];
     }
     char* cells = reinterpret_cast<char*>(target.cells + 1);
     const auto set_margin = [&](int column) {
       const int64_t x = left_ + column;
-      const Real value = x < 0 || x == search_.map.width ? kLowest : Cells::get<Real>(cell(x));
+      const Real value = x < 0 || x == search_.map.width ? kLowest : Memory::get<Real>(cell(x));
       __builtin_memcpy(cells + column * int64_t{sizeof(Real)}, &value, sizeof(Real));
     };
     target.cells[shape_.vectors<Real>() + 1] = V(0);
@@ -125,18 +127,18 @@ class StripScan {
     const TileView<Real> before{cells - sizeof(Real), sizeof(V)};
     const TileView<Real> after{cells + sizeof(Real), sizeof(V)};
     for (int vector = 0; vector < shape_.vectors<Real>(); ++vector) {
-      target.highs[vector] = larger(
-          larger(larger(V(kLowest), before[vector]), target.cells[vector + 1]), after[vector]);
+      target.row_maxima[vector] =
+          max(max(max(V(kLowest), before[vector]), target.cells[vector + 1]), after[vector]);
     }
   }
 
-  void offer(int64_t y, int vector, typename V::Mask passes, Shortlist& list) {
-    for (int lane = 0; lane < smaller(V::kLanes, shape_.columns - vector * V::kLanes); ++lane) {
+  void push(int64_t y, int vector, typename V::Mask passes, TopK& list) {
+    for (int lane = 0; lane < min(V::kLanes, shape_.columns - vector * V::kLanes); ++lane) {
       const int64_t x = left_ + int64_t{vector} * V::kLanes + lane;
       const Real value = line(y).cells[vector + 1].lanes[lane];
       if (passes.lanes[lane] != 0 &&
-          search_.tops_far_neighbours<Cells>(value, image_, channel_, y, x)) {
-        list.offer({value, search_.position(channel_, y, x)});
+          search_.is_max_of_window<Memory>(value, image_, channel_, y, x)) {
+        list.push({value, search_.position(channel_, y, x)});
       }
     }
   }
@@ -152,11 +154,11 @@ class StripScan {
 
 // Rows are counted through all of the image's planes.
 template <class Real>
-void scan_rows(const PeakSearch& search, int64_t image, int64_t row, int64_t end, Shortlist& list) {
+void scan_rows(const PeakSearch& search, int64_t image, int64_t row, int64_t end, TopK& list) {
   const Extent& map = search.map;
   while (row < end) {
     const int64_t top = row % map.height;
-    const int64_t rows = smaller(end - row, map.height - top);
+    const int64_t rows = min(end - row, map.height - top);
     for (int64_t left = 0; left < map.width; left += StripScan<Real>::kColumns) {
       StripScan<Real>(search, image, row / map.height, left).run(top, top + rows, list);
     }
@@ -168,16 +170,15 @@ void scan_rows(const PeakSearch& search, int64_t image, int64_t row, int64_t end
 }  // namespace LOSSOPS_ISA
 }  // namespace cpu
 
-template <Backend kTarget>
-void PeakKernels<kTarget>::run(const PeakSearch& search) {
+template <Backend kBackendTag>
+void PeakKernels<kBackendTag>::run(const PeakSearch& search) {
   using namespace cpu;
   // A longer task has a higher bar, so tasks are only as many as can keep the threads busy.
   constexpr int64_t kWantedTasks = 32;
   const Extent& map = search.map;
   const int64_t rows = map.channels * map.height;
-  const int64_t parts =
-      1 + smaller(map.elements() / (4 * kTaskElements), kWantedTasks / map.images);
-  std::vector<Shortlist> lists(map.images * parts, Shortlist(search.k));
+  const int64_t parts = 1 + min(map.elements() / (4 * kTaskElements), kWantedTasks / map.images);
+  std::vector<TopK> lists(map.images * parts, TopK(search.k));
   each_task(map.images * parts, [&](int64_t task) {
     const int64_t part = task % parts;
     (search.heatmap.type == Type::f64 ? scan_rows<double>
@@ -185,16 +186,16 @@ void PeakKernels<kTarget>::run(const PeakSearch& search) {
                                                           rows * (part + 1) / parts, lists[task]);
   });
   each_task(map.images, [&](int64_t image) {
-    Shortlist& list = lists[image * parts];
+    TopK& list = lists[image * parts];
     for (int64_t part = 1; part < parts; ++part) {
       for (const Peak& peak : lists[image * parts + part].ranked()) {
-        list.offer(peak);
+        list.push(peak);
       }
     }
     const std::vector<Peak>& peaks = list.ranked();
     for (int64_t rank = 0; rank < search.k; ++rank) {
       const bool found = rank < static_cast<int64_t>(peaks.size());
-      search.record<Cells>(image, rank, found ? peaks[rank].position : -1);
+      search.record<Memory>(image, rank, found ? peaks[rank].position : -1);
     }
   });
 }

@@ -1,8 +1,8 @@
 // The heatmap is read once: several blocks shortlist a part of each image, and one more ranks their
-// lists. A `k` above kMostPlaces takes further rounds, each for the peaks below the last.
-#include "ops/cuda/totals.cuh"
-#include "ops/detection/peaks/shortlist.cuh"
-#include "ops/detection/peaks/work.h"
+// lists. A `k` above kMaxK takes further rounds, each for the peaks below the last.
+#include "ops/cuda/launch.cuh"
+#include "ops/detection/peaks/args.h"
+#include "ops/detection/peaks/top_k.cuh"
 
 namespace lossops {
 namespace cuda {
@@ -34,7 +34,7 @@ template <class Key>
 struct Round {
   int64_t first;  // the ranks that it fills
   int64_t end;
-  int places;     // of each list
+  int k;          // of each list
   int parts;      // of each image
   int64_t tiles;  // in each image
   Key* lists;     // [images, parts, places], padded with 0
@@ -45,7 +45,7 @@ struct Round {
 template <class Coding, class T>
 struct Column {
   using Real = typename Coding::Real;
-  static constexpr int kRows = Shortlist<typename Coding::Key>::kOffers;
+  static constexpr int kRows = TopK<typename Coding::Key>::kMaxPushes;
 
   static LOSSOPS_ANYWHERE int64_t bands(const Extent& map) {
     return ceil_div<int64_t>(map.height, kRows);
@@ -66,20 +66,21 @@ struct Column {
     // The map's edge stands in for what lies beyond it, so that no load has a condition.
     const int64_t left = x > 0 ? heatmap.strides[3] : 0;
     const int64_t right = x + 1 < search.map.width ? heatmap.strides[3] : 0;
-    const int rows_left = smaller<int64_t>(kRows + 1, search.map.height - top);
+    const int rows_left = min<int64_t>(kRows + 1, search.map.height - top);
     const char* at = heatmap.at(image, channel, top > 0 ? top - 1 : 0, x).data;
     Real values[kRows + 2];
-    Real highs[kRows + 2];
+    Real row_maxima[kRows + 2];
     LOSSOPS_UNROLL
     for (int i = 0; i < kRows + 2; ++i) {
       values[i] = element(at);
-      highs[i] = larger(values[i], larger(element(at - left), element(at + right)));
+      row_maxima[i] = max(values[i], max(element(at - left), element(at + right)));
       at += (i == 0 ? top > 0 : i < rows_left) ? heatmap.strides[2] : 0;
     }
     LOSSOPS_UNROLL
     for (int i = 1; i <= kRows; ++i) {
-      const Real around =
-          search.reach == 0 ? values[i] : larger(highs[i], larger(highs[i - 1], highs[i + 1]));
+      const Real around = search.radius == 0
+                              ? values[i]
+                              : max(row_maxima[i], max(row_maxima[i - 1], row_maxima[i + 1]));
       if (values[i] == around && i <= rows_left) {
         visit(values[i], top + i - 1);
       }
@@ -88,80 +89,79 @@ struct Column {
 };
 
 template <class Real>
-__device__ __noinline__ bool tops_far_neighbours(const PeakSearch& search, Real value,
-                                                 int64_t image, int64_t channel, int64_t y,
-                                                 int64_t x) {
-  return search.tops_far_neighbours<Cells>(value, image, channel, y, x);
+__device__ __noinline__ bool is_max_of_window(const PeakSearch& search, Real value, int64_t image,
+                                              int64_t channel, int64_t y, int64_t x) {
+  return search.is_max_of_window<Memory>(value, image, channel, y, x);
 }
 
 template <class Coding, class T>
-__global__ void __launch_bounds__(kShortlistThreads, 3)
-    shortlist_peaks_kernel(const __grid_constant__ PeakSearch search,
-                           const __grid_constant__ Round<typename Coding::Key> round) {
+__global__ void __launch_bounds__(kTopKThreads, 3)
+    select_peaks_kernel(const __grid_constant__ PeakSearch search,
+                        const __grid_constant__ Round<typename Coding::Key> round) {
   using Key = typename Coding::Key;
   using Tile = Column<Coding, T>;
-  __shared__ typename Shortlist<Key>::Shared shared;
+  __shared__ typename TopK<Key>::Shared shared;
   const Extent& map = search.map;
   const int64_t bands = Tile::bands(map);
   for (int64_t item = blockIdx.x; item < map.images * round.parts; item += gridDim.x) {
     const int64_t image = item / round.parts;
     const int64_t part = item - image * round.parts;
     const Key ceiling = round.first == 0 ? ~Key{0} : round.ceilings[image];
-    Shortlist<Key> list(shared, round.places);
+    TopK<Key> list(shared, round.k);
     const int64_t end = round.tiles * (part + 1) / round.parts;
     for (int64_t tile = round.tiles * part / round.parts; tile < end;) {
       // Neighbouring threads take the columns that are neighbours in memory.
-      const int64_t column = tile / bands * kShortlistThreads + threadIdx.x;
-      const int64_t inner = map.interleaved ? map.channels : map.width;
-      const int64_t channel = map.interleaved ? column % inner : column / inner;
-      const int64_t x = map.interleaved ? column / inner : column % inner;
+      const int64_t column = tile / bands * kTopKThreads + threadIdx.x;
+      const int64_t inner = map.channels_last ? map.channels : map.width;
+      const int64_t channel = map.channels_last ? column % inner : column / inner;
+      const int64_t x = map.channels_last ? column / inner : column % inner;
       for (int64_t band = tile % bands; band < bands && tile < end; ++band, ++tile) {
         if (column < map.channels * map.width) {
           Tile::scan(search, image, channel, band * Tile::kRows, x, [&](auto value, int64_t y) {
             const Key key = Coding::of(value, search.position(channel, y, x));
-            if (list.admits(key) && key < ceiling &&
-                (search.reach <= 1 || tops_far_neighbours(search, value, image, channel, y, x))) {
-              list.offer(key);
+            if (list.passes_threshold(key) && key < ceiling &&
+                (search.radius <= 1 || is_max_of_window(search, value, image, channel, y, x))) {
+              list.push(key);
             }
           });
         }
-        list.settle();
+        list.prune_if_full();
       }
     }
     const int count = list.finish();
-    for (int i = threadIdx.x; i < round.places; i += kShortlistThreads) {
-      round.lists[item * round.places + i] = i < count ? shared.keys[i] : 0;
+    for (int i = threadIdx.x; i < round.k; i += kTopKThreads) {
+      round.lists[item * round.k + i] = i < count ? shared.keys[i] : 0;
     }
   }
 }
 
 template <class Coding>
-__global__ void __launch_bounds__(kShortlistThreads)
+__global__ void __launch_bounds__(kTopKThreads)
     rank_peaks_kernel(const __grid_constant__ PeakSearch search,
                       const __grid_constant__ Round<typename Coding::Key> round) {
   using Key = typename Coding::Key;
-  constexpr int kOffers = Shortlist<Key>::kOffers;
-  __shared__ typename Shortlist<Key>::Shared shared;
-  const int listed = round.parts * round.places;
+  constexpr int kMaxPushes = TopK<Key>::kMaxPushes;
+  __shared__ typename TopK<Key>::Shared shared;
+  const int listed = round.parts * round.k;
   for (int64_t image = blockIdx.x; image < search.map.images; image += gridDim.x) {
-    Shortlist<Key> list(shared, round.places);
-    for (int first = 0; first < listed; first += kOffers * kShortlistThreads) {
-      Key keys[kOffers];
+    TopK<Key> list(shared, round.k);
+    for (int first = 0; first < listed; first += kMaxPushes * kTopKThreads) {
+      Key keys[kMaxPushes];
       LOSSOPS_UNROLL
-      for (int i = 0; i < kOffers; ++i) {
-        const int at = first + i * kShortlistThreads + threadIdx.x;
+      for (int i = 0; i < kMaxPushes; ++i) {
+        const int at = first + i * kTopKThreads + threadIdx.x;
         keys[i] = at < listed ? round.lists[image * listed + at] : 0;
       }
       LOSSOPS_UNROLL
       for (const Key key : keys) {
-        if (list.admits(key)) {
-          list.offer(key);
+        if (list.passes_threshold(key)) {
+          list.push(key);
         }
       }
-      list.settle();
+      list.prune_if_full();
     }
     const int count = list.finish();
-    for (int64_t i = threadIdx.x; i < round.end - round.first; i += kShortlistThreads) {
+    for (int64_t i = threadIdx.x; i < round.end - round.first; i += kTopKThreads) {
       const Key key = i < count ? shared.keys[i] : 0;
       int64_t rank = i;
       if (i < count) {
@@ -171,8 +171,8 @@ __global__ void __launch_bounds__(kShortlistThreads)
         }
         rank = better;
       }
-      search.record<Cells>(image, round.first + rank, i < count ? Coding::position(key) : -1);
-      if (rank == round.places - 1) {
+      search.record<Memory>(image, round.first + rank, i < count ? Coding::position(key) : -1);
+      if (rank == round.k - 1) {
         round.ceilings[image] = key;
       }
     }
@@ -182,34 +182,32 @@ __global__ void __launch_bounds__(kShortlistThreads)
 template <class Coding, class T>
 void find_peaks(const PeakSearch& search) {
   using Key = typename Coding::Key;
-  constexpr int64_t kMostListed = 16384;  // for each image, as one block ranks them
+  constexpr int64_t kMaxListed = 16384;  // for each image, as one block ranks them
   const Extent& map = search.map;
-  const int64_t most = std::clamp<int64_t>(map.elements(), 1, search.k);
+  const int64_t wanted_peaks = std::clamp<int64_t>(map.elements(), 1, search.k);
   Round<Key> round{};
-  round.places = static_cast<int>(std::min<int64_t>(most, kMostPlaces));
-  round.tiles = ceil_div<int64_t>(map.channels * map.width, kShortlistThreads) *
-                Column<Coding, T>::bands(map);
+  round.k = static_cast<int>(std::min<int64_t>(wanted_peaks, kMaxK));
+  round.tiles =
+      ceil_div<int64_t>(map.channels * map.width, kTopKThreads) * Column<Coding, T>::bands(map);
   round.parts = static_cast<int>(std::max<int64_t>(
-      1,
-      std::min({round.tiles / 2, kMostListed / round.places, 3 * multiprocessors() / map.images})));
-  const Scratch scratch(map.images * (round.parts * round.places + 1) * sizeof(Key));
+      1, std::min({round.tiles / 2, kMaxListed / round.k, 3 * multiprocessors() / map.images})));
+  const Scratch scratch(map.images * (round.parts * round.k + 1) * sizeof(Key));
   round.ceilings = scratch.as<Key>();
   round.lists = round.ceilings + map.images;
-  for (; round.first < most; round.first = round.end) {
-    round.places = static_cast<int>(std::min<int64_t>(round.places, most - round.first));
-    round.end = round.first + round.places < most ? round.first + round.places : search.k;
-    launch_plain(shortlist_peaks_kernel<Coding, T>, capped_blocks(map.images * round.parts),
-                 kShortlistThreads, search, round);
-    launch_plain(rank_peaks_kernel<Coding>, capped_blocks(map.images), kShortlistThreads, search,
-                 round);
+  for (; round.first < wanted_peaks; round.first = round.end) {
+    round.k = static_cast<int>(std::min<int64_t>(round.k, wanted_peaks - round.first));
+    round.end = round.first + round.k < wanted_peaks ? round.first + round.k : search.k;
+    launch(select_peaks_kernel<Coding, T>, capped_blocks(map.images * round.parts), kTopKThreads,
+           search, round);
+    launch(rank_peaks_kernel<Coding>, capped_blocks(map.images), kTopKThreads, search, round);
   }
 }
 
 }  // namespace
 }  // namespace cuda
 
-template <Backend kTarget>
-void PeakKernels<kTarget>::run(const PeakSearch& search) {
+template <Backend kBackendTag>
+void PeakKernels<kBackendTag>::run(const PeakSearch& search) {
   using namespace cuda;
   const Type type = search.heatmap.type;
   if (type == Type::f64 || search.map.elements() > UINT32_MAX) {

@@ -1,7 +1,7 @@
 // heatmap_peaks, and centernet_decode, which turns the same peaks into boxes.
-#include "ops/detection/peaks/work.h"
+#include "ops/detection/peaks/args.h"
 #include "ops/detection/shared/host.h"
-#include "ops/dispatch/conversion.h"
+#include "ops/dispatch/no_grad_op.h"
 
 namespace lossops::peaks {
 namespace {
@@ -36,7 +36,7 @@ PeakSearch search_of(const Call& call, const Options& at, const Tensor& scores,
   search.heatmap = view_of(call.tensor(kHeatmap));
   search.map = detection::extent_of(call.tensor(kHeatmap));
   search.k = call.integer(at.k);
-  search.reach = call.integer(at.kernel) / 2;
+  search.radius = call.integer(at.kernel) / 2;
   search.from_logits = call.flag(at.from_logits);
   search.scores = scores.mutable_data_ptr<float>();
   search.labels = labels.mutable_data_ptr<int64_t>();
@@ -44,9 +44,9 @@ PeakSearch search_of(const Call& call, const Options& at, const Tensor& scores,
 }
 
 void launch(const Call& call, const PeakSearch& search) {
-  on_backend(call, call.tensor(kHeatmap).device(), [&]<Backend kTarget>() {
+  on_backend(call, call.tensor(kHeatmap).device(), [&]<Backend kBackendTag>() {
     if (search.map.images > 0 && search.k > 0) {
-      PeakKernels<kTarget>::run(search);
+      PeakKernels<kBackendTag>::run(search);
     }
   });
 }
@@ -83,7 +83,7 @@ void run_decode(const Call& call, c10::ArrayRef<Tensor> outputs) {
   launch(call, search);
 }
 
-constexpr Conversion kPeaks{
+constexpr NoGradOp kPeaks{
     .name = "heatmap_peaks",
     .arguments = "Tensor heatmap, int k=100, int kernel=3, bool from_logits=False",
     .returns = "(Tensor scores, Tensor labels, Tensor index)",
@@ -91,7 +91,7 @@ constexpr Conversion kPeaks{
     .run = run_peaks,
 };
 
-constexpr Conversion kDecode{
+constexpr NoGradOp kDecode{
     .name = "centernet_decode",
     .arguments =
         "Tensor heatmap, Tensor pred_wh, Tensor pred_reg, int k=100, int kernel=3, "
@@ -104,8 +104,8 @@ constexpr Conversion kDecode{
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(lossops, library) {
-  define_conversion(library, kPeaks);
-  define_conversion(library, kDecode);
+  define_no_grad_op(library, kPeaks);
+  define_no_grad_op(library, kDecode);
 }
 
 }  // namespace lossops::peaks

@@ -25,16 +25,16 @@ struct alignas(16) Object {
 };
 
 // A box along x or y, in cells.
-struct Side {
+struct Interval {
   double centre;
   double size;
 
-  template <class Cells>
-  static LOSSOPS_INLINE Side of(const Boxes& boxes, int64_t image, int64_t slot, int axis) {
+  template <class Memory>
+  static LOSSOPS_INLINE Interval of(const Boxes& boxes, int64_t image, int64_t slot, int axis) {
     const auto low =
-        Cells::template get<double>(boxes.corners.at(image, slot, axis)) / boxes.stride;
+        Memory::template get<double>(boxes.corners.at(image, slot, axis)) / boxes.stride;
     const auto high =
-        Cells::template get<double>(boxes.corners.at(image, slot, axis + 2)) / boxes.stride;
+        Memory::template get<double>(boxes.corners.at(image, slot, axis + 2)) / boxes.stride;
     return {(low + high) / 2, high - low};
   }
 
@@ -66,36 +66,36 @@ LOSSOPS_INLINE double radius_of(const Boxes& boxes, double width, double height)
   const double sum_squared = rounded_product(sum, sum);
   const double lost = rounded_product(width * height, 1 - overlap);
   const double scaled = rounded_product(2 * overlap, sum);
-  const auto root = [](double x) { return sqrt(larger(0.0, x)); };
+  const auto root = [](double x) { return sqrt(max(0.0, x)); };
   const double q1 = root(sum_squared - 4 * lost / (1 + overlap));
   const double q2 = root(4 * sum_squared - 16 * lost);
   const double q3 = root(rounded_product(scaled, scaled) + rounded_product(16 * overlap, lost));
   if (boxes.exact_radius) {
-    return smaller(smaller((sum - q1) / 2, (2 * sum - q2) / 8), (q3 - scaled) / (8 * overlap));
+    return min(min((sum - q1) / 2, (2 * sum - q2) / 8), (q3 - scaled) / (8 * overlap));
   }
-  return smaller(smaller((sum + q1) / 2, (2 * sum + q2) / 2), (q3 - scaled) / 2);
+  return min(min((sum + q1) / 2, (2 * sum + q2) / 2), (q3 - scaled) / 2);
 }
 
 struct Slot {
   Object object;
-  Side sides[2];
+  Interval intervals[2];
 };
 
-template <class Cells>
+template <class Memory>
 LOSSOPS_INLINE Slot read_slot(const Boxes& boxes, int64_t image, int64_t slot, const char* op) {
-  const Side x = Side::of<Cells>(boxes, image, slot, 0);
-  const Side y = Side::of<Cells>(boxes, image, slot, 1);
+  const Interval x = Interval::of<Memory>(boxes, image, slot, 0);
+  const Interval y = Interval::of<Memory>(boxes, image, slot, 1);
   const Extent& map = boxes.heatmap;
   const int64_t label =
-      checked_index<Cells>(boxes.labels.at(image, slot), map.channels, op, "labels");
+      checked_index<Memory>(boxes.labels.at(image, slot), map.channels, op, "labels");
   if (label < 0 || !x.lies_within(map.width) || !y.lies_within(map.height)) {
     return {};
   }
   // At the limit, a Gaussian is flat on any map. An overflow's NaN gets that too.
-  const double radius = smaller<double>(radius_of(boxes, x.size, y.size), INT32_MAX);
+  const double radius = min<double>(radius_of(boxes, x.size, y.size), INT32_MAX);
   return {
       {static_cast<int32_t>(label), static_cast<int32_t>(x.centre), static_cast<int32_t>(y.centre),
-       static_cast<int32_t>(larger(static_cast<double>(boxes.min_radius), radius))},
+       static_cast<int32_t>(max(static_cast<double>(boxes.min_radius), radius))},
       {x, y}};
 }
 

@@ -8,40 +8,41 @@ namespace lossops {
 
 // How a heatmap cell's prediction fares against the truth, which is "object" or "background".
 template <class V>
-struct Verdict {
-  V wrong;     // the probability given to the wrong answer
-  V surprise;  // -log of the probability given to the right one
-  // The slope of `wrong` by the prediction, over `wrong`; and that of `surprise`.
-  V wrong_rate;
-  V surprise_slope;
+struct FocalTerms {
+  V one_minus_pt;  // the probability given to the wrong answer
+  V nll;           // -log of the probability given to the right one
+  // The slope of `one_minus_pt` by the prediction, over `one_minus_pt`; and that of `nll`.
+  V log_derivative;
+  V nll_derivative;
 };
 
 // The prediction is a logit. Nothing is clamped, so a confidently wrong cell keeps its gradient.
 struct FromLogit {
   template <class V, class Mask>
-  LOSSOPS_INLINE Verdict<V> judge(V logit, Mask object) const {
-    const V towards_wrong = select(object, V(-1), V(1));
-    const auto [wrong, right, surprise] = logistic(towards_wrong * logit);
-    return {wrong, surprise, towards_wrong * right, towards_wrong * wrong};
+  LOSSOPS_INLINE FocalTerms<V> focal_terms(V logit, Mask object) const {
+    const V direction = select(object, V(-1), V(1));
+    const auto [one_minus_pt, pt, nll] = logistic(direction * logit);
+    return {one_minus_pt, nll, direction * pt, direction * one_minus_pt};
   }
 };
 
 // The prediction is a probability. It and its complement are each clamped from below, because
 // 1 - eps is inexact in float32.
 struct FromProbability {
-  Constant eps;
+  Scalar eps;
 
   template <class V, class Mask>
-  LOSSOPS_INLINE Verdict<V> judge(V probability, Mask object) const {
-    const V raw_right = select(object, probability, V(1) - probability);
-    const V raw_wrong = select(object, V(1) - probability, probability);
-    const auto hopeless = raw_right < V(eps);
-    const auto certain = raw_wrong < V(eps);
-    const V right = select(hopeless, V(eps), select(certain, V(1) - V(eps), raw_right));
-    const V wrong = select(certain, V(eps), select(hopeless, V(1) - V(eps), raw_wrong));
-    const V towards_wrong = select(hopeless || certain, V(0), select(object, V(-1), V(1)));
-    return {wrong, -log_near(right, -wrong), towards_wrong * reciprocal(wrong),
-            towards_wrong * reciprocal(right)};
+  LOSSOPS_INLINE FocalTerms<V> focal_terms(V probability, Mask object) const {
+    const V raw_pt = select(object, probability, V(1) - probability);
+    const V raw_one_minus_pt = select(object, V(1) - probability, probability);
+    const auto clamped_low = raw_pt < V(eps);
+    const auto clamped_high = raw_one_minus_pt < V(eps);
+    const V pt = select(clamped_low, V(eps), select(clamped_high, V(1) - V(eps), raw_pt));
+    const V one_minus_pt =
+        select(clamped_high, V(eps), select(clamped_low, V(1) - V(eps), raw_one_minus_pt));
+    const V direction = select(clamped_low || clamped_high, V(0), select(object, V(-1), V(1)));
+    return {one_minus_pt, -accurate_log(pt, -one_minus_pt), direction * reciprocal(one_minus_pt),
+            direction * reciprocal(pt)};
   }
 };
 
@@ -51,7 +52,7 @@ struct GaussianFocal : PointwiseFormula {
   static constexpr int kInputs = 2;
   static constexpr int kGrads = 1;
   static constexpr int kCountedInput = 1;
-  static constexpr bool kCommon = Alpha::kCommon;
+  static constexpr bool kSpecializeDtypes = Alpha::kSpecializeDtypes;
 
   Prediction prediction;
   Alpha alpha{};
@@ -59,23 +60,23 @@ struct GaussianFocal : PointwiseFormula {
 
   template <class V>
   LOSSOPS_INLINE V value(V input, V target) const {
-    const auto verdict = prediction.judge(input, target == V(1));
-    return focus(verdict, target) * verdict.surprise;
+    const auto terms = prediction.focal_terms(input, target == V(1));
+    return focal_weight(terms, target) * terms.nll;
   }
 
   template <class V>
-  LOSSOPS_INLINE Values<V, kGrads> slopes(V input, V target) const {
-    const auto verdict = prediction.judge(input, target == V(1));
-    return {focus(verdict, target) *
-            (alpha.template exponent<V>() * verdict.wrong_rate * verdict.surprise +
-             verdict.surprise_slope)};
+  LOSSOPS_INLINE Array<V, kGrads> derivatives(V input, V target) const {
+    const auto terms = prediction.focal_terms(input, target == V(1));
+    return {
+        focal_weight(terms, target) *
+        (alpha.template exponent<V>() * terms.log_derivative * terms.nll + terms.nll_derivative)};
   }
 
  private:
   // Plays down the cells that are already right, and the background close to an object.
   template <class V>
-  LOSSOPS_INLINE V focus(const Verdict<V>& verdict, V target) const {
-    return select(target == V(1), V(1), beta(V(1) - target)) * alpha(verdict.wrong);
+  LOSSOPS_INLINE V focal_weight(const FocalTerms<V>& terms, V target) const {
+    return select(target == V(1), V(1), beta(V(1) - target)) * alpha(terms.one_minus_pt);
   }
 };
 
@@ -84,7 +85,7 @@ struct MaskedL1 : PointwiseFormula {
   static constexpr int kGrads = 1;
   static constexpr int kMaskInput = 2;
 
-  Constant scale = 1;
+  Scalar scale = 1;
 
   template <class V>
   LOSSOPS_INLINE V value(V input, V target, V mask) const {
@@ -92,7 +93,7 @@ struct MaskedL1 : PointwiseFormula {
   }
 
   template <class V>
-  LOSSOPS_INLINE Values<V, kGrads> slopes(V input, V target, V mask) const {
+  LOSSOPS_INLINE Array<V, kGrads> derivatives(V input, V target, V mask) const {
     return {V(scale) * sign(error(input, target, mask))};
   }
 

@@ -20,7 +20,7 @@ bool has_exact_radius(const Call& call, const BoxArguments& at) {
 View view_of(const Tensor& tensor) {
   View view;
   if (tensor.defined() && tensor.numel() > 0) {
-    const Cell first = cell_of(tensor);
+    const ScalarRef first = scalar_ref_of(tensor);
     view.data = first.data;
     view.type = first.type;
     view.bytes = static_cast<uint8_t>(tensor.element_size());
@@ -79,8 +79,8 @@ Boxes boxes_of(const Call& call, const BoxArguments& at, const Extent& heatmap) 
           call.number(at.stride)};
 }
 
-Tensor regression_terms(const Tensor& input, const Tensor& index, const Tensor& target,
-                        const Tensor& weight) {
+Tensor regression_losses(const Tensor& input, const Tensor& index, const Tensor& target,
+                         const Tensor& weight) {
   // An empty slot reads a cell of padding. That leaves every other bad index out of range.
   const Tensor padded = at::constant_pad_nd(input.flatten(2), {1, 0}).mT();
   const Tensor cells = index.unsqueeze(2).add(1);

@@ -31,7 +31,7 @@ Boxes boxes_of(const Call& call, const BoxArguments& at, const Extent& heatmap);
 
 // The terms of WeightedL1, [B, K, C], from ATen operators. `index` is int64, and `weight` has three
 // dimensions.
-Tensor regression_terms(const Tensor& input, const Tensor& index, const Tensor& target,
-                        const Tensor& weight = {});
+Tensor regression_losses(const Tensor& input, const Tensor& index, const Tensor& target,
+                         const Tensor& weight = {});
 
 }  // namespace lossops::detection

@@ -1,7 +1,7 @@
 // How the detection kernels see tensors. They go to single cells, where Work describes sweeps.
 #pragma once
 
-#include "ops/kernel/totals.h"
+#include "ops/kernel/reduction.h"
 #include "ops/math/math.h"
 
 namespace lossops {
@@ -13,8 +13,8 @@ struct View {
   Type type = Type::f32;
   uint8_t bytes = 4;  // of an element
 
-  [[nodiscard]] LOSSOPS_ANYWHERE Cell at(int64_t i, int64_t j = 0, int64_t k = 0,
-                                         int64_t l = 0) const {
+  [[nodiscard]] LOSSOPS_ANYWHERE ScalarRef at(int64_t i, int64_t j = 0, int64_t k = 0,
+                                              int64_t l = 0) const {
     return {data + (i * strides[0] + j * strides[1] + k * strides[2] + l * strides[3]), type};
   }
 };
@@ -25,25 +25,26 @@ struct Extent {
   int64_t channels;
   int64_t height;
   int64_t width;
-  bool interleaved = false;  // channels last
+  bool channels_last = false;  // channels last
 
   [[nodiscard]] LOSSOPS_ANYWHERE int64_t cells() const { return height * width; }
   [[nodiscard]] LOSSOPS_ANYWHERE int64_t elements() const { return channels * cells(); }
 
   [[nodiscard]] LOSSOPS_ANYWHERE int64_t element(int64_t channel, int64_t y, int64_t x) const {
-    return interleaved ? (y * width + x) * channels + channel : (channel * height + y) * width + x;
+    return channels_last ? (y * width + x) * channels + channel
+                         : (channel * height + y) * width + x;
   }
 
-  [[nodiscard]] LOSSOPS_INLINE Cell at(const View& map, int64_t image, int64_t element) const {
-    const int64_t inner = interleaved ? channels : cells();
+  [[nodiscard]] LOSSOPS_INLINE ScalarRef at(const View& map, int64_t image, int64_t element) const {
+    const int64_t inner = channels_last ? channels : cells();
     const int64_t outer = element / inner;
-    return interleaved ? at(map, image, element - outer * inner, outer)
-                       : at(map, image, outer, element - outer * inner);
+    return channels_last ? at(map, image, element - outer * inner, outer)
+                         : at(map, image, outer, element - outer * inner);
   }
 
   // `cell` is y * width + x.
-  [[nodiscard]] LOSSOPS_INLINE Cell at(const View& map, int64_t image, int64_t channel,
-                                       int64_t cell) const {
+  [[nodiscard]] LOSSOPS_INLINE ScalarRef at(const View& map, int64_t image, int64_t channel,
+                                            int64_t cell) const {
     const int64_t y = cell / width;
     return map.at(image, channel, y, cell - y * width);
   }
@@ -58,12 +59,12 @@ struct Extent {
 };
 
 // A label or index in [0, limit), or -1 for an empty slot.
-template <class Cells>
-LOSSOPS_INLINE int64_t checked_index(const Cell& cell, int64_t limit, const char* op,
+template <class Memory>
+LOSSOPS_INLINE int64_t checked_index(const ScalarRef& cell, int64_t limit, const char* op,
                                      const char* argument) {
   const int64_t index = integer_at(cell.data, cell.type);
   if (index < -1 || index >= limit) {
-    Cells::reject({op, argument, "-1"}, index, limit);
+    Memory::reject({op, argument, "-1"}, index, limit);
   }
   return index;
 }

@@ -19,7 +19,7 @@ struct WeightedL1 {
   }
 
   template <class V>
-  static LOSSOPS_INLINE V slope(V input, V target, V weight) {
+  static LOSSOPS_INLINE V derivative(V input, V target, V weight) {
     return weight * sign(input - target);
   }
 };
@@ -32,30 +32,30 @@ struct SlotTarget {
 // Slots are few beside cells, so their arithmetic is float64 at no cost.
 template <class Source>
 struct Regression {
-  Job job;
+  KernelFlags flags;
   View input;
-  View grad;      // dense, in some order; absent if it is not wanted
-  View upstream;  // of each term; absent if they are reduced
+  View grad;         // dense, in some order; absent if it is not wanted
+  View grad_output;  // of each term; absent if they are reduced
   Extent map;
   int64_t slots;
   Source source;
 
-  template <class Cells>
+  template <class Memory>
   [[nodiscard]] LOSSOPS_INLINE double term(int64_t image, int64_t slot, int64_t channel,
                                            int64_t cell) const {
-    const auto [target, weight] = source.template target<Cells>(image, slot, channel);
-    return WeightedL1::value(Cells::template get<double>(map.at(input, image, channel, cell)),
+    const auto [target, weight] = source.template target<Memory>(image, slot, channel);
+    return WeightedL1::value(Memory::template get<double>(map.at(input, image, channel, cell)),
                              target, weight);
   }
 
-  template <class Cells>
+  template <class Memory>
   [[nodiscard]] LOSSOPS_INLINE double gradient(int64_t image, int64_t slot, int64_t channel,
                                                int64_t cell) const {
-    const auto [target, weight] = source.template target<Cells>(image, slot, channel);
-    const auto prediction = Cells::template get<double>(map.at(input, image, channel, cell));
-    return times(WeightedL1::slope(prediction, target, weight),
-                 Cells::template get<double>(upstream.at(image, slot, channel)) *
-                     gradient_scale<Cells, double>(job));
+    const auto [target, weight] = source.template target<Memory>(image, slot, channel);
+    const auto prediction = Memory::template get<double>(map.at(input, image, channel, cell));
+    return mul_no_nan(WeightedL1::derivative(prediction, target, weight),
+                      Memory::template get<double>(grad_output.at(image, slot, channel)) *
+                          gradient_scale<Memory, double>(flags));
   }
 };
 

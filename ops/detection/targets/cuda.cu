@@ -1,5 +1,5 @@
-#include "ops/detection/shared/cuda/canvas.cuh"
-#include "ops/detection/targets/work.h"
+#include "ops/detection/shared/cuda/draw.cuh"
+#include "ops/detection/targets/args.h"
 
 namespace lossops {
 namespace cuda {
@@ -7,10 +7,10 @@ namespace {
 
 __global__ void __launch_bounds__(kSlotThreads)
     target_slots_kernel(const __grid_constant__ Targets targets,
-                        const __grid_constant__ Scene scene) {
-  scene.read_slots(targets.boxes, Targets::kName,
+                        const __grid_constant__ ObjectTable table) {
+  table.read_slots(targets.boxes, Targets::kName,
                    [&](int64_t image, int64_t slot, const Slot& found) {
-                     targets.record<Cells>(image, slot, found);
+                     targets.record<Memory>(image, slot, found);
                    });
 }
 
@@ -22,19 +22,19 @@ constexpr int kDrawBlocks = 6;
 
 // Every cell is written once, with its final value.
 template <class Real>
-__global__ void __launch_bounds__(kCanvasThreads, kDrawBlocks)
-    draw_kernel(const __grid_constant__ Scene scene, float* heatmap) {
-  __shared__ alignas(16) float canvas[kCanvasCells];
-  const Extent& map = scene.map;
-  for (int64_t index = blockIdx.x; index < Piece::in_batch(map); index += gridDim.x) {
-    const Piece piece(map, index);
-    const bool painted = scene.paint<Real>(piece, canvas);
+__global__ void __launch_bounds__(kDrawThreads, kDrawBlocks)
+    draw_kernel(const __grid_constant__ ObjectTable table, float* heatmap) {
+  __shared__ alignas(16) float target_tile[kTileCells];
+  const Extent& map = table.map;
+  for (int64_t index = blockIdx.x; index < Chunk::in_batch(map); index += gridDim.x) {
+    const Chunk chunk(map, index);
+    const bool drawn = table.draw<Real>(chunk, target_tile);
     const auto copy_in = [&]<class Unit>() {
-      auto* units = reinterpret_cast<Unit*>(heatmap + piece.image * map.elements() + piece.first());
-      const int count = piece.count * sizeof(float) / sizeof(Unit);
+      auto* units = reinterpret_cast<Unit*>(heatmap + chunk.image * map.elements() + chunk.first());
+      const int count = chunk.count * sizeof(float) / sizeof(Unit);
 #pragma unroll 4
-      for (int i = threadIdx.x; i < count; i += kCanvasThreads) {
-        units[i] = painted ? reinterpret_cast<const Unit*>(canvas)[i] : Unit{};
+      for (int i = threadIdx.x; i < count; i += kDrawThreads) {
+        units[i] = drawn ? reinterpret_cast<const Unit*>(target_tile)[i] : Unit{};
       }
     };
     map.elements() % 4 == 0 ? copy_in.template operator()<float4>()
@@ -45,16 +45,15 @@ __global__ void __launch_bounds__(kCanvasThreads, kDrawBlocks)
 }  // namespace
 }  // namespace cuda
 
-template <Backend kTarget>
-void TargetKernels<kTarget>::run(const Targets& targets) {
+template <Backend kBackendTag>
+void TargetKernels<kBackendTag>::run(const Targets& targets) {
   using namespace cuda;
   const Boxes& boxes = targets.boxes;
-  const Scratch memory(Scene::bytes(boxes));
-  const Scene scene(boxes, memory);
-  launch_plain(target_slots_kernel, slot_blocks(boxes), kSlotThreads, targets, scene);
-  launch_plain(boxes.corners.type == Type::f64 ? draw_kernel<double> : draw_kernel<float>,
-               capped_blocks(Piece::in_batch(boxes.heatmap)), kCanvasThreads, scene,
-               targets.heatmap);
+  const Scratch memory(ObjectTable::bytes(boxes));
+  const ObjectTable table(boxes, memory);
+  launch(target_slots_kernel, slot_blocks(boxes), kSlotThreads, targets, table);
+  launch(boxes.corners.type == Type::f64 ? draw_kernel<double> : draw_kernel<float>,
+         capped_blocks(Chunk::in_batch(boxes.heatmap)), kDrawThreads, table, targets.heatmap);
 }
 
 template struct TargetKernels<kBackend>;

@@ -1,7 +1,7 @@
 #include "ops/detection/shared/host.h"
 #include "ops/detection/shared/mistakes.h"
-#include "ops/detection/targets/work.h"
-#include "ops/dispatch/conversion.h"
+#include "ops/detection/targets/args.h"
+#include "ops/dispatch/no_grad_op.h"
 
 namespace lossops::targets {
 namespace {
@@ -40,7 +40,7 @@ void run(const Call& call, c10::ArrayRef<Tensor> outputs) {
                         heatmap.mutable_data_ptr<float>(), outputs[1].mutable_data_ptr<int64_t>(),
                         detection::view_of(outputs[2]), detection::view_of(outputs[3])};
   on_backend(call, heatmap.device(),
-             [&]<Backend kTarget>() { TargetKernels<kTarget>::run(targets); });
+             [&]<Backend kBackendTag>() { TargetKernels<kBackendTag>::run(targets); });
 }
 
 void warn_of_values(const Call& call) {
@@ -48,7 +48,7 @@ void warn_of_values(const Call& call) {
                                    call.integer(kWidth));
 }
 
-constexpr Conversion kTargets{
+constexpr NoGradOp kTargets{
     .name = Targets::kName,
     .arguments =
         "Tensor boxes, Tensor labels, SymInt num_classes, SymInt height, SymInt width, "
@@ -61,6 +61,6 @@ constexpr Conversion kTargets{
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(lossops, library) { define_conversion(library, kTargets); }
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_no_grad_op(library, kTargets); }
 
 }  // namespace lossops::targets

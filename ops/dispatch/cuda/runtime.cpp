@@ -16,7 +16,7 @@
 namespace lossops::cuda {
 namespace {
 
-int most_multiprocessors() {
+int max_multiprocessors() {
   const char* setting = std::getenv("LOSSOPS_MULTIPROCESSORS");  // NOLINT(concurrency-mt-unsafe)
   int most = std::numeric_limits<int>::max();
   if (setting != nullptr) {
@@ -37,7 +37,7 @@ bool takes(c10::DeviceType type) { return type == c10::kCUDA; }
 cudaStream_t current_stream() { return c10::cuda::getCurrentCUDAStream().stream(); }
 
 int multiprocessors() {
-  static const int most = most_multiprocessors();
+  static const int most = max_multiprocessors();
   // Each thread remembers the last device it asked about, as a call asks several times.
   thread_local c10::DeviceIndex device = -1;
   thread_local int count = 0;

@@ -20,107 +20,110 @@ struct DistanceProgram : RowProgram {
   static constexpr int kInputs = Formula::kInputs;
   static constexpr int kGrads = kInputs;
   static constexpr int kPairs = pairs_of(kInputs);
-  static constexpr int kPeaks = Norm::kScaled ? kPairs : 0;
+  static constexpr int kMaxima = Norm::kScaled ? kPairs : 0;
   static constexpr int kSums = kPairs;
-  static constexpr int kNotes = kPairs + kPeaks;  // each factor, then each distance if it is needed
+  static constexpr int kStats =
+      kPairs + kMaxima;  // each factor, then each distance if it is needed
   static constexpr bool kAlwaysDouble = Norm::kScaled;
 
   Norm norm;
   Formula formula;
-  Constant eps;
+  Scalar eps;
 
   template <class V>
-  LOSSOPS_INLINE void raise(Values<V, kPeaks>& peaks, const Values<V, kInputs>& x) const {
+  LOSSOPS_INLINE void update_max(Array<V, kMaxima>& maxima, const Array<V, kInputs>& x) const {
     LOSSOPS_UNROLL
     for (int pair = 0; pair < kPairs; ++pair) {
-      peaks[pair] = larger(peaks[pair], norm.rank(difference(x, pair)));
+      maxima[pair] = max(maxima[pair], norm.rank(difference(x, pair)));
     }
   }
 
   template <class V>
-  LOSSOPS_INLINE void rebase(State<V, DistanceProgram>& state,
-                             const Values<V, kPeaks>& peaks) const {
+  LOSSOPS_INLINE void rescale(State<V, DistanceProgram>& state,
+                              const Array<V, kMaxima>& maxima) const {
     LOSSOPS_UNROLL
     for (int pair = 0; pair < kPairs; ++pair) {
-      state.sums[pair] = norm.rebase(state.sums[pair], state.peaks[pair], peaks[pair]);
+      state.sums[pair] = norm.rescale(state.sums[pair], state.maxima[pair], maxima[pair]);
     }
-    state.peaks = peaks;
+    state.maxima = maxima;
   }
 
   template <class V>
-  LOSSOPS_INLINE void add(State<V, DistanceProgram>& state, const Values<V, kInputs>& x) const {
+  LOSSOPS_INLINE void add(State<V, DistanceProgram>& state, const Array<V, kInputs>& x) const {
     LOSSOPS_UNROLL
     for (int pair = 0; pair < kPairs; ++pair) {
-      state.sums[pair] = state.sums[pair] + norm.term(difference(x, pair), peak(state, pair));
+      state.sums[pair] = state.sums[pair] + norm.term(difference(x, pair), row_max(state, pair));
     }
   }
 
   template <class V>
-  LOSSOPS_INLINE RowResult<V, kNotes> finish(const State<V, DistanceProgram>& state,
+  LOSSOPS_INLINE RowResult<V, kStats> finish(const State<V, DistanceProgram>& state,
                                              const RowTarget<V>& target) const {
-    Values<V, kPairs> distances;
-    RowResult<V, kNotes> result;
+    Array<V, kPairs> distances;
+    RowResult<V, kStats> result;
     LOSSOPS_UNROLL
     for (int pair = 0; pair < kPairs; ++pair) {
-      const auto [distance, factor] = norm.finish(state.sums[pair], peak(state, pair));
+      const auto [distance, factor] = norm.finish(state.sums[pair], row_max(state, pair));
       distances[pair] = distance;
-      result.notes[pair] = factor;
+      result.stats[pair] = factor;
       if constexpr (Norm::kScaled) {
-        result.notes[kPairs + pair] = distance;
+        result.stats[kPairs + pair] = distance;
       }
     }
-    result.term = spread([&](auto... d) { return formula.value(target.value, d...); }, distances);
-    const auto slopes =
-        spread([&](auto... d) { return formula.slopes(target.value, d...); }, distances);
+    result.term = apply([&](auto... d) { return formula.value(target.value, d...); }, distances);
+    const auto derivatives =
+        apply([&](auto... d) { return formula.derivatives(target.value, d...); }, distances);
     LOSSOPS_UNROLL
     for (int pair = 0; pair < kPairs; ++pair) {
-      result.notes[pair] = times(slopes[pair], result.notes[pair]);
+      result.stats[pair] = mul_no_nan(derivatives[pair], result.stats[pair]);
     }
     return result;
   }
 
   template <class V>
-  struct Slopes {
+  struct GradCoefs {
     decltype(V() == V()) active;
-    Values<V, kNotes> notes;
+    Array<V, kStats> stats;
   };
 
   template <class V>
-  LOSSOPS_INLINE Slopes<V> prepare(Values<V, kNotes> notes, V scale) const {
+  LOSSOPS_INLINE GradCoefs<V> prepare(Array<V, kStats> stats, V scale) const {
     V size = V(0);
     LOSSOPS_UNROLL
     for (int pair = 0; pair < kPairs; ++pair) {
-      notes[pair] = times(notes[pair], scale);
-      size = size + abs(notes[pair]);
+      stats[pair] = mul_no_nan(stats[pair], scale);
+      size = size + abs(stats[pair]);
     }
-    return {size != V(0), notes};
+    return {size != V(0), stats};
   }
 
   template <class V>
-  LOSSOPS_INLINE Values<V, kGrads> gradient(const Slopes<V>& slopes,
-                                            const Values<V, kInputs>& x) const {
-    Values<V, kPairs> pulls;
+  LOSSOPS_INLINE Array<V, kGrads> gradient(const GradCoefs<V>& coefs,
+                                           const Array<V, kInputs>& x) const {
+    Array<V, kPairs> pair_grads;
     LOSSOPS_UNROLL
     for (int pair = 0; pair < kPairs; ++pair) {
-      const V distance = slopes.notes[kPeaks + pair];  // only a scaled norm looks at it
-      pulls[pair] = times(slopes.notes[pair], norm.direction(difference(x, pair), distance));
+      const V distance = coefs.stats[kMaxima + pair];  // only a scaled norm looks at it
+      pair_grads[pair] =
+          mul_no_nan(coefs.stats[pair], norm.direction(difference(x, pair), distance));
     }
     if constexpr (kInputs == 2) {
-      return {pulls[0], -pulls[0]};
+      return {pair_grads[0], -pair_grads[0]};
     } else {
-      return {pulls[0] + pulls[1], pulls[2] - pulls[0], -pulls[1] - pulls[2]};
+      return {pair_grads[0] + pair_grads[1], pair_grads[2] - pair_grads[0],
+              -pair_grads[1] - pair_grads[2]};
     }
   }
 
  private:
   template <class V>
-  LOSSOPS_INLINE V difference(const Values<V, kInputs>& x, int pair) const {
+  LOSSOPS_INLINE V difference(const Array<V, kInputs>& x, int pair) const {
     return x[first_of_pair(pair)] - x[second_of_pair(pair)] + V(eps);
   }
 
   template <class V>
-  static LOSSOPS_INLINE V peak(const State<V, DistanceProgram>& state, int pair) {
-    return state.peaks[Norm::kScaled ? pair : 0];
+  static LOSSOPS_INLINE V row_max(const State<V, DistanceProgram>& state, int pair) {
+    return state.maxima[Norm::kScaled ? pair : 0];
   }
 };
 

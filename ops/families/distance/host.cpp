@@ -45,7 +45,7 @@ c10::SymInt width_of(const Call& call, const Metric& metric, int pair) {
 
 void plan(const Call& call, Plan& plan, const Metric& metric) {
   call.check_same_dims(metric.inputs);
-  plan.terms.shape = call.broadcast_shape(metric.inputs, /*dropped=*/1);
+  plan.losses.shape = call.broadcast_shape(metric.inputs, /*dropped=*/1);
   const c10::SymInt width = width_of(call, metric, 0);
   plan.fused = plan.fused && call.tensor(metric.inputs[0]).dim() > 0;
   for (int pair = 1; pair < metric.pairs; ++pair) {
@@ -55,39 +55,39 @@ void plan(const Call& call, Plan& plan, const Metric& metric) {
     return known_equal(call.tensor(input).sym_sizes(), call.tensor(metric.inputs[0]).sym_sizes());
   });
   if (!is_any_norm(metric.p)) {
-    plan_row_notes(plan, width, pairs_of(static_cast<int>(metric.inputs.size())));
+    plan_row_stats(plan, width, pairs_of(static_cast<int>(metric.inputs.size())));
   }
 }
 
-void sweep(const Pass& pass, Arguments inputs, const Tensor& target,
-           c10::function_ref<void(const Work&)> launch) {
-  const Shape joint = pass.call.broadcast_shape(inputs);
+void launch_rows(const Invocation& invocation, Arguments inputs, const Tensor& target,
+                 c10::function_ref<void(const KernelArgs&)> launch) {
+  const Shape joint = invocation.call.broadcast_shape(inputs);
   const c10::IntArrayRef shape = concrete(joint);
-  Work work;
-  Layout layout(work, shape, static_cast<int64_t>(shape.size()) - 1);
+  KernelArgs args;
+  Layout layout(args, shape, static_cast<int64_t>(shape.size()) - 1);
   std::array<Tensor, kMaxGrads> unsummed;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    layout.bind(work.inputs[i], pass.call.tensor(inputs[i]));
-    const Tensor& grad = pass.grads.at(inputs[i]);
+    layout.bind(args.inputs[i], invocation.call.tensor(inputs[i]));
+    const Tensor& grad = invocation.grads.at(inputs[i]);
     if (grad.defined() && is_broadcast(grad, shape)) {
-      unsummed.at(i) = at::empty(shape, grad.options().dtype(pass.plan.terms.type));
+      unsummed.at(i) = at::empty(shape, grad.options().dtype(invocation.plan.losses.type));
     }
-    layout.bind(work.grads[i], unsummed.at(i).defined() ? unsummed.at(i) : grad);
+    layout.bind(args.grads[i], unsummed.at(i).defined() ? unsummed.at(i) : grad);
   }
-  layout.bind_by_row(work.target, target);
-  work.target.read_as_signs();
-  const Tensor notes = finish_rows(layout, work, pass);
-  launch(work);
+  layout.bind_by_row(args.target, target);
+  args.target.read_as_signs();
+  const Tensor stats = finish_rows(layout, args, invocation);
+  launch(args);
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (unsummed.at(i).defined()) {
-      sum_into(pass, pass.grads.at(inputs[i]), unsummed.at(i));
+      sum_into(invocation, invocation.grads.at(inputs[i]), unsummed.at(i));
     }
   }
 }
 
 PairTensors differences(const Call& call, const Plan& plan, const Metric& metric) {
   // Widened once, so that a half-precision gradient is also rounded once.
-  const at::ScalarType type = is_any_norm(metric.p) ? widest_type(plan) : plan.terms.type;
+  const at::ScalarType type = is_any_norm(metric.p) ? widest_type(plan) : plan.losses.type;
   c10::SmallVector<Tensor, kMaxGrads> inputs;
   for (const int input : metric.inputs) {
     inputs.push_back(call.tensor(input).to(type));

@@ -22,14 +22,15 @@ void plan(const Call& call, Plan& plan, const Metric& metric);
 
 // Lays the work out for `launch`, then sums the gradients of broadcast inputs. `target` holds a
 // sign for each row, if it is defined.
-void sweep(const Pass& pass, Arguments inputs, const Tensor& target,
-           c10::function_ref<void(const Work&)> launch);
+void launch_rows(const Invocation& invocation, Arguments inputs, const Tensor& target,
+                 c10::function_ref<void(const KernelArgs&)> launch);
 
 template <class Norm, class Formula>
-void run(const Pass& pass, const DistanceProgram<Norm, Formula>& program, Arguments inputs,
-         const Tensor& target = {}) {
-  sweep(pass, inputs, target,
-        [&](const Work& work) { run_rows(pass, job_of(pass), work, program); });
+void run(const Invocation& invocation, const DistanceProgram<Norm, Formula>& program,
+         Arguments inputs, const Tensor& target = {}) {
+  launch_rows(invocation, inputs, target, [&](const KernelArgs& args) {
+    run_rows(invocation, flags_of(invocation), args, program);
+  });
 }
 
 // The rest is from ATen operators.
@@ -41,13 +42,13 @@ PairTensors differences(const Call& call, const Plan& plan, const Metric& metric
 Tensor norm_of(const Tensor& difference, double p);
 
 template <class Formula>
-Tensor terms(const Formula& formula, const PairTensors& differences, double p,
-             const Expr& target = {}) {
-  Values<Expr, pairs_of(Formula::kInputs)> distances;
+Tensor losses(const Formula& formula, const PairTensors& differences, double p,
+              const Expr& target = {}) {
+  Array<Expr, pairs_of(Formula::kInputs)> distances;
   for (size_t pair = 0; pair < differences.size(); ++pair) {
     distances[static_cast<int>(pair)] = Expr(norm_of(differences[pair], p));
   }
-  return spread([&](const auto&... d) { return formula.value(target, d...); }, distances).tensor();
+  return apply([&](const auto&... d) { return formula.value(target, d...); }, distances).tensor();
 }
 
 }  // namespace lossops::distance

@@ -22,12 +22,12 @@ struct EuclideanNorm {
   static constexpr bool kScaled = false;
 
   template <class V>
-  LOSSOPS_INLINE V term(V difference, V /*peak*/) const {
+  LOSSOPS_INLINE V term(V difference, V /*row_max*/) const {
     return square(difference);
   }
 
   template <class V>
-  LOSSOPS_INLINE NormResult<V> finish(V sum, V /*peak*/) const {
+  LOSSOPS_INLINE NormResult<V> finish(V sum, V /*row_max*/) const {
     const V distance = sqrt(sum);
     return {distance, usable_factor(reciprocal(distance), distance)};
   }
@@ -42,12 +42,12 @@ struct ManhattanNorm {
   static constexpr bool kScaled = false;
 
   template <class V>
-  LOSSOPS_INLINE V term(V difference, V /*peak*/) const {
+  LOSSOPS_INLINE V term(V difference, V /*row_max*/) const {
     return abs(difference);
   }
 
   template <class V>
-  LOSSOPS_INLINE NormResult<V> finish(V sum, V /*peak*/) const {
+  LOSSOPS_INLINE NormResult<V> finish(V sum, V /*row_max*/) const {
     return {sum, V(1)};
   }
 
@@ -72,33 +72,33 @@ struct AnyNorm {
   }
 
   template <class V>
-  LOSSOPS_INLINE V term(V difference, V peak) const {
+  LOSSOPS_INLINE V term(V difference, V row_max) const {
     if (p == 0) {
       return select(abs(difference) > V(0), V(1), abs(difference));
     }
-    return pow(ratio(difference, peak), V(p));
+    return pow(ratio(difference, row_max), V(p));
   }
 
   template <class V>
-  LOSSOPS_INLINE V rebase(V sum, V old_peak, V peak) const {
-    return p == 0 ? sum : times(sum, term(old_peak, peak));
+  LOSSOPS_INLINE V rescale(V sum, V old_max, V row_max) const {
+    return p == 0 ? sum : mul_no_nan(sum, term(old_max, row_max));
   }
 
   template <class V>
-  LOSSOPS_INLINE NormResult<V> finish(V sum, V peak) const {
+  LOSSOPS_INLINE NormResult<V> finish(V sum, V row_max) const {
     if (p == 0) {
       return {sum, V(0)};
     }
     if (infinite) {
-      return {abs(peak) + V(0) * sum, reciprocal(sum)};  // the product passes a NaN on
+      return {abs(row_max) + V(0) * sum, reciprocal(sum)};  // the product passes a NaN on
     }
-    const V distance = abs(peak) * pow(sum, V(1 / p));
+    const V distance = abs(row_max) * pow(sum, V(1 / p));
     return {distance, usable_factor(V(1), distance)};
   }
 
   template <class V>
   LOSSOPS_INLINE V direction(V difference, V distance) const {
-    return times(sign(difference), pow(ratio(difference, distance), V(p - 1)));
+    return mul_no_nan(sign(difference), pow(ratio(difference, distance), V(p - 1)));
   }
 
  private:

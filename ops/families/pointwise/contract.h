@@ -7,7 +7,7 @@
 #pragma once
 
 #include "ops/families/rows/contract.h"
-#include "ops/kernel/work.h"
+#include "ops/kernel/args.h"
 #include "ops/math/math.h"
 
 namespace lossops {
@@ -18,7 +18,7 @@ struct PointwiseFormula {
 
   // The first slope is nearly always -1, 0 or 1, and a second is its negative. Forward then notes
   // it in a byte, and backward reads that in place of the inputs.
-  static constexpr bool kUnitSlopes = false;
+  static constexpr bool kUnitDerivatives = false;
 
   // If set, the value and the slopes are 0 wherever this input is not 1.
   static constexpr int kMaskInput = -1;
@@ -32,24 +32,23 @@ struct PointwiseFormula {
   // It is often given all pairs of its first two inputs, as [N, 1] and [1, M].
   static constexpr bool kServesPairs = false;
 
-  static constexpr bool kCommon = true;  // worth the build time of every kernel variant
+  static constexpr bool kSpecializeDtypes = true;  // worth the build time of every kernel variant
 };
 
 template <class Formula, class V>
-LOSSOPS_INLINE V value_at(const Formula& formula, const Values<V, Formula::kInputs>& inputs) {
-  return spread([&](const auto&... x) LOSSOPS_INLINE_LAMBDA { return formula.value(x...); },
-                inputs);
+LOSSOPS_INLINE V value_at(const Formula& formula, const Array<V, Formula::kInputs>& inputs) {
+  return apply([&](const auto&... x) LOSSOPS_INLINE_LAMBDA { return formula.value(x...); }, inputs);
 }
 
 template <class Formula, class V>
-LOSSOPS_INLINE Values<V, Formula::kGrads> slopes_at(const Formula& formula,
-                                                    const Values<V, Formula::kInputs>& inputs) {
-  return spread([&](const auto&... x) LOSSOPS_INLINE_LAMBDA { return formula.slopes(x...); },
-                inputs);
+LOSSOPS_INLINE Array<V, Formula::kGrads> derivatives_at(const Formula& formula,
+                                                        const Array<V, Formula::kInputs>& inputs) {
+  return apply([&](const auto&... x) LOSSOPS_INLINE_LAMBDA { return formula.derivatives(x...); },
+               inputs);
 }
 
 template <class Formula, class V>
-LOSSOPS_INLINE V weight_at(const Formula& /*formula*/, const Values<V, Formula::kInputs>& inputs) {
+LOSSOPS_INLINE V weight_at(const Formula& /*formula*/, const Array<V, Formula::kInputs>& inputs) {
   if constexpr (Formula::kCountedInput >= 0) {
     return select(inputs[Formula::kCountedInput] == V(1), V(1), V(0));
   } else {
@@ -58,34 +57,34 @@ LOSSOPS_INLINE V weight_at(const Formula& /*formula*/, const Values<V, Formula::
 }
 
 // The note for a slope that a byte cannot hold: backward computes it again.
-inline constexpr int kOtherSlope = 127;
+inline constexpr int kNotEncoded = 127;
 
 template <class V>
-LOSSOPS_INLINE V note_of_slope(V slope) {
-  return select(slope == V(0) || abs(slope) == V(1), slope, V(kOtherSlope));
+LOSSOPS_INLINE V encode_derivative(V derivative) {
+  return select(derivative == V(0) || abs(derivative) == V(1), derivative, V(kNotEncoded));
 }
 
 template <int kGrads, class V>
-LOSSOPS_INLINE Values<V, kGrads> slopes_of_note(V note) {
+LOSSOPS_INLINE Array<V, kGrads> decode_derivatives(V stat) {
   if constexpr (kGrads == 1) {
-    return {note};
+    return {stat};
   } else {
-    return {note, -note};
+    return {stat, -stat};
   }
 }
 
 // One pass reads the counted input twice: for the divisor, and then with the others. A heatmap is
 // mostly zeros, so on CUDA the count marks the pieces that hold anything else. In the rest, the
 // sweep neither reads that input nor does its arithmetic.
-struct Blanks {
-  static constexpr int kPiece = 8192;  // elements
+struct ZeroChunks {
+  static constexpr int kChunk = 8192;  // elements
 
-  char* marks = nullptr;  // a byte for each piece; null if nothing is marked
+  char* nonzero = nullptr;  // a byte for each piece; null if nothing is marked
 };
 
 // A formula of a prediction and its counted input, in a blank piece.
 template <class Formula>
-struct OverBlank : PointwiseFormula {
+struct ZeroTarget : PointwiseFormula {
   static constexpr int kInputs = 1;
   static constexpr int kGrads = 1;
 
@@ -97,41 +96,42 @@ struct OverBlank : PointwiseFormula {
   }
 
   template <class V>
-  LOSSOPS_INLINE Values<V, kGrads> slopes(V input) const {
-    return formula.slopes(input, V(0));
+  LOSSOPS_INLINE Array<V, kGrads> derivatives(V input) const {
+    return formula.derivatives(input, V(0));
   }
 };
 
 template <class Formula>
-inline constexpr bool kOverBlank = false;
+inline constexpr bool kIsZeroTarget = false;
 
 template <class Formula>
-inline constexpr bool kOverBlank<OverBlank<Formula>> = true;
+inline constexpr bool kIsZeroTarget<ZeroTarget<Formula>> = true;
 
 template <class Formula>
-struct Part {
+struct BoundFormula {
   Formula formula;
-  Work work;
-  Blanks blanks{};
+  KernelArgs args;
+  ZeroChunks zero_chunks{};
 };
 
 // Further sweeps that add to the same total in the same launch, such as CenterNet's two L1 terms.
 template <class Formula>
-struct SideParts {
+struct ExtraTerms {
   static constexpr int kCount = 2;
-  Part<Formula> parts[kCount];
+  BoundFormula<Formula> parts[kCount];
 };
 
 template <>
-struct SideParts<void> {
+struct ExtraTerms<void> {
   static constexpr int kCount = 0;
 };
 
 // Defined in ops/families/pointwise/cpu/pointwise.h and ops/families/pointwise/cuda/pointwise.cuh,
 // and instantiated by each loss.
-template <Backend kTarget, class Formula, class Side>
+template <Backend kBackendTag, class Formula, class Extra>
 struct PointwiseKernels {
-  static void run(const Job& job, const Part<Formula>& main, const SideParts<Side>& sides);
+  static void run(const KernelFlags& flags, const BoundFormula<Formula>& main,
+                  const ExtraTerms<Extra>& extras);
 };
 
 // Sums a formula's weights alone: one pass needs the divisor before it writes a gradient.
@@ -150,39 +150,40 @@ struct CountOnes : PointwiseFormula {
 // The gradient of a broadcast input: its slopes summed along a row, and never stored one by one.
 // The upstream gradient comes as one more input.
 template <class Formula>
-struct SlopeSum : RowSum {
+struct DerivativeSum : RowSum {
   static constexpr int kInputs = Formula::kInputs + 1;
-  static constexpr bool kScalesTerms = true;
+  static constexpr bool kScalesLosses = true;
   static constexpr bool kServesPairs = Formula::kServesPairs;
 
   Formula formula;
   int input;
 
   template <class V>
-  LOSSOPS_INLINE void add(State<V, SlopeSum>& state, const Values<V, kInputs>& x) const {
-    Values<V, Formula::kInputs> inputs;
+  LOSSOPS_INLINE void add(State<V, DerivativeSum>& state, const Array<V, kInputs>& x) const {
+    Array<V, Formula::kInputs> inputs;
     LOSSOPS_UNROLL
     for (int i = 0; i < Formula::kInputs; ++i) {
       inputs[i] = x[i];
     }
-    const auto slopes = slopes_at(formula, inputs);
-    V slope = slopes[0];
-    if constexpr (!Formula::kUnitSlopes) {
+    const auto derivatives = derivatives_at(formula, inputs);
+    V derivative = derivatives[0];
+    if constexpr (!Formula::kUnitDerivatives) {
       LOSSOPS_UNROLL
       for (int i = 1; i < Formula::kGrads; ++i) {
-        const V candidate = slopes[i];  // read first, or nvcc indexes the slopes in local memory
-        slope = i == input ? candidate : slope;
+        const V candidate =
+            derivatives[i];  // read first, or nvcc indexes the slopes in local memory
+        derivative = i == input ? candidate : derivative;
       }
     }
     state.sums[0] =
-        select(slope == V(0), state.sums[0], state.sums[0] + slope * x[Formula::kInputs]);
+        select(derivative == V(0), state.sums[0], state.sums[0] + derivative * x[Formula::kInputs]);
   }
 
   // Where the second slope is the first's negative, the sign can wait until here.
   template <class V>
-  LOSSOPS_INLINE RowResult<V, 0> finish(const State<V, SlopeSum>& state,
+  LOSSOPS_INLINE RowResult<V, 0> finish(const State<V, DerivativeSum>& state,
                                         const RowTarget<V>& /*target*/) const {
-    return {Formula::kUnitSlopes && input == 1 ? -state.sums[0] : state.sums[0], {}};
+    return {Formula::kUnitDerivatives && input == 1 ? -state.sums[0] : state.sums[0], {}};
   }
 };
 

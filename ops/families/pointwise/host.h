@@ -8,12 +8,12 @@
 
 namespace lossops::pointwise {
 
-void plan(const Call& call, Plan& plan, Arguments inputs, int predictions, bool unit_slopes);
+void plan(const Call& call, Plan& plan, Arguments inputs, int predictions, bool unit_derivatives);
 
 // `inputs` are the arguments that the formula takes, in its order.
 template <class Formula>
 void plan(const Call& call, Plan& result, Arguments inputs) {
-  plan(call, result, inputs, Formula::kGrads, Formula::kUnitSlopes);
+  plan(call, result, inputs, Formula::kGrads, Formula::kUnitDerivatives);
 }
 
 // Warns if an input has an element for each term that was meant, but broadcasts to more, as [B]
@@ -23,80 +23,87 @@ void warn_of_stray_broadcast(const Call& call, Arguments inputs, int predictions
 
 // The sweep that gives the terms, and the gradients of the inputs that are not broadcast. `last`
 // stands in for the last input, if it is defined.
-Work work_of(const Pass& pass, Arguments inputs, c10::IntArrayRef shape, const Tensor& last = {});
+KernelArgs args_of(const Invocation& invocation, Arguments inputs, c10::IntArrayRef shape,
+                   const Tensor& last = {});
 
-// The rows whose SlopeSum goes into `sums`.
-Work slope_rows_of(const Pass& pass, Arguments inputs, const Tensor& sums, int64_t dim);
+// The rows whose DerivativeSum goes into `sums`.
+KernelArgs derivative_rows_of(const Invocation& invocation, Arguments inputs, const Tensor& sums,
+                              int64_t dim);
 
 // The same sweep, reading one of its inputs and nothing else.
-Work only_input(const Work& work, int input);
+KernelArgs only_input(const KernelArgs& args, int input);
 
 // Makes the inputs read as the formula asks.
 template <class Formula>
-Work adapted_to(Work work) {
+KernelArgs adapted_to(KernelArgs args) {
   if constexpr (Formula::kOneIfAbsent >= 0) {
-    work.inputs[Formula::kOneIfAbsent].fill = 1;
+    args.inputs[Formula::kOneIfAbsent].fill = 1;
   }
   if constexpr (Formula::kSignInput >= 0) {
-    work.inputs[Formula::kSignInput].read_as_signs();
+    args.inputs[Formula::kSignInput].read_as_signs();
   }
-  return work;
+  return args;
 }
 
 // The marks of Blanks, all 0; undefined where they would not pay.
-Tensor blanks_for(const Pass& pass, const Work& work, int input);
+Tensor zero_chunks_for(const Invocation& invocation, const KernelArgs& args, int input);
 
-template <class Formula, class Side>
-void launch(const Pass& pass, Part<Formula> main, const SideParts<Side>& sides) {
-  Job job = job_of(pass);
-  Tensor blanks;
-  on_backend(pass.call, pass.plan.device, [&]<Backend kTarget>() {
+template <class Formula, class Extra>
+void launch(const Invocation& invocation, BoundFormula<Formula> main,
+            const ExtraTerms<Extra>& extras) {
+  KernelFlags flags = flags_of(invocation);
+  Tensor zero_chunks;
+  on_backend(invocation.call, invocation.plan.device, [&]<Backend kBackendTag>() {
     if constexpr (Formula::kCountedInput >= 0) {
-      find_divisor_first(job, [&](const Job& weighing) {
-        blanks = blanks_for(pass, main.work, Formula::kCountedInput);
-        main.blanks.marks = blanks.defined() ? cell_of(blanks).data : nullptr;
-        Part<CountOnes> weights{{}, only_input(main.work, Formula::kCountedInput), main.blanks};
-        PointwiseKernels<kTarget, CountOnes, void>::run(weighing, weights, {});
+      find_divisor_first(flags, [&](const KernelFlags& weighing) {
+        zero_chunks = zero_chunks_for(invocation, main.args, Formula::kCountedInput);
+        main.zero_chunks.nonzero =
+            zero_chunks.defined() ? scalar_ref_of(zero_chunks).data : nullptr;
+        BoundFormula<CountOnes> weights{
+            {}, only_input(main.args, Formula::kCountedInput), main.zero_chunks};
+        PointwiseKernels<kBackendTag, CountOnes, void>::run(weighing, weights, {});
       });
     }
-    PointwiseKernels<kTarget, Formula, Side>::run(job, main, sides);
+    PointwiseKernels<kBackendTag, Formula, Extra>::run(flags, main, extras);
   });
 }
 
 // For a formula whose inputs all have one shape.
 template <class Formula>
-void run(const Pass& pass, const Formula& formula, Arguments inputs) {
-  const c10::IntArrayRef shape = concrete(pass.plan.terms.shape);
-  launch<Formula, void>(pass, {formula, adapted_to<Formula>(work_of(pass, inputs, shape))}, {});
+void run(const Invocation& invocation, const Formula& formula, Arguments inputs) {
+  const c10::IntArrayRef shape = concrete(invocation.plan.losses.shape);
+  launch<Formula, void>(invocation,
+                        {formula, adapted_to<Formula>(args_of(invocation, inputs, shape))}, {});
 }
 
-// For a formula whose inputs broadcast. The loss also instantiates RowKernels of its SlopeSum.
+// For a formula whose inputs broadcast. The loss also instantiates RowKernels of its DerivativeSum.
 template <class Formula>
-void run_broadcast(const Pass& pass, const Formula& formula, Arguments inputs) {
-  const c10::IntArrayRef shape = concrete(pass.plan.terms.shape);
-  bool sweeps = pass.is_forward();
+void run_broadcast(const Invocation& invocation, const Formula& formula, Arguments inputs) {
+  const c10::IntArrayRef shape = concrete(invocation.plan.losses.shape);
+  bool runs_loop = invocation.is_forward();
   for (int i = 0; i < Formula::kGrads; ++i) {
-    const Tensor& grad = pass.grads.at(inputs[i]);
+    const Tensor& grad = invocation.grads.at(inputs[i]);
     if (grad.defined() && is_broadcast(grad, shape)) {
-      Job job = job_of(pass);
-      job.loss = true;
-      job.gradients = false;
-      sum_into(pass, grad, shape, [&](const Tensor& sums, int64_t dim) {
-        run_rows(pass, job, adapted_to<Formula>(slope_rows_of(pass, inputs, sums, dim)),
-                 SlopeSum<Formula>{{}, formula, i});
+      KernelFlags flags = flags_of(invocation);
+      flags.loss = true;
+      flags.gradients = false;
+      sum_into(invocation, grad, shape, [&](const Tensor& sums, int64_t dim) {
+        run_rows(invocation, flags,
+                 adapted_to<Formula>(derivative_rows_of(invocation, inputs, sums, dim)),
+                 DerivativeSum<Formula>{{}, formula, i});
       });
     } else {
-      sweeps = sweeps || grad.defined();
+      runs_loop = runs_loop || grad.defined();
     }
   }
-  if (sweeps) {
-    run(pass, formula, inputs);
+  if (runs_loop) {
+    run(invocation, formula, inputs);
   }
 }
 
 template <class Formula>
-Values<Expr, Formula::kInputs> expressions(const Call& call, const Plan& plan, Arguments inputs) {
-  Values<Expr, Formula::kInputs> values;
+Array<Expr, Formula::kInputs> expressions(const Call& call, const Plan& plan, Arguments inputs) {
+  Array<Expr, Formula::kInputs> values;
   for (int i = 0; i < Formula::kInputs; ++i) {
     const auto read = i == Formula::kSignInput ? promoted_signs : promoted;
     values[i] = call.has(inputs[i]) ? Expr(read(call, plan, inputs[i]))

@@ -11,18 +11,18 @@ struct Weighted : PointwiseFormula {
   static constexpr int kInputs = 3;
   static constexpr int kGrads = 1;
   static constexpr int kOneIfAbsent = 2;
-  static constexpr bool kCommon = Formula::kCommon;
+  static constexpr bool kSpecializeDtypes = Formula::kSpecializeDtypes;
 
   Formula formula;
 
   template <class V>
   LOSSOPS_INLINE V value(V input, V target, V weight) const {
-    return times(weight, formula.value(input, target));
+    return mul_no_nan(weight, formula.value(input, target));
   }
 
   template <class V>
-  LOSSOPS_INLINE Values<V, kGrads> slopes(V input, V target, V weight) const {
-    return {times(weight, formula.slopes(input, target)[0])};
+  LOSSOPS_INLINE Array<V, kGrads> derivatives(V input, V target, V weight) const {
+    return {mul_no_nan(weight, formula.derivatives(input, target)[0])};
   }
 };
 

@@ -3,7 +3,7 @@
 // A row program folds each row into a State, turns that into a term of the loss and a few notes,
 // and gets the row's gradients from the notes. It derives from RowProgram and adds, for any V:
 //
-//   void raise(Values<V, kPeaks>& peaks, x)   lift the running maxima to cover the inputs x
+//   void raise(Values<V, kMaxima>& peaks, x)   lift the running maxima to cover the inputs x
 //   void rebase(State& state, peaks)          restate the sums for higher maxima
 //   void add(State& state, x)                 add inputs that the maxima cover
 //   RowResult finish(state, target)
@@ -16,7 +16,7 @@
 
 #include <limits>
 
-#include "ops/kernel/work.h"
+#include "ops/kernel/args.h"
 #include "ops/math/math.h"
 
 namespace lossops {
@@ -26,19 +26,19 @@ inline constexpr int64_t kNarrowRow = 128;
 
 struct RowProgram {
   static constexpr int kGrads = 0;
-  static constexpr int kPeaks = 0;
-  static constexpr int kNotes = 0;
-  static constexpr bool kLabelled = false;      // a row's target is a class label
-  static constexpr bool kScalesTerms = false;   // its terms are themselves gradients
-  static constexpr bool kAlwaysDouble = false;  // for accuracy
-  static constexpr bool kServesPairs = false;   // see PointwiseFormula
-  static constexpr bool kCommon = true;         // worth the build time of every kernel variant
+  static constexpr int kMaxima = 0;
+  static constexpr int kStats = 0;
+  static constexpr bool kLabelled = false;         // a row's target is a class label
+  static constexpr bool kScalesLosses = false;     // its terms are themselves gradients
+  static constexpr bool kAlwaysDouble = false;     // for accuracy
+  static constexpr bool kServesPairs = false;      // see PointwiseFormula
+  static constexpr bool kSpecializeDtypes = true;  // worth the build time of every kernel variant
 };
 
 template <class V, class Program>
 struct State {
-  Values<V, Program::kPeaks> peaks;
-  Values<V, Program::kSums> sums;
+  Array<V, Program::kMaxima> maxima;
+  Array<V, Program::kSums> sums;
 
   // Peaks start finite, so that a run of -inf never computes inf - inf.
   template <class Real>
@@ -46,8 +46,8 @@ struct State {
     constexpr Real kLowest = std::numeric_limits<Real>::lowest();
     State state;
     LOSSOPS_UNROLL
-    for (V& peak : state.peaks.items) {
-      peak = V(kLowest);
+    for (V& row_max : state.maxima.items) {
+      row_max = V(kLowest);
     }
     LOSSOPS_UNROLL
     for (V& sum : state.sums.items) {
@@ -58,7 +58,7 @@ struct State {
 
   // A state for summing some inputs apart. A long chain of additions loses accuracy, most of all
   // when its terms are equal.
-  [[nodiscard]] LOSSOPS_INLINE State fresh() const {
+  [[nodiscard]] LOSSOPS_INLINE State with_zero_sums() const {
     State part = *this;
     LOSSOPS_UNROLL
     for (V& sum : part.sums.items) {
@@ -68,7 +68,7 @@ struct State {
   }
 
   // `part` has the same peaks.
-  LOSSOPS_INLINE void absorb(const State& part) {
+  LOSSOPS_INLINE void add_sums(const State& part) {
     LOSSOPS_UNROLL
     for (int i = 0; i < Program::kSums; ++i) {
       sums[i] = sums[i] + part.sums[i];
@@ -87,22 +87,22 @@ LOSSOPS_INLINE int64_t label_at(const Operand& target, const char* at) {
 }
 
 // A label out of range weighs nothing; the loss's own kernel, which follows, reports it.
-LOSSOPS_INLINE bool has_weight(const Work& work, int64_t label) {
-  return static_cast<uint64_t>(label) < static_cast<uint64_t>(work.width) &&
-         label != work.ignore_index;
+LOSSOPS_INLINE bool has_weight(const KernelArgs& args, int64_t label) {
+  return static_cast<uint64_t>(label) < static_cast<uint64_t>(args.cols) &&
+         label != args.ignore_index;
 }
 
-template <class V, int kNotes>
+template <class V, int kStats>
 struct RowResult {
   V term;
-  Values<V, kNotes> notes;
+  Array<V, kStats> stats;
 };
 
 template <class V, int kCount>
-LOSSOPS_INLINE Values<V, kCount> larger_of(Values<V, kCount> a, const Values<V, kCount>& b) {
+LOSSOPS_INLINE Array<V, kCount> max_of(Array<V, kCount> a, const Array<V, kCount>& b) {
   LOSSOPS_UNROLL
   for (int i = 0; i < kCount; ++i) {
-    a[i] = larger(a[i], b[i]);
+    a[i] = max(a[i], b[i]);
   }
   return a;
 }
@@ -110,45 +110,45 @@ LOSSOPS_INLINE Values<V, kCount> larger_of(Values<V, kCount> a, const Values<V, 
 template <class V, class Program>
 LOSSOPS_INLINE void merge(const Program& program, State<V, Program>& state,
                           State<V, Program> other) {
-  if constexpr (Program::kPeaks > 0) {
-    const auto peaks = larger_of(state.peaks, other.peaks);
-    program.rebase(state, peaks);
-    program.rebase(other, peaks);
+  if constexpr (Program::kMaxima > 0) {
+    const auto maxima = max_of(state.maxima, other.maxima);
+    program.rescale(state, maxima);
+    program.rescale(other, maxima);
   }
-  state.absorb(other);
+  state.add_sums(other);
 }
 
 // Merges the states of lanes that share a row, and leaves the result in each of them.
 template <class V, class Program, class Lanes>
 LOSSOPS_INLINE void merge_lanes(const Program& program, State<V, Program>& state,
                                 const Lanes& lanes) {
-  if constexpr (Program::kPeaks > 0) {
-    program.rebase(state, lanes.largest(state.peaks));
+  if constexpr (Program::kMaxima > 0) {
+    program.rescale(state, lanes.largest(state.maxima));
   }
   state.sums = lanes.total(state.sums);
 }
 
 // Defined in ops/families/rows/cpu/rows.h and ops/families/rows/cuda/rows.cuh, and instantiated by
 // each loss.
-template <Backend kTarget, class Program>
+template <Backend kBackendTag, class Program>
 struct RowKernels {
-  static void run(const Job& job, const Work& work, const Program& program);
+  static void run(const KernelFlags& flags, const KernelArgs& args, const Program& program);
 };
 
 // Sums the class weights of the labels into the job's divisor.
-template <Backend kTarget>
+template <Backend kBackendTag>
 struct LabelKernels {
-  static void weigh(const Job& job, const Work& work);
+  static void weigh(const KernelFlags& flags, const KernelArgs& args);
 };
 
 // A plain sum of each row.
 struct RowSum : RowProgram {
   static constexpr int kInputs = 1;
   static constexpr int kSums = 1;
-  static constexpr bool kCommon = false;
+  static constexpr bool kSpecializeDtypes = false;
 
   template <class V, class Program>
-  LOSSOPS_INLINE void add(State<V, Program>& state, const Values<V, 1>& x) const {
+  LOSSOPS_INLINE void add(State<V, Program>& state, const Array<V, 1>& x) const {
     state.sums[0] = state.sums[0] + x[0];
   }
 

@@ -9,57 +9,59 @@ constexpr int kWeighingThreads = 256;
 constexpr int kLabelsPerThread = 8;
 
 __global__ void __launch_bounds__(kWeighingThreads)
-    weigh_labels_kernel(const __grid_constant__ Totals totals, const __grid_constant__ Work work,
-                        bool plain) {
+    weigh_labels_kernel(const __grid_constant__ GridReduction reduction,
+                        const __grid_constant__ KernelArgs args, bool contiguous) {
   constexpr int kPerBlock = kWeighingThreads * kLabelsPerThread;
   Sums sums{};
-  for (int64_t first = int64_t{blockIdx.x} * kPerBlock + threadIdx.x; first < work.rows;
+  for (int64_t first = int64_t{blockIdx.x} * kPerBlock + threadIdx.x; first < args.rows;
        first += int64_t{gridDim.x} * kPerBlock) {
     int64_t labels[kLabelsPerThread];
     const auto fetch_each = [&](auto fetch) {
       LOSSOPS_UNROLL
       for (int i = 0; i < kLabelsPerThread; ++i) {
         const int64_t row = first + i * kWeighingThreads;
-        labels[i] = row < work.rows ? fetch(row) : -1;
+        labels[i] = row < args.rows ? fetch(row) : -1;
       }
     };
     // The usual case has a branch of its own, so that nothing comes between its loads.
-    if (plain) {
+    if (contiguous) {
       fetch_each(
-          [&](int64_t row) { return read<int64_t>(work.target.data + row * sizeof(int64_t)); });
+          [&](int64_t row) { return read<int64_t>(args.target.data + row * sizeof(int64_t)); });
     } else {
-      fetch_each([&](int64_t row) { return label_at(work.target, Row<0, 0>(work, row).target); });
+      fetch_each(
+          [&](int64_t row) { return label_at(args.target, RowPointers<0, 0>(args, row).target); });
     }
     LOSSOPS_UNROLL
     for (const int64_t label : labels) {
-      if (has_weight(work, label)) {
-        sums[1] += class_weight<double>(work, label);
+      if (has_weight(args, label)) {
+        sums[1] += class_weight<double>(args, label);
       }
     }
   }
-  contribute(totals, sums);
+  grid_reduce(reduction, sums);
 }
 
 // Whether they are int64, and lie back to back.
-bool has_plain_labels(const Work& work) {
+bool has_contiguous_int64_labels(const KernelArgs& args) {
   int64_t stride = sizeof(int64_t);
-  for (int dim = 0; dim < work.dims; stride *= work.sizes[dim++]) {
-    if (work.target.strides[dim] != stride) {
+  for (int dim = 0; dim < args.dims; stride *= args.sizes[dim++]) {
+    if (args.target.strides[dim] != stride) {
       return false;
     }
   }
-  return work.target.type == Type::i64;
+  return args.target.type == Type::i64;
 }
 
 }  // namespace
 }  // namespace cuda
 
-template <Backend kTarget>
-void LabelKernels<kTarget>::weigh(const Job& job, const Work& work) {
+template <Backend kBackendTag>
+void LabelKernels<kBackendTag>::weigh(const KernelFlags& flags, const KernelArgs& args) {
   using namespace cuda;
-  launch(weigh_labels_kernel, job,
-         {ceil_div<int64_t>(work.rows, kWeighingThreads * kLabelsPerThread), kWeighingThreads},
-         work, has_plain_labels(work));
+  launch_reduce(
+      weigh_labels_kernel, flags,
+      {ceil_div<int64_t>(args.rows, kWeighingThreads * kLabelsPerThread), kWeighingThreads}, args,
+      has_contiguous_int64_labels(args));
 }
 
 template struct LabelKernels<kBackend>;

@@ -21,27 +21,27 @@ int64_t longest_broadcast_dim(const Tensor& tensor, c10::IntArrayRef shape) {
 
 }  // namespace
 
-void plan_row_notes(Plan& plan, const c10::SymInt& width, int count) {
+void plan_row_stats(Plan& plan, const c10::SymInt& width, int count) {
   // Arithmetic in place of a branch, which would tie an exported program to one side of the limit.
   const c10::SymInt is_wide = (width - kNarrowRow).max(0).min(1);
-  plan.notes.push_back({plan.terms.shape, plan.terms.type});
-  plan.notes.back().shape.push_back(is_wide * count);
+  plan.stats.push_back({plan.losses.shape, plan.losses.type});
+  plan.stats.back().shape.push_back(is_wide * count);
 }
 
-Tensor finish_rows(Layout& layout, Work& work, const Pass& pass) {
-  Tensor notes = pass.notes.empty() ? Tensor() : pass.notes.front().contiguous();
-  layout.bind_by_row(work.terms, terms_of(pass));
-  layout.bind_by_row(work.upstream, upstream_terms_of(pass));
-  layout.bind_notes(work.notes, notes);
+Tensor finish_rows(Layout& layout, KernelArgs& args, const Invocation& invocation) {
+  Tensor stats = invocation.stats.empty() ? Tensor() : invocation.stats.front().contiguous();
+  layout.bind_by_row(args.losses, losses_of(invocation));
+  layout.bind_by_row(args.grad_output, grad_losses_of(invocation));
+  layout.bind_stats(args.stats, stats);
   layout.finish();
-  return notes;
+  return stats;
 }
 
 bool is_broadcast(const Tensor& tensor, c10::IntArrayRef shape) {
   return longest_broadcast_dim(tensor, shape) >= 0;
 }
 
-void sum_into(const Pass& pass, const Tensor& grad,
+void sum_into(const Invocation& invocation, const Tensor& grad,
               c10::IntArrayRef shape,  // NOLINT(misc-no-recursion)
               c10::function_ref<void(const Tensor& sums, int64_t dim)> sum_first) {
   const int64_t dim = longest_broadcast_dim(grad, shape);
@@ -50,23 +50,23 @@ void sum_into(const Pass& pass, const Tensor& grad,
   if (!is_broadcast(grad, left)) {
     return sum_first(grad, dim);
   }
-  const Tensor sums = at::empty(left, grad.options().dtype(pass.plan.terms.type));
+  const Tensor sums = at::empty(left, grad.options().dtype(invocation.plan.losses.type));
   sum_first(sums, dim);
-  sum_into(pass, grad, sums);
+  sum_into(invocation, grad, sums);
 }
 
-void sum_into(const Pass& pass, const Tensor& grad,
+void sum_into(const Invocation& invocation, const Tensor& grad,
               const Tensor& full) {  // NOLINT(misc-no-recursion)
-  sum_into(pass, grad, full.sizes(), [&](const Tensor& sums, int64_t dim) {
-    Work work;
-    Layout layout(work, full.sizes(), dim);
-    layout.bind(work.inputs[0], full);
-    layout.bind(work.terms, sums);
+  sum_into(invocation, grad, full.sizes(), [&](const Tensor& sums, int64_t dim) {
+    KernelArgs args;
+    Layout layout(args, full.sizes(), dim);
+    layout.bind(args.inputs[0], full);
+    layout.bind(args.losses, sums);
     layout.finish();
-    Job job;
-    job.loss = true;
-    job.in_double = full.scalar_type() == at::kDouble;
-    run_rows(pass, job, work, RowSum());
+    KernelFlags flags;
+    flags.loss = true;
+    flags.in_double = full.scalar_type() == at::kDouble;
+    run_rows(invocation, flags, args, RowSum());
   });
 }
 

@@ -7,24 +7,26 @@
 namespace lossops {
 
 template <class Program>
-void run_rows(const Pass& pass, const Job& job, const Work& work, const Program& program) {
-  on_backend(pass.call, pass.plan.device,
-             [&]<Backend kTarget>() { RowKernels<kTarget, Program>::run(job, work, program); });
+void run_rows(const Invocation& invocation, const KernelFlags& flags, const KernelArgs& args,
+              const Program& program) {
+  on_backend(invocation.call, invocation.plan.device, [&]<Backend kBackendTag>() {
+    RowKernels<kBackendTag, Program>::run(flags, args, program);
+  });
 }
 
 // Has forward leave `count` notes for each row, if rows are wide enough for that to pay.
-void plan_row_notes(Plan& plan, const c10::SymInt& width, int count);
+void plan_row_stats(Plan& plan, const c10::SymInt& width, int count);
 
 // Binds the pass's terms, upstream gradient and notes, and finishes the layout. Returns the notes,
 // which must outlive the launch.
-[[nodiscard]] Tensor finish_rows(Layout& layout, Work& work, const Pass& pass);
+[[nodiscard]] Tensor finish_rows(Layout& layout, KernelArgs& args, const Invocation& invocation);
 
 bool is_broadcast(const Tensor& tensor, c10::IntArrayRef shape);
 
 // Sums something of `shape` into the gradient of an input that was broadcast to it, a dimension at
 // a time and in a fixed order. `sum_first` does the longest dimension, into the tensor it is given.
-void sum_into(const Pass& pass, const Tensor& grad, c10::IntArrayRef shape,
+void sum_into(const Invocation& invocation, const Tensor& grad, c10::IntArrayRef shape,
               c10::function_ref<void(const Tensor& sums, int64_t dim)> sum_first);
-void sum_into(const Pass& pass, const Tensor& grad, const Tensor& full);
+void sum_into(const Invocation& invocation, const Tensor& grad, const Tensor& full);
 
 }  // namespace lossops

@@ -1,5 +1,5 @@
-// The row softmax family. With p the softmax of a row, and `mass` each class's weight times its
-// share of the target, a formula is a linear function of two sums:
+// The row softmax family. With p the softmax of a row, and `target_weight` each class's weight
+// times its share of the target, a formula is a linear function of two sums:
 //
 //   surprise = sum of mass * -log(p)          miss = sum of mass * (1 - p)
 //
@@ -16,7 +16,7 @@
 
 namespace lossops {
 
-inline constexpr int kSoftmaxNotes = 4;
+inline constexpr int kSoftmaxStats = 4;
 
 // The inputs are the first `kInputCount` of: logits, target probabilities, class weights. With the
 // logits alone only the label has mass; otherwise every class may.
@@ -24,147 +24,162 @@ template <class Formula, int kInputCount>
 struct SoftmaxProgram : RowProgram {
   // With e = exp(logit - peak), the sums of:
   enum : uint8_t {
-    kRest,      // e, below the top
-    kTies,      // 1, at the top
-    kTopMass,   // mass, at the top
-    kRestMass,  // mass, below the top
-    kRestHit,   // mass * e, below the top
-    kDepth,     // mass * (peak - logit)
+    kSumExpRest,       // e, below the top
+    kMaxCount,         // 1, at the top
+    kTopWeight,        // mass, at the top
+    kRestWeight,       // mass, below the top
+    kRestWeightedExp,  // mass * e, below the top
+    kWeightedGap,      // mass * (peak - logit)
     kAllSums,
   };
-  enum : uint8_t { kPeak, kTopProbability, kPull, kTopSlope };
+  enum : uint8_t { kRowMax, kTopProbability, kExpCoef, kTopDerivative };
 
   static constexpr int kInputs = kInputCount;
   static constexpr bool kDense = kInputs > 1;
   static constexpr int kGrads = 1;
-  static constexpr int kPeaks = 1;
-  static constexpr int kSums = kDense ? kAllSums : kTopMass;
-  static constexpr int kNotes = kSoftmaxNotes;
+  static constexpr int kMaxima = 1;
+  static constexpr int kSums = kDense ? kAllSums : kTopWeight;
+  static constexpr int kStats = kSoftmaxStats;
   static constexpr bool kLabelled = true;
   static constexpr const char* kName = Formula::kName;
 
   Formula formula;
-  Constant kept;    // 1 - label smoothing
-  Constant shared;  // label smoothing / classes
+  Scalar label_share;    // 1 - label smoothing
+  Scalar uniform_share;  // label smoothing / classes
 
   template <class V>
-  LOSSOPS_INLINE void raise(Values<V, 1>& peaks, const Values<V, kInputs>& x) const {
-    peaks[0] = larger(peaks[0], x[0]);
+  LOSSOPS_INLINE void update_max(Array<V, 1>& maxima, const Array<V, kInputs>& x) const {
+    maxima[0] = max(maxima[0], x[0]);
   }
 
   template <class V, class Program>
-  LOSSOPS_INLINE void rebase(State<V, Program>& state, const Values<V, 1>& peaks) const {
+  LOSSOPS_INLINE void rescale(State<V, Program>& state, const Array<V, 1>& maxima) const {
     auto& sums = state.sums;
-    const auto moved = peaks[0] > state.peaks[0];
-    const V rise = peaks[0] - state.peaks[0];
+    const auto moved = maxima[0] > state.maxima[0];
+    const V rise = maxima[0] - state.maxima[0];
     const V decay = exp(-rise);
-    sums[kRest] = select(moved, (sums[kRest] + sums[kTies]) * decay, sums[kRest]);
-    sums[kTies] = select(moved, V(0), sums[kTies]);
+    sums[kSumExpRest] =
+        select(moved, (sums[kSumExpRest] + sums[kMaxCount]) * decay, sums[kSumExpRest]);
+    sums[kMaxCount] = select(moved, V(0), sums[kMaxCount]);
     if constexpr (kDense) {
-      const V mass = sums[kRestMass] + sums[kTopMass];
-      sums[kDepth] = select(moved, sums[kDepth] + times(mass, rise), sums[kDepth]);
-      sums[kRestHit] = select(moved, (sums[kRestHit] + sums[kTopMass]) * decay, sums[kRestHit]);
-      sums[kRestMass] = select(moved, mass, sums[kRestMass]);
-      sums[kTopMass] = select(moved, V(0), sums[kTopMass]);
+      const V target_weight = sums[kRestWeight] + sums[kTopWeight];
+      sums[kWeightedGap] =
+          select(moved, sums[kWeightedGap] + mul_no_nan(target_weight, rise), sums[kWeightedGap]);
+      sums[kRestWeightedExp] = select(moved, (sums[kRestWeightedExp] + sums[kTopWeight]) * decay,
+                                      sums[kRestWeightedExp]);
+      sums[kRestWeight] = select(moved, target_weight, sums[kRestWeight]);
+      sums[kTopWeight] = select(moved, V(0), sums[kTopWeight]);
     }
-    state.peaks = peaks;
+    state.maxima = maxima;
   }
 
   template <class V, class Program>
-  LOSSOPS_INLINE void add(State<V, Program>& state, const Values<V, kInputs>& x) const {
+  LOSSOPS_INLINE void add(State<V, Program>& state, const Array<V, kInputs>& x) const {
     auto& sums = state.sums;
-    const V shifted = x[0] - state.peaks[0];
+    const V shifted = x[0] - state.maxima[0];
     const auto top = shifted == V(0);
-    sums[kRest] = select(top, sums[kRest], sums[kRest] + exp(shifted));
-    sums[kTies] = select(top, sums[kTies] + V(1), sums[kTies]);
+    sums[kSumExpRest] = select(top, sums[kSumExpRest], sums[kSumExpRest] + exp(shifted));
+    sums[kMaxCount] = select(top, sums[kMaxCount] + V(1), sums[kMaxCount]);
     if constexpr (kDense) {
-      add_mass(sums, shifted, mass_of(x));
+      add_target_weight(sums, shifted, target_weight_of(x));
     }
   }
 
   template <class V>
-  LOSSOPS_INLINE RowResult<V, kNotes> finish(const State<V, SoftmaxProgram>& state,
+  LOSSOPS_INLINE RowResult<V, kStats> finish(const State<V, SoftmaxProgram>& state,
                                              const RowTarget<V>& target) const {
-    Values<V, kAllSums> sums;
+    Array<V, kAllSums> sums;
     LOSSOPS_UNROLL
     for (int i = 0; i < kAllSums; ++i) {
       sums[i] = i < kSums ? state.sums[i < kSums ? i : 0] : V(-0.0);  // unlike + 0, this folds away
     }
-    const V peak = state.peaks[0];
-    add_mass(sums, target.picked - peak, V(kept) * target.value);
+    const V row_max = state.maxima[0];
+    add_target_weight(sums, target.picked - row_max, V(label_share) * target.value);
 
-    const V mass = sums[kTopMass] + sums[kRestMass];
+    const V target_weight = sums[kTopWeight] + sums[kRestWeight];
     // A row of -inf has no top class, which only matters if it has mass.
-    const V ties = select(mass == V(0) && sums[kTies] == V(0), V(1), sums[kTies]);
-    const V others = sums[kRest] + (ties - V(1));
+    const V max_count =
+        select(target_weight == V(0) && sums[kMaxCount] == V(0), V(1), sums[kMaxCount]);
+    const V others = sums[kSumExpRest] + (max_count - V(1));
     const V top = reciprocal(others + V(1));
-    const V top_miss = sums[kTopMass] * others * top;
-    const V surprise = sums[kDepth] + mass * log_near(others + V(1), others);
-    const V miss = top_miss + (sums[kRestMass] - sums[kRestHit] * top);
-    const V hit = (sums[kTopMass] + sums[kRestHit]) * top;
+    const V top_one_minus_pt = sums[kTopWeight] * others * top;
+    const V nll = sums[kWeightedGap] + target_weight * accurate_log(others + V(1), others);
+    const V one_minus_pt = top_one_minus_pt + (sums[kRestWeight] - sums[kRestWeightedExp] * top);
+    const V pt = (sums[kTopWeight] + sums[kRestWeightedExp]) * top;
 
-    const auto by = formula.template slopes<V>();
-    const V rest_pull = sums[kRestMass] * top;
-    const V top_slope = by[0] * (rest_pull - top_miss) + by[1] * (rest_pull - top * miss);
-    return {formula.value(surprise, miss), {peak, top, by[0] * mass + by[1] * hit, top_slope}};
+    const auto derivatives = formula.template derivatives<V>();
+    const V rest_share = sums[kRestWeight] * top;
+    const V top_derivative = derivatives[0] * (rest_share - top_one_minus_pt) +
+                             derivatives[1] * (rest_share - top * one_minus_pt);
+    return {formula.value(nll, one_minus_pt),
+            {row_max, top, derivatives[0] * target_weight + derivatives[1] * pt, top_derivative}};
   }
 
   // A class's gradient is e * (pull - mass * relief) - mass * drop.
   template <class V>
-  struct Slopes {
+  struct GradCoefs {
     decltype(V() == V()) active;
-    V peak, pull, relief, drop;
+    V row_max, exp_coef, poly_coef, target_coef;
     decltype(V() == V()) confident;  // the top class has no tie, and `top_gradient` is its own
     V top_gradient;
   };
 
   template <class V>
-  LOSSOPS_INLINE Slopes<V> prepare(const Values<V, kNotes>& notes, V scale) const {
-    const auto by = formula.template slopes<V>();
-    const V top = notes[kTopProbability];
-    return {V(0) == V(0),  notes[kPeak], notes[kPull] * top * scale, by[1] * top * scale,
-            by[0] * scale, top > V(0.5), notes[kTopSlope] * scale};
+  LOSSOPS_INLINE GradCoefs<V> prepare(const Array<V, kStats>& stats, V scale) const {
+    const auto derivatives = formula.template derivatives<V>();
+    const V top = stats[kTopProbability];
+    return {V(0) == V(0),
+            stats[kRowMax],
+            stats[kExpCoef] * top * scale,
+            derivatives[1] * top * scale,
+            derivatives[0] * scale,
+            top > V(0.5),
+            stats[kTopDerivative] * scale};
   }
 
   template <class V>
-  LOSSOPS_INLINE Values<V, 1> gradient(const Slopes<V>& slopes, const Values<V, kInputs>& x) const {
+  LOSSOPS_INLINE Array<V, 1> gradient(const GradCoefs<V>& coefs, const Array<V, kInputs>& x) const {
     if constexpr (kDense) {
-      return {class_gradient(slopes, x[0], mass_of(x))};
+      return {class_gradient(coefs, x[0], target_weight_of(x))};
     } else {
-      return {exp(x[0] - slopes.peak) * slopes.pull};
+      return {exp(x[0] - coefs.row_max) * coefs.exp_coef};
     }
   }
 
   template <class V>
-  LOSSOPS_INLINE V label_gradient(const Slopes<V>& slopes, const RowTarget<V>& target) const {
-    return class_gradient(slopes, target.picked, mass_of(V(1), target.value));
+  LOSSOPS_INLINE V label_gradient(const GradCoefs<V>& coefs, const RowTarget<V>& target) const {
+    return class_gradient(coefs, target.picked, target_weight_of(V(1), target.value));
   }
 
   template <class V>
-  LOSSOPS_INLINE V mass_of(V probability, V weight) const {
-    return weight * (V(kept) * probability + V(shared));
+  LOSSOPS_INLINE V target_weight_of(V probability, V weight) const {
+    return weight * (V(label_share) * probability + V(uniform_share));
   }
 
  private:
   template <class V>
-  LOSSOPS_INLINE V mass_of(const Values<V, kInputs>& x) const {
-    return mass_of(x[1], kInputs == 3 ? x[kInputs - 1] : V(1));
+  LOSSOPS_INLINE V target_weight_of(const Array<V, kInputs>& x) const {
+    return target_weight_of(x[1], kInputs == 3 ? x[kInputs - 1] : V(1));
   }
 
   template <class V>
-  static LOSSOPS_INLINE void add_mass(Values<V, kAllSums>& sums, V shifted, V mass) {
+  static LOSSOPS_INLINE void add_target_weight(Array<V, kAllSums>& sums, V shifted,
+                                               V target_weight) {
     const auto top = shifted == V(0);
-    sums[kTopMass] = select(top, sums[kTopMass] + mass, sums[kTopMass]);
-    sums[kRestMass] = select(top, sums[kRestMass], sums[kRestMass] + mass);
-    sums[kRestHit] = select(top, sums[kRestHit], sums[kRestHit] + mass * exp(shifted));
-    sums[kDepth] = select(mass == V(0), sums[kDepth], sums[kDepth] - mass * shifted);
+    sums[kTopWeight] = select(top, sums[kTopWeight] + target_weight, sums[kTopWeight]);
+    sums[kRestWeight] = select(top, sums[kRestWeight], sums[kRestWeight] + target_weight);
+    sums[kRestWeightedExp] =
+        select(top, sums[kRestWeightedExp], sums[kRestWeightedExp] + target_weight * exp(shifted));
+    sums[kWeightedGap] = select(target_weight == V(0), sums[kWeightedGap],
+                                sums[kWeightedGap] - target_weight * shifted);
   }
 
   template <class V>
-  static LOSSOPS_INLINE V class_gradient(const Slopes<V>& slopes, V logit, V mass) {
-    const V shifted = logit - slopes.peak;
-    return select(slopes.confident && shifted == V(0), slopes.top_gradient,
-                  exp(shifted) * (slopes.pull - mass * slopes.relief) - mass * slopes.drop);
+  static LOSSOPS_INLINE V class_gradient(const GradCoefs<V>& coefs, V logit, V target_weight) {
+    const V shifted = logit - coefs.row_max;
+    return select(coefs.confident && shifted == V(0), coefs.top_gradient,
+                  exp(shifted) * (coefs.exp_coef - target_weight * coefs.poly_coef) -
+                      target_weight * coefs.target_coef);
   }
 };
 

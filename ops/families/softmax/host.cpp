@@ -27,10 +27,10 @@ Tensor log_softmax(const Tensor& logits) {
     return logits;
   }
   const Tensor top = logits.argmax(dim, /*keepdim=*/true);
-  const Tensor peak = logits.gather(dim, top);
+  const Tensor row_max = logits.gather(dim, top);
   // An infinite or NaN peak is not the top of anything, and makes the row NaN.
-  const Tensor is_top = class_indices(logits).eq(top).logical_and(peak.isfinite());
-  const Tensor shifted = logits.sub(peak).masked_fill(is_top, 0);
+  const Tensor is_top = class_indices(logits).eq(top).logical_and(row_max.isfinite());
+  const Tensor shifted = logits.sub(row_max).masked_fill(is_top, 0);
   return shifted.sub(shifted.exp().masked_fill(is_top, 0).sum(dim, /*keepdim=*/true).log1p());
 }
 
@@ -73,16 +73,16 @@ void plan(const Call& call, Plan& plan, const Positions& at) {
   }
   const c10::SymInt classes = input.sym_size(class_dim(input));
   call.check_shape(at.weight, classes);
-  plan.terms.shape.assign(input.sym_sizes().begin(), input.sym_sizes().end());
-  plan.terms.shape.erase(plan.terms.shape.begin() + class_dim(input));
+  plan.losses.shape.assign(input.sym_sizes().begin(), input.sym_sizes().end());
+  plan.losses.shape.erase(plan.losses.shape.begin() + class_dim(input));
 
   // PyTorch also takes a label of shape [1] for a single row.
   const bool floating = target.is_floating_point();
   const bool boxed =
       !floating && input.dim() == 1 && known_equal(target.sym_sizes(), c10::SymInt(1));
   if (!boxed && !call.has_shape(at.target, floating ? input.sym_sizes()
-                                                    : c10::SymIntArrayRef(plan.terms.shape))) {
-    fail_target(call, at, plan.terms.shape);
+                                                    : c10::SymIntArrayRef(plan.losses.shape))) {
+    fail_target(call, at, plan.losses.shape);
   }
   if (floating) {
     call.check_floating(at.target);
@@ -92,7 +92,7 @@ void plan(const Call& call, Plan& plan, const Positions& at) {
     call.check_labels(at.target);
     plan.mean = Mean::weights;
   }
-  plan_row_notes(plan, classes, kSoftmaxNotes);
+  plan_row_stats(plan, classes, kSoftmaxStats);
 }
 
 void warn_of_values(const Call& call, const Positions& at) {
@@ -108,8 +108,8 @@ void warn_of_values(const Call& call, const Positions& at) {
   }
 }
 
-Sweep prepare(const Pass& pass, const Positions& at, int gradient) {
-  const Call& call = pass.call;
+Launch prepare(const Invocation& invocation, const Positions& at, int gradient) {
+  const Call& call = invocation.call;
   const Tensor& input = call.tensor(at.input);
   const Tensor& target = call.tensor(at.target);
   const Tensor& weight = call.tensor(at.weight);
@@ -117,29 +117,29 @@ Sweep prepare(const Pass& pass, const Positions& at, int gradient) {
   const auto classes = static_cast<double>(std::max<int64_t>(1, input.size(class_dim(input))));
   const bool dense = target.is_floating_point() || smoothing > 0;
   const int inputs = dense ? 2 + static_cast<int>(weight.defined()) : 1;
-  Sweep sweep{job_of(pass), {}, {}, inputs, 1 - smoothing, smoothing / classes};
+  Launch launch{flags_of(invocation), {}, {}, inputs, 1 - smoothing, smoothing / classes};
 
-  Work& work = sweep.work;
-  Layout layout(work, input.sizes(), class_dim(input));
-  layout.bind(work.inputs[0], input);
-  layout.bind(work.grads[0], pass.grads.at(gradient));
+  KernelArgs& args = launch.args;
+  Layout layout(args, input.sizes(), class_dim(input));
+  layout.bind(args.inputs[0], input);
+  layout.bind(args.grads[0], invocation.grads.at(gradient));
   if (target.is_floating_point()) {
-    layout.bind(work.inputs[1], target);
+    layout.bind(args.inputs[1], target);
   } else {
-    layout.bind_by_row(work.target, target);
-    layout.bind_by_column(work.class_weight, weight);
+    layout.bind_by_row(args.target, target);
+    layout.bind_by_column(args.class_weight, weight);
   }
   if (dense) {
-    layout.bind_by_column(work.inputs[2], weight);
+    layout.bind_by_column(args.inputs[2], weight);
   }
-  work.ignore_index = call.integer(at.ignore_index);
-  sweep.notes = finish_rows(layout, work, pass);
+  args.ignore_index = call.integer(at.ignore_index);
+  launch.stats = finish_rows(layout, args, invocation);
 
-  find_divisor_first(sweep.job, [&](const Job& weighing) {
-    on_backend(call, pass.plan.device,
-               [&]<Backend kTarget>() { LabelKernels<kTarget>::weigh(weighing, work); });
+  find_divisor_first(launch.flags, [&](const KernelFlags& weighing) {
+    on_backend(call, invocation.plan.device,
+               [&]<Backend kBackendTag>() { LabelKernels<kBackendTag>::weigh(weighing, args); });
   });
-  return sweep;
+  return launch;
 }
 
 RowSums row_sums(const Call& call, const Plan& plan, const Positions& at) {
@@ -149,36 +149,37 @@ RowSums row_sums(const Call& call, const Plan& plan, const Positions& at) {
   const Tensor weights = call.has(at.weight) ? promoted(call, plan, at.weight)
                                              : at::ones_symint(classes, input.options());
   const double smoothing = call.number(at.label_smoothing);
-  const auto mass_of = [&](const Tensor& probabilities) {
-    const Tensor shared = weights.mul(smoothing).div(classes);
+  const auto target_weight_of = [&](const Tensor& probabilities) {
+    const Tensor uniform_share = weights.mul(smoothing).div(classes);
     return probabilities.mul(along_classes(weights.mul(1 - smoothing), input))
-        .add(along_classes(shared, input));
+        .add(along_classes(uniform_share, input));
   };
 
   Tensor logits = input;
-  Tensor mass;
+  Tensor target_weight;
   Tensor row_weights;
   if (call.tensor(at.target).is_floating_point()) {
-    mass = mass_of(promoted(call, plan, at.target));
+    target_weight = target_weight_of(promoted(call, plan, at.target));
   } else {
     const Tensor labels =
-        call.tensor(at.target).to(at::kLong).reshape_symint(plan.terms.shape).unsqueeze(dim);
+        call.tensor(at.target).to(at::kLong).reshape_symint(plan.losses.shape).unsqueeze(dim);
     const Tensor ignored = labels.eq(call.integer(at.ignore_index));
     // This is also what rejects a label out of range.
     row_weights = weights.index_select(0, labels.masked_fill(ignored, 0).flatten())
                       .masked_fill(ignored.flatten(), 0);
-    mass = mass_of(class_indices(input).eq(labels).to(plan.terms.type)).masked_fill(ignored, 0);
+    target_weight = target_weight_of(class_indices(input).eq(labels).to(plan.losses.type))
+                        .masked_fill(ignored, 0);
     logits = logits.masked_fill(ignored, 0);
   }
 
   // A class with no mass adds nothing even if its logit is -inf, nor does a row of them.
-  const Tensor massless = mass.eq(0);
+  const Tensor unweighted = target_weight.eq(0);
   logits =
-      logits.masked_fill(massless.logical_and(logits.isneginf()).all(dim, /*keepdim=*/true), 0);
+      logits.masked_fill(unweighted.logical_and(logits.isneginf()).all(dim, /*keepdim=*/true), 0);
   const Tensor log_p = log_softmax(logits);
-  const Tensor finite_log_p = log_p.masked_fill(massless.logical_and(log_p.isneginf()), 0);
-  return {Expr(mass.mul(finite_log_p).sum(dim).neg()), Expr(mass.mul(log_p.expm1()).sum(dim).neg()),
-          row_weights};
+  const Tensor finite_log_p = log_p.masked_fill(unweighted.logical_and(log_p.isneginf()), 0);
+  return {Expr(target_weight.mul(finite_log_p).sum(dim).neg()),
+          Expr(target_weight.mul(log_p.expm1()).sum(dim).neg()), row_weights};
 }
 
 }  // namespace lossops::softmax

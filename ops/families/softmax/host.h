@@ -21,45 +21,50 @@ void plan(const Call& call, Plan& plan, const Positions& at);
 
 void warn_of_values(const Call& call, const Positions& at);
 
-struct Sweep {
-  Job job;
-  Work work;
-  Tensor notes;
+struct Launch {
+  KernelFlags flags;
+  KernelArgs args;
+  Tensor stats;
   int inputs;  // of the SoftmaxProgram
-  double kept;
-  double shared;
+  double label_share;
+  double uniform_share;
 };
 
 // `gradient` is the argument whose gradient the sweep writes, if the pass wants it.
-Sweep prepare(const Pass& pass, const Positions& at, int gradient);
+Launch prepare(const Invocation& invocation, const Positions& at, int gradient);
 
 template <class Formula>
-void run(const Pass& pass, const Formula& formula, const Positions& at) {
-  if (pass.grads.at(at.target).defined()) {
-    Pass without_notes = pass;  // They are another program's.
-    without_notes.notes = {};
-    Sweep sweep = prepare(without_notes, at, at.target);
-    sweep.work.inputs[2].fill = 1;
-    run_rows(pass, sweep.job, sweep.work,
-             SoftTargetProgram<Formula>{{}, {{}, formula, sweep.kept, sweep.shared}});
+void run(const Invocation& invocation, const Formula& formula, const Positions& at) {
+  if (invocation.grads.at(at.target).defined()) {
+    Invocation without_stats = invocation;  // They are another program's.
+    without_stats.stats = {};
+    Launch launch = prepare(without_stats, at, at.target);
+    launch.args.inputs[2].fill = 1;
+    run_rows(
+        invocation, launch.flags, launch.args,
+        SoftTargetProgram<Formula>{{}, {{}, formula, launch.label_share, launch.uniform_share}});
   }
-  if (!pass.is_forward() && !pass.grads.at(at.input).defined()) {
+  if (!invocation.is_forward() && !invocation.grads.at(at.input).defined()) {
     return;
   }
-  const auto [job, work, notes, inputs, kept, shared] = prepare(pass, at, at.input);
+  const auto [flags, args, stats, inputs, label_share, uniform_share] =
+      prepare(invocation, at, at.input);
   if (inputs == 1) {
-    run_rows(pass, job, work, SoftmaxProgram<Formula, 1>{{}, formula, kept, shared});
+    run_rows(invocation, flags, args,
+             SoftmaxProgram<Formula, 1>{{}, formula, label_share, uniform_share});
   } else if (inputs == 2) {
-    run_rows(pass, job, work, SoftmaxProgram<Formula, 2>{{}, formula, kept, shared});
+    run_rows(invocation, flags, args,
+             SoftmaxProgram<Formula, 2>{{}, formula, label_share, uniform_share});
   } else {
-    run_rows(pass, job, work, SoftmaxProgram<Formula, 3>{{}, formula, kept, shared});
+    run_rows(invocation, flags, args,
+             SoftmaxProgram<Formula, 3>{{}, formula, label_share, uniform_share});
   }
 }
 
 // For each row, from ATen operators: see contract.h.
 struct RowSums {
-  Expr surprise;
-  Expr miss;
+  Expr nll;
+  Expr one_minus_pt;
   Tensor weight;
 };
 
@@ -69,7 +74,7 @@ template <class Formula>
 std::vector<Tensor> composite(const Call& call, const Plan& plan, const Formula& formula,
                               const Positions& at) {
   const RowSums sums = row_sums(call, plan, at);
-  return {reduce(call, plan, formula.value(sums.surprise, sums.miss).tensor(), sums.weight)};
+  return {reduce(call, plan, formula.value(sums.nll, sums.one_minus_pt).tensor(), sums.weight)};
 }
 
 }  // namespace lossops::softmax

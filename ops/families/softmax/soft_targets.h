@@ -10,66 +10,67 @@ namespace lossops {
 template <class Formula>
 struct SoftTargetProgram : RowProgram {
   using Softmax = SoftmaxProgram<Formula, 1>;
-  enum : uint8_t { kMax, kTopProbability, kTopComplement, kLogSum, kAllNotes };
+  enum : uint8_t { kRowMax, kTopProbability, kTopComplement, kLogSum, kAllStats };
 
   static constexpr int kInputs = 3;
   static constexpr int kGrads = 1;
-  static constexpr int kPeaks = Softmax::kPeaks;
+  static constexpr int kMaxima = Softmax::kMaxima;
   static constexpr int kSums = Softmax::kSums;
-  static constexpr int kNotes = kAllNotes;
-  static constexpr bool kCommon = false;
+  static constexpr int kStats = kAllStats;
+  static constexpr bool kSpecializeDtypes = false;
 
   Softmax softmax;
 
   template <class V>
-  LOSSOPS_INLINE void raise(Values<V, kPeaks>& peaks, const Values<V, kInputs>& x) const {
-    softmax.raise(peaks, {x[0]});
+  LOSSOPS_INLINE void update_max(Array<V, kMaxima>& maxima, const Array<V, kInputs>& x) const {
+    softmax.update_max(maxima, {x[0]});
   }
 
   template <class V>
-  LOSSOPS_INLINE void rebase(State<V, SoftTargetProgram>& state,
-                             const Values<V, kPeaks>& peaks) const {
-    softmax.rebase(state, peaks);
+  LOSSOPS_INLINE void rescale(State<V, SoftTargetProgram>& state,
+                              const Array<V, kMaxima>& maxima) const {
+    softmax.rescale(state, maxima);
   }
 
   template <class V>
-  LOSSOPS_INLINE void add(State<V, SoftTargetProgram>& state, const Values<V, kInputs>& x) const {
+  LOSSOPS_INLINE void add(State<V, SoftTargetProgram>& state, const Array<V, kInputs>& x) const {
     softmax.add(state, {x[0]});
   }
 
   // See Note [The top class].
   template <class V>
-  LOSSOPS_INLINE RowResult<V, kNotes> finish(const State<V, SoftTargetProgram>& state,
+  LOSSOPS_INLINE RowResult<V, kStats> finish(const State<V, SoftTargetProgram>& state,
                                              const RowTarget<V>& /*target*/) const {
-    const V others = state.sums[Softmax::kRest] + (state.sums[Softmax::kTies] - V(1));
+    const V others = state.sums[Softmax::kSumExpRest] + (state.sums[Softmax::kMaxCount] - V(1));
     const V top = reciprocal(others + V(1));
-    return {V(0), {state.peaks[0], top, others * top, log_near(others + V(1), others)}};
+    return {V(0), {state.maxima[0], top, others * top, accurate_log(others + V(1), others)}};
   }
 
   template <class V>
-  struct Slopes {
+  struct GradCoefs {
     decltype(V() == V()) active;
-    Values<V, kNotes> notes;
+    Array<V, kStats> stats;
     V scale;
   };
 
   template <class V>
-  LOSSOPS_INLINE Slopes<V> prepare(const Values<V, kNotes>& notes, V scale) const {
-    return {V(0) == V(0), notes, scale * V(softmax.kept)};
+  LOSSOPS_INLINE GradCoefs<V> prepare(const Array<V, kStats>& stats, V scale) const {
+    return {V(0) == V(0), stats, scale * V(softmax.label_share)};
   }
 
   template <class V>
-  LOSSOPS_INLINE Values<V, kGrads> gradient(const Slopes<V>& slopes,
-                                            const Values<V, kInputs>& x) const {
+  LOSSOPS_INLINE Array<V, kGrads> gradient(const GradCoefs<V>& coefs,
+                                           const Array<V, kInputs>& x) const {
     const auto [logit, probability, weight] = x.items;
-    const auto& notes = slopes.notes;
-    const V shifted = logit - notes[kMax];
-    const V complement = select(shifted == V(0), notes[kTopComplement],
-                                V(1) - exp(shifted) * notes[kTopProbability]);
-    const V loss = softmax.formula.value(notes[kLogSum] - shifted, complement);
+    const auto& stats = coefs.stats;
+    const V shifted = logit - stats[kRowMax];
+    const V complement = select(shifted == V(0), stats[kTopComplement],
+                                V(1) - exp(shifted) * stats[kTopProbability]);
+    const V loss = softmax.formula.value(stats[kLogSum] - shifted, complement);
     // A class that has no mass and a logit of -inf takes no part in the loss.
-    const auto masked = logit == -infinity<V>() && softmax.mass_of(probability, weight) == V(0);
-    return {select(masked, V(0), slopes.scale * weight * loss)};
+    const auto masked =
+        logit == -infinity<V>() && softmax.target_weight_of(probability, weight) == V(0);
+    return {select(masked, V(0), coefs.scale * weight * loss)};
   }
 };
 

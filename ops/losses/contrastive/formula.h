@@ -22,11 +22,11 @@ struct Contrastive {
   }
 
   template <class V>
-  LOSSOPS_INLINE Values<V, 1> slopes(V target, V distance) const {
+  LOSSOPS_INLINE Array<V, 1> derivatives(V target, V distance) const {
     if (squared) {
       return {hinge.pull(distance, target) - hinge.push(distance, target)};
     }
-    return hinge.slopes(distance, target);
+    return hinge.derivatives(distance, target);
   }
 };
 

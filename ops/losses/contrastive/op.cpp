@@ -18,13 +18,13 @@ void plan(const Call& call, Plan& plan) {
   plan.reduction = call.reduction(kReduction);
   call.check_mask(kTarget);
   distance::plan(call, plan, metric_of(call));
-  call.check_shape(kTarget, plan.terms.shape);
+  call.check_shape(kTarget, plan.losses.shape);
 }
 
-void run(const Pass& pass) {
-  const Call& call = pass.call;
+void run(const Invocation& invocation) {
+  const Call& call = invocation.call;
   distance::run(
-      pass,
+      invocation,
       DistanceProgram<EuclideanNorm, Contrastive>{{}, {}, formula_of(call), call.number(kEps)},
       kInputs, call.tensor(kTarget));
 }
@@ -33,14 +33,14 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   const distance::Metric metric = metric_of(call);
   const auto differences = distance::differences(call, plan, metric);
   const Tensor target = promoted_signs(call, plan, kTarget);
-  Tensor terms = distance::terms(formula_of(call), differences, metric.p, Expr(target));
+  Tensor losses = distance::losses(formula_of(call), differences, metric.p, Expr(target));
   if (call.flag(kSquared)) {
     // A distance of 0 has no derivatives, but its square has. This adds them, and no value.
     const Tensor& difference = differences.front();
     const Tensor left_out = difference.ne(0).any(-1).logical_or(target.eq(-1)).unsqueeze(-1);
-    terms = terms.add(difference.masked_fill(left_out, 0).square().sum(-1), 0.5);
+    losses = losses.add(difference.masked_fill(left_out, 0).square().sum(-1), 0.5);
   }
-  return {reduce(call, plan, terms)};
+  return {reduce(call, plan, losses)};
 }
 
 void warn_of_values(const Call& call) {

@@ -9,9 +9,9 @@ namespace lossops {
 struct HingeEmbedding : PointwiseFormula {
   static constexpr int kInputs = 2;
   static constexpr int kGrads = 1;
-  static constexpr bool kUnitSlopes = true;
+  static constexpr bool kUnitDerivatives = true;
 
-  Constant margin;
+  Scalar margin;
 
   template <class V>
   LOSSOPS_INLINE V push(V input, V target) const {
@@ -32,9 +32,9 @@ struct HingeEmbedding : PointwiseFormula {
   }
 
   template <class V>
-  LOSSOPS_INLINE Values<V, kGrads> slopes(V input, V target) const {
+  LOSSOPS_INLINE Array<V, kGrads> derivatives(V input, V target) const {
     return {select(target == V(-1), V(0), V(1)) -
-            select(target == V(1), V(0), step(V(margin) - input))};
+            select(target == V(1), V(0), heaviside(V(margin) - input))};
   }
 };
 

@@ -5,6 +5,6 @@
 namespace lossops {
 
 template struct PointwiseKernels<kBackend, HingeEmbedding, void>;
-template struct RowKernels<kBackend, SlopeSum<HingeEmbedding>>;
+template struct RowKernels<kBackend, DerivativeSum<HingeEmbedding>>;
 
 }  // namespace lossops

@@ -16,7 +16,9 @@ void plan(const Call& call, Plan& plan) {
   pointwise::plan<HingeEmbedding>(call, plan, kInputs);
 }
 
-void run(const Pass& pass) { pointwise::run_broadcast(pass, formula_of(pass.call), kInputs); }
+void run(const Invocation& invocation) {
+  pointwise::run_broadcast(invocation, formula_of(invocation.call), kInputs);
+}
 
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   return pointwise::composite(call, plan, formula_of(call), kInputs);

@@ -18,9 +18,9 @@ struct LogisticRanking : PointwiseFormula {
   }
 
   template <class V>
-  LOSSOPS_INLINE Values<V, kGrads> slopes(V input1, V input2, V target, V margin) const {
-    const V slope = target * misranking(input1, input2, target, margin).sigmoid;
-    return {-slope, slope};
+  LOSSOPS_INLINE Array<V, kGrads> derivatives(V input1, V input2, V target, V margin) const {
+    const V derivative = target * misranking(input1, input2, target, margin).sigmoid;
+    return {-derivative, derivative};
   }
 
  private:

@@ -5,6 +5,6 @@
 namespace lossops {
 
 template struct PointwiseKernels<kBackend, LogisticRanking, void>;
-template struct RowKernels<kBackend, SlopeSum<LogisticRanking>>;
+template struct RowKernels<kBackend, DerivativeSum<LogisticRanking>>;
 
 }  // namespace lossops

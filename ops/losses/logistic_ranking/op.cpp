@@ -14,7 +14,9 @@ void plan(const Call& call, Plan& plan) {
   pointwise::plan<LogisticRanking>(call, plan, kInputs);
 }
 
-void run(const Pass& pass) { pointwise::run_broadcast(pass, LogisticRanking(), kInputs); }
+void run(const Invocation& invocation) {
+  pointwise::run_broadcast(invocation, LogisticRanking(), kInputs);
+}
 
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   return pointwise::composite(call, plan, LogisticRanking(), kInputs);

@@ -8,10 +8,10 @@ namespace lossops {
 struct MarginRanking : PointwiseFormula {
   static constexpr int kInputs = 3;
   static constexpr int kGrads = 2;
-  static constexpr bool kUnitSlopes = true;
+  static constexpr bool kUnitDerivatives = true;
   static constexpr bool kServesPairs = true;
 
-  Constant margin;
+  Scalar margin;
 
   template <class V>
   LOSSOPS_INLINE V shortfall(V input1, V input2, V target) const {
@@ -24,9 +24,9 @@ struct MarginRanking : PointwiseFormula {
   }
 
   template <class V>
-  LOSSOPS_INLINE Values<V, kGrads> slopes(V input1, V input2, V target) const {
-    const V slope = select(shortfall(input1, input2, target) > V(0), target, V(0));
-    return {-slope, slope};
+  LOSSOPS_INLINE Array<V, kGrads> derivatives(V input1, V input2, V target) const {
+    const V derivative = select(shortfall(input1, input2, target) > V(0), target, V(0));
+    return {-derivative, derivative};
   }
 };
 

@@ -5,6 +5,6 @@
 namespace lossops {
 
 template struct PointwiseKernels<kBackend, MarginRanking, void>;
-template struct RowKernels<kBackend, SlopeSum<MarginRanking>>;
+template struct RowKernels<kBackend, DerivativeSum<MarginRanking>>;
 
 }  // namespace lossops

@@ -9,15 +9,15 @@ namespace lossops {
 struct Poly {
   static constexpr const char* kName = "poly_loss";
 
-  Constant epsilon;
+  Scalar epsilon;
 
   template <class V>
-  LOSSOPS_INLINE V value(V surprise, V miss) const {
-    return surprise + V(epsilon) * miss;
+  LOSSOPS_INLINE V value(V nll, V one_minus_pt) const {
+    return nll + V(epsilon) * one_minus_pt;
   }
 
   template <class V>
-  LOSSOPS_INLINE Values<V, 2> slopes() const {
+  LOSSOPS_INLINE Array<V, 2> derivatives() const {
     return {V(1), V(epsilon)};
   }
 };

@@ -26,7 +26,9 @@ void plan(const Call& call, Plan& plan) {
   plan_normalizer(call, plan, kNormalizer);
 }
 
-void run(const Pass& pass) { softmax::run(pass, formula_of(pass.call), kPositions); }
+void run(const Invocation& invocation) {
+  softmax::run(invocation, formula_of(invocation.call), kPositions);
+}
 
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   return softmax::composite(call, plan, formula_of(call), kPositions);

@@ -11,55 +11,57 @@ template <class Power>
 struct PolyFocal : PointwiseFormula {
   static constexpr int kInputs = 2;
   static constexpr int kGrads = 1;
-  static constexpr bool kCommon = Power::kCommon;
+  static constexpr bool kSpecializeDtypes = Power::kSpecializeDtypes;
 
-  Power focus;
-  Constant epsilon;
-  Constant positive_weight;
-  Constant negative_weight;
+  Power power;
+  Scalar epsilon;
+  Scalar positive_weight;
+  Scalar negative_weight;
 
   template <class V>
   LOSSOPS_INLINE V value(V logit, V target) const {
-    const Guess<V> guess(logit, target);
-    return weight(target) * focus(guess.miss) * poly(guess);
+    const BinaryTerms<V> terms(logit, target);
+    return weight(target) * power(terms.one_minus_pt) * poly(terms);
   }
 
   template <class V>
-  LOSSOPS_INLINE Values<V, kGrads> slopes(V logit, V target) const {
-    const Guess<V> guess(logit, target);
-    const V slope = focus(guess.miss) * (guess.surprise_slope + V(epsilon) * guess.miss_slope) +
-                    focus.slope(guess.miss) * guess.miss_slope * poly(guess);
-    return {weight(target) * select(logit > V(0), slope, -slope)};
+  LOSSOPS_INLINE Array<V, kGrads> derivatives(V logit, V target) const {
+    const BinaryTerms<V> terms(logit, target);
+    const V derivative =
+        power(terms.one_minus_pt) *
+            (terms.bce_derivative + V(epsilon) * terms.one_minus_pt_derivative) +
+        power.derivative(terms.one_minus_pt) * terms.one_minus_pt_derivative * poly(terms);
+    return {weight(target) * select(logit > V(0), derivative, -derivative)};
   }
 
  private:
   // Everything is a sum of terms of one sign, so a confident logit keeps its small loss. The slopes
   // are by the logit's size.
   template <class V>
-  struct Guess {
-    V miss;      // 1 - p_t
-    V surprise;  // the binary cross-entropy
-    V miss_slope;
-    V surprise_slope;
+  struct BinaryTerms {
+    V one_minus_pt;  // 1 - p_t
+    V bce;           // the binary cross-entropy
+    V one_minus_pt_derivative;
+    V bce_derivative;
 
-    LOSSOPS_INLINE Guess(V logit, V target) {
+    LOSSOPS_INLINE BinaryTerms(V logit, V target) {
       const auto positive = logit > V(0);
-      const V size = size_of(logit);
+      const V magnitude = smooth_abs(logit);
       const V agreeing = select(positive, target, V(1) - target);
       const V opposing = select(positive, V(1) - target, target);
-      const auto [doubt, confidence, least_surprise] = lower_logistic(-size);
-      // Not `times`, which would hide the slope by a hard target from autograd.
-      const auto certain = size == infinity<V>() && opposing == V(0);
-      miss = confidence * opposing + doubt * agreeing;
-      surprise = least_surprise + opposing * select(certain, V(0), size);
-      miss_slope = confidence * doubt * (opposing - agreeing);
-      surprise_slope = confidence * opposing - doubt * agreeing;
+      const auto [p_min, p_max, min_bce] = lower_logistic(-magnitude);
+      // Not `mul_no_nan`, which would hide the slope by a hard target from autograd.
+      const auto is_exact = magnitude == infinity<V>() && opposing == V(0);
+      one_minus_pt = p_max * opposing + p_min * agreeing;
+      bce = min_bce + opposing * select(is_exact, V(0), magnitude);
+      one_minus_pt_derivative = p_max * p_min * (opposing - agreeing);
+      bce_derivative = p_max * opposing - p_min * agreeing;
     }
   };
 
   template <class V>
-  LOSSOPS_INLINE V poly(const Guess<V>& guess) const {
-    return guess.surprise + V(epsilon) * guess.miss;
+  LOSSOPS_INLINE V poly(const BinaryTerms<V>& terms) const {
+    return terms.bce + V(epsilon) * terms.one_minus_pt;
   }
 
   template <class V>

@@ -47,8 +47,9 @@ void plan(const Call& call, Plan& plan) {
   });
 }
 
-void run(const Pass& pass) {
-  with_formula(pass.call, [&](const auto& formula) { pointwise::run(pass, formula, kInputs); });
+void run(const Invocation& invocation) {
+  with_formula(invocation.call,
+               [&](const auto& formula) { pointwise::run(invocation, formula, kInputs); });
 }
 
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {

@@ -9,7 +9,7 @@ namespace lossops {
 struct TripletMargin {
   static constexpr int kInputs = 3;
 
-  Constant margin;
+  Scalar margin;
   bool swap;
 
   template <class V>
@@ -26,8 +26,8 @@ struct TripletMargin {
   }
 
   template <class V>
-  LOSSOPS_INLINE Values<V, 3> slopes(V target, V anchor_positive, V anchor_negative,
-                                     V positive_negative) const {
+  LOSSOPS_INLINE Array<V, 3> derivatives(V target, V anchor_positive, V anchor_negative,
+                                         V positive_negative) const {
     const V loss = value(target, anchor_positive, anchor_negative, positive_negative);
     const V active = select(loss > V(0), V(1), loss);  // a NaN loss gives NaN gradients
     const V swapped = swap ? V(0.5) + V(0.5) * sign(anchor_negative - positive_negative) : V(0);

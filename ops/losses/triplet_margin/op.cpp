@@ -20,8 +20,8 @@ void check_norm(const Call& call, const Plan& plan, double p, const c10::SymInt&
   if (p < 0 || std::isinf(p)) {
     call.check_option(kP, !known_equal(width, 0), "finite and at least 0 for rows of no width");
   } else if (p > 0 && p < 1) {
-    const double largest = plan.terms.type == at::kDouble ? std::numeric_limits<double>::max()
-                                                          : std::numeric_limits<float>::max();
+    const double largest = plan.losses.type == at::kDouble ? std::numeric_limits<double>::max()
+                                                           : std::numeric_limits<float>::max();
     const double widest = std::min(std::pow(largest, p), 0x1p62);
     call.check_option(
         kP, widest >= 2 && !TORCH_GUARD_OR_FALSE(width.sym_gt(static_cast<int64_t>(widest))),
@@ -41,29 +41,29 @@ void plan(const Call& call, Plan& plan) {
 }
 
 template <class Norm>
-void run_with(const Pass& pass, Norm norm) {
-  const Call& call = pass.call;
-  distance::run(pass,
+void run_with(const Invocation& invocation, Norm norm) {
+  const Call& call = invocation.call;
+  distance::run(invocation,
                 DistanceProgram<Norm, TripletMargin>{{}, norm, formula_of(call), call.number(kEps)},
                 kInputs);
 }
 
-void run(const Pass& pass) {
-  const double p = pass.call.number(kP);
+void run(const Invocation& invocation) {
+  const double p = invocation.call.number(kP);
   if (p == 2) {
-    run_with(pass, EuclideanNorm());
+    run_with(invocation, EuclideanNorm());
   } else if (p == 1) {
-    run_with(pass, ManhattanNorm());
+    run_with(invocation, ManhattanNorm());
   } else {
-    run_with(pass, AnyNorm{p, std::isinf(p)});
+    run_with(invocation, AnyNorm{p, std::isinf(p)});
   }
 }
 
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   const distance::Metric metric = metric_of(call);
   const auto differences = distance::differences(call, plan, metric);
-  const Tensor terms = distance::terms(formula_of(call), differences, metric.p);
-  return {reduce(call, plan, terms).to(plan.terms.type)};
+  const Tensor losses = distance::losses(formula_of(call), differences, metric.p);
+  return {reduce(call, plan, losses).to(plan.losses.type)};
 }
 
 constexpr Loss kLoss{

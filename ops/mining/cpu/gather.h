@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "ops/mining/cpu/team.h"
+#include "ops/mining/cpu/serial_group.h"
 
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
@@ -19,14 +19,14 @@ class GatherTask {
       : gather_(gather),
         row_(row),
         column_(column),
-        rows_(static_cast<int>(smaller<int64_t>(kRows, gather.out.rows - row))),
-        shape_{static_cast<int>(smaller<int64_t>(kColumns, gather.out.columns - column)), 1, false},
+        rows_(static_cast<int>(min<int64_t>(kRows, gather.out.rows - row))),
+        shape_{static_cast<int>(min<int64_t>(kColumns, gather.out.columns - column)), 1, false},
         vectors_(shape_.vectors<Real>()) {}
 
-  void run(int64_t plane) {
+  void run(int64_t split) {
     const mining::Matrix& anchors = gather_.batch.anchors.points;
     const mining::Matrix& references = gather_.batch.references.points;
-    const auto& [indices, pulls] = gather_.choices;
+    const auto& [indices, pair_grads] = gather_.choices;
     for (int i = 0; i < rows_; ++i) {
       V buffer[kVectors];
       const TileView<Real> own = read(gather_.as_anchors ? anchors : references, row_ + i, buffer);
@@ -37,23 +37,23 @@ class GatherTask {
     }
     for (int64_t choice = 2 * row_; gather_.as_anchors && choice < 2 * (row_ + rows_); ++choice) {
       if (indices[choice] >= 0 && indices[choice] < references.rows) {
-        add(choice / 2 - row_, pulls[choice], references, indices[choice]);
+        add(choice / 2 - row_, pair_grads[choice], references, indices[choice]);
       }
     }
-    const int64_t share = gather_.as_references ? gather_.choices_in_plane() : 0;
-    const int64_t end = smaller((plane + 1) * share, 2 * anchors.rows);
-    for (int64_t choice = plane * share; choice < end; ++choice) {
+    const int64_t share = gather_.as_references ? gather_.choices_in_split() : 0;
+    const int64_t end = min((split + 1) * share, 2 * anchors.rows);
+    for (int64_t choice = split * share; choice < end; ++choice) {
       if (const int64_t i = indices[choice] - row_; i >= 0 && i < rows_) {
-        add(i, pulls[choice], anchors, choice / 2);
+        add(i, pair_grads[choice], anchors, choice / 2);
       }
     }
-    const V scale(gradient_scale<Cells, Real>(gather_.job));
+    const V scale(gradient_scale<Memory, Real>(gather_.flags));
     for (int i = 0; i < rows_; ++i) {
       for (int vector = 0; vector < vectors_; ++vector) {
-        sums_[i][vector] = times(sums_[i][vector], scale);
+        sums_[i][vector] = mul_no_nan(sums_[i][vector], scale);
       }
       store_tile(operand_of(gather_.out),
-                 gather_.out.at(row_ + i, column_) + plane * gather_.plane_bytes, shape_, sums_[i]);
+                 gather_.out.at(row_ + i, column_) + split * gather_.split_bytes, shape_, sums_[i]);
     }
   }
 
@@ -65,12 +65,13 @@ class GatherTask {
     return load_tile(operand_of(points), points.at(row, column_), shape_, buffer);
   }
 
-  void add(int64_t i, Real pull, const mining::Matrix& partners, int64_t index) {
+  void add(int64_t i, Real pair_grad, const mining::Matrix& partners, int64_t index) {
     V buffer[kVectors];
     const TileView<Real> partner = read(partners, index, buffer);
     for (int vector = 0; vector < vectors_; ++vector) {
-      add_compensated(sums_[i][vector], lost_[i][vector],
-                      mining::PullTerm::add(V(0), V(pull), partner[vector], own_[i][vector]));
+      add_compensated(
+          sums_[i][vector], lost_[i][vector],
+          mining::PairGradTerm::add(V(0), V(pair_grad), partner[vector], own_[i][vector]));
     }
   }
 
@@ -88,13 +89,13 @@ class GatherTask {
 template <class Real>
 void run_gather(const mining::Gather<Real>& gather) {
   using Task = GatherTask<Real>;
-  const auto groups = ceil_div<int64_t>(gather.out.rows, Task::kRows);
-  const auto slabs = ceil_div<int64_t>(gather.out.columns, Task::kColumns);
-  each_task(groups * slabs * gather.planes, [&](int64_t task) {
+  const auto row_blocks = ceil_div<int64_t>(gather.out.rows, Task::kRows);
+  const auto column_blocks = ceil_div<int64_t>(gather.out.columns, Task::kColumns);
+  each_task(row_blocks * column_blocks * gather.splits, [&](int64_t task) {
     // See Note [Small stacks].
-    std::make_unique<Task>(gather, task / slabs % groups * Task::kRows,
-                           task % slabs * Task::kColumns)
-        ->run(task / slabs / groups);
+    std::make_unique<Task>(gather, task / column_blocks % row_blocks * Task::kRows,
+                           task % column_blocks * Task::kColumns)
+        ->run(task / column_blocks / row_blocks);
   });
 }
 

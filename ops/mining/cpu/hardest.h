@@ -1,8 +1,8 @@
 // MineHard with vectors. It leaves the rare rows, with a NaN or a zero vector, to the plain step.
 #pragma once
 
-#include "ops/mining/cpu/team.h"
-#include "ops/mining/steps/hard.h"
+#include "ops/mining/cpu/serial_group.h"
+#include "ops/mining/row_ops/hard.h"
 
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
@@ -17,11 +17,11 @@ class HardestScan {
     }
   }
 
-  void operator()(Alone<Real> team, int64_t row) const {
+  void operator()(SerialGroup<Real> group, int64_t row) const {
     const mining::Batch& batch = tile_.batch;
     const int64_t anchor = tile_.first + row;
     if (has_zero_ || batch.anchors.is_zero(anchor) || !scan(row, anchor)) {
-      mining::MineHard<Real>{tile_}(team, row);
+      mining::MineHard<Real>{tile_}(group, row);
     }
   }
 
@@ -33,7 +33,7 @@ class HardestScan {
   // The best in each lane.
   struct Lanes {
     V values = V(-mining::kInfinity<Real>);
-    typename V::Ints indices = typename V::Ints{} + mining::kNobody;
+    typename V::Ints indices = typename V::Ints{} + mining::kNone;
 
     void consider(typename V::Mask counts, V value, typename V::Ints index) {
       const auto beats = counts && value > values;
@@ -42,7 +42,7 @@ class HardestScan {
     }
 
     [[nodiscard]] Candidate best() const {
-      Candidate found = Candidate::nobody();
+      Candidate found = Candidate::none();
       for (int lane = 0; lane < V::kLanes; ++lane) {
         found.consider({values.lanes[lane], static_cast<int>(indices[lane])});
       }
@@ -57,7 +57,7 @@ class HardestScan {
     }
     const mining::Batch& batch = tile_.batch;
     const int64_t label = batch.anchors.labels[anchor];
-    const int twin = batch.twin_of(anchor);
+    const int self_index = batch.self_index_of(anchor);
     typename V::Ints lanes;
     for (int lane = 0; lane < V::kLanes; ++lane) {
       lanes[lane] = lane;
@@ -66,22 +66,21 @@ class HardestScan {
     Lanes negatives;
     V unusable(0);
     for (int next = 0; next < references_; next += V::kLanes) {
-      const int first = smaller(next, references_ - V::kLanes);
+      const int first = min(next, references_ - V::kLanes);
       Labels labels;
       __builtin_memcpy(&labels, batch.references.labels + first, sizeof(labels));
       const auto same = __builtin_convertvector(labels == label, typename V::Ints);
-      const V squares = Alone<Real>::read(tile_.squares.row(row) + first);
-      positives.consider({same & (lanes + first != twin)}, squares, lanes + first);
-      negatives.consider({~same}, -squares, lanes + first);
-      unusable = unusable + V(0) * squares;
+      const V sq_dists = SerialGroup<Real>::read(tile_.sq_dists.row(row) + first);
+      positives.consider({same & (lanes + first != self_index)}, sq_dists, lanes + first);
+      negatives.consider({~same}, -sq_dists, lanes + first);
+      unusable = unusable + V(0) * sq_dists;
     }
-    if (Alone<Real>::sum_of_lanes(unusable) != 0) {
+    if (SerialGroup<Real>::sum_of_lanes(unusable) != 0) {
       return false;
     }
     const Candidate nearest = negatives.best();
-    mining::record_hardest<Alone<Real>>(
-        tile_, row,
-        {positives.best(), {-nearest.value, nearest.index}, Candidate::nobody(), false});
+    mining::record_hardest<SerialGroup<Real>>(
+        tile_, row, {positives.best(), {-nearest.value, nearest.index}, Candidate::none(), false});
     return true;
   }
 

@@ -4,20 +4,20 @@
 
 #include <memory>
 
-#include "ops/mining/cpu/team.h"
+#include "ops/mining/cpu/serial_group.h"
 
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
 
 template <class Real, class Term>
-class Patch {
+class BlockTile {
  public:
-  Patch(const mining::PairSums<Real>& sums, int64_t row, int64_t column)
+  BlockTile(const mining::PairSums<Real>& sums, int64_t row, int64_t column)
       : sums_(sums),
         row_(row),
         column_(column),
-        rows_(static_cast<int>(smaller<int64_t>(kSize, sums.left.rows - row))),
-        columns_(static_cast<int>(smaller<int64_t>(kSize, sums.right.rows - column))) {}
+        rows_(static_cast<int>(min<int64_t>(kSize, sums.left.rows - row))),
+        columns_(static_cast<int>(min<int64_t>(kSize, sums.right.rows - column))) {}
 
   void run() {
     for (int i = 0; i < round_up(rows_, kRows); ++i) {
@@ -25,7 +25,7 @@ class Patch {
     }
     const int64_t end = sums_.left.columns;
     for (int64_t first = 0; first < end; first += kDepth) {
-      const auto depth = static_cast<int>(smaller<int64_t>(kDepth, end - first));
+      const auto depth = static_cast<int>(min<int64_t>(kDepth, end - first));
       load_left(first, depth);
       for (int vector = 0; vector * kLanes < columns_; vector += kVectors) {
         load_right(vector, first, depth);
@@ -41,7 +41,7 @@ class Patch {
 
  private:
   using V = Vec<Real>;
-  static constexpr int kSize = mining::kPatch;
+  static constexpr int kSize = mining::kBlockTile;
   static constexpr int kLanes = V::kLanes;
   static constexpr int kAcross = kSize / kLanes;
   static constexpr int kDepth = 128;
@@ -50,8 +50,8 @@ class Patch {
   static constexpr int kVectors = 2;
 
   static LOSSOPS_INLINE V coordinates(V values) {
-    if constexpr (Term::kPulls) {
-      return Term::template tamed<Real>(values);
+    if constexpr (Term::kIsPairGrad) {
+      return Term::template finite_or_zero<Real>(values);
     }
     return values;
   }
@@ -60,7 +60,7 @@ class Patch {
     for (int vector = 0; vector < kAcross; ++vector) {
       totals_[i][vector] = lost_[i][vector] = own_[i][vector] = V(0);
     }
-    if (Term::kPulls && i < rows_) {
+    if (Term::kIsPairGrad && i < rows_) {
       const TileView<Real> own = load_tile(operand_of(sums_.own), sums_.own.at(row_ + i, column_),
                                            {columns_, 1, false}, own_[i]);
       for (int vector = ceil_div(columns_, kLanes) - 1; vector >= 0; --vector) {
@@ -72,7 +72,7 @@ class Patch {
   void load_left(int64_t first, int depth) {
     const Operand operand = operand_of(sums_.left);
     for (int i = 0; i < round_up(rows_, kRows); ++i) {
-      const char* at = sums_.left.at(row_ + smaller(i, rows_ - 1), first);
+      const char* at = sums_.left.at(row_ + min(i, rows_ - 1), first);
       const TileView<Real> row = load_tile(operand, at, {depth, 1, false}, left_[i]);
       V sizes(0);
       for (int vector = ceil_div(depth, kLanes) - 1; vector >= 0; --vector) {
@@ -80,7 +80,7 @@ class Patch {
         sizes = sizes + abs(left_[i][vector]);
       }
       // Few pairs pull in "semihard", or late in training.
-      const bool matters = !Term::kPulls || Alone<Real>::sum_of_lanes(sizes) != 0;
+      const bool matters = !Term::kIsPairGrad || SerialGroup<Real>::sum_of_lanes(sizes) != 0;
       matters_[i / kRows] = matters || (i % kRows > 0 && matters_[i / kRows]);
     }
   }
@@ -88,8 +88,8 @@ class Patch {
   void load_right(int first_vector, int64_t first, int depth) {
     const Operand operand = operand_of(sums_.right);
     for (int j = 0; j < kVectors; ++j) {
-      const int column = smaller(first_vector + j, (columns_ - 1) / kLanes) * kLanes;
-      const TileShape shape{depth, smaller(kLanes, columns_ - column), true};
+      const int column = min(first_vector + j, (columns_ - 1) / kLanes) * kLanes;
+      const TileShape shape{depth, min(kLanes, columns_ - column), true};
       const TileView<Real> lanes =
           load_tile(operand, sums_.right.at(column_ + column, first), shape, right_[j]);
       for (int k = depth - 1; k >= 0; --k) {
@@ -127,7 +127,7 @@ class Patch {
       Real* out = sums_.out.row(row_ + i) + column_;
       for (int vector = 0; vector * kLanes < columns_; ++vector, out += kLanes) {
         const V total = totals_[i][vector];
-        Alone<Real>::write(out, sums_.adds ? Alone<Real>::read(out) + total : total);
+        SerialGroup<Real>::write(out, sums_.adds ? SerialGroup<Real>::read(out) + total : total);
       }
     }
     for (int j = 0; sums_.symmetric && row_ != column_ && j < columns_; ++j) {
@@ -153,11 +153,12 @@ class Patch {
 
 template <class Term, class Real>
 void sum_pairs(const mining::PairSums<Real>& sums) {
-  each_task(mining::patches_of(sums.left.rows, sums.right.rows, sums.symmetric), [&](int64_t task) {
-    const Values<int64_t, 2> corner = mining::corner_of(task, sums.left.rows, sums.symmetric);
-    // See Note [Small stacks].
-    std::make_unique<Patch<Real, Term>>(sums, corner[0], corner[1])->run();
-  });
+  each_task(
+      mining::block_tiles_of(sums.left.rows, sums.right.rows, sums.symmetric), [&](int64_t task) {
+        const Array<int64_t, 2> corner = mining::corner_of(task, sums.left.rows, sums.symmetric);
+        // See Note [Small stacks].
+        std::make_unique<BlockTile<Real, Term>>(sums, corner[0], corner[1])->run();
+      });
 }
 
 }  // namespace LOSSOPS_ISA

@@ -2,7 +2,7 @@
 // slices of both factors pass through shared memory.
 #pragma once
 
-#include "ops/mining/cuda/quads.cuh"
+#include "ops/mining/cuda/vec4.cuh"
 
 namespace lossops::mining {
 
@@ -12,60 +12,61 @@ inline constexpr int kSlicesInRun = 16;
 
 // Padded against bank conflicts.
 template <class Real>
-using Slice = Quad<Real>[kSliceDepth][kPatch / kQuad + 1];
+using Slice = Vec4<Real>[kSliceDepth][kBlockTile / kVec4 + 1];
 
 // A factor is read along whichever dimension is contiguous: across the patch, or in depth.
-inline bool lies_across(const Matrix& factor) {
-  return factor.step != factor.bytes && factor.stride < factor.step;
+inline bool is_column_major(const Matrix& factor) {
+  return factor.col_stride != factor.bytes && factor.stride < factor.col_stride;
 }
 
 inline Matrix as_stored(const Matrix& factor) {
-  return lies_across(factor) ? factor.transposed() : factor;
+  return is_column_major(factor) ? factor.transposed() : factor;
 }
 
-template <class Real, bool kPlain>
+template <class Real, bool kAlignedF32>
 struct Factor {
-  bool across;
-  Quads<Real, kPlain> quads;
+  bool transposed_in_memory;
+  Vec4Matrix<Real, kAlignedF32> vectors;
   int64_t slice_bytes;
 
   explicit Factor(const Matrix& matrix)
-      : across(lies_across(matrix)),
-        quads(as_stored(matrix)),
-        slice_bytes(kSliceDepth * matrix.step) {}
+      : transposed_in_memory(is_column_major(matrix)),
+        vectors(as_stored(matrix)),
+        slice_bytes(kSliceDepth * matrix.col_stride) {}
 };
 
 // Brings a thread's quad of one slice after another into shared memory, always loading one ahead.
-template <class Real, bool kPlain>
-class Feed {
+template <class Real, bool kAlignedF32>
+class TileLoader {
  public:
-  LOSSOPS_INLINE Feed(const Factor<Real, kPlain>& factor, int64_t first, int64_t depth)
+  LOSSOPS_INLINE TileLoader(const Factor<Real, kAlignedF32>& factor, int64_t first, int64_t depth)
       : factor_(factor) {
-    const bool across = factor.across;
-    const Matrix& matrix = factor.quads.matrix;
-    const int line = across ? threadIdx.x / (kPatch / kQuad) : threadIdx.x / (kSliceDepth / kQuad);
-    const int place = threadIdx.x * kQuad % (across ? kPatch : kSliceDepth);
-    const int64_t row = (across ? depth : first) + line;
-    const int64_t column = (across ? first : depth) + place;
+    const bool transposed_in_memory = factor.transposed_in_memory;
+    const Matrix& matrix = factor.vectors.matrix;
+    const int line = transposed_in_memory ? threadIdx.x / (kBlockTile / kVec4)
+                                          : threadIdx.x / (kSliceDepth / kVec4);
+    const int position = threadIdx.x * kVec4 % (transposed_in_memory ? kBlockTile : kSliceDepth);
+    const int64_t row = (transposed_in_memory ? depth : first) + line;
+    const int64_t column = (transposed_in_memory ? first : depth) + position;
     at_ = matrix.at(row, column);
-    offset_ = across ? line * kPitch + place : place * kPitch + line;
+    offset_ = transposed_in_memory ? line * kPitch + position : position * kPitch + line;
     width_ = static_cast<int>(
-        smaller<int64_t>(across ? matrix.columns - column : matrix.rows - row, kQuad));
-    depth_left_ = across ? matrix.rows - row : matrix.columns - column;
+        min<int64_t>(transposed_in_memory ? matrix.columns - column : matrix.rows - row, kVec4));
+    depth_left_ = transposed_in_memory ? matrix.rows - row : matrix.columns - column;
     fetch();
   }
 
-  LOSSOPS_INLINE Quad<Real> quad() const { return factor_.quads.widen(next_); }
+  LOSSOPS_INLINE Vec4<Real> vec() const { return factor_.vectors.widen(next_); }
 
-  LOSSOPS_INLINE void stage(const Quad<Real>& quad, Slice<Real>& slice) const {
+  LOSSOPS_INLINE void stage(const Vec4<Real>& vec, Slice<Real>& slice) const {
     Real* at = reinterpret_cast<Real*>(slice) + offset_;
-    if (factor_.across) {
-      *reinterpret_cast<Quad<Real>*>(at) = quad;
+    if (factor_.transposed_in_memory) {
+      *reinterpret_cast<Vec4<Real>*>(at) = vec;
       return;
     }
     LOSSOPS_UNROLL
-    for (int i = 0; i < kQuad; ++i) {
-      at[i * kPitch] = quad[i];
+    for (int i = 0; i < kVec4; ++i) {
+      at[i * kPitch] = vec[i];
     }
   }
 
@@ -79,84 +80,84 @@ class Feed {
   static constexpr int kPitch = sizeof(Slice<Real>) / sizeof(Real) / kSliceDepth;
 
   LOSSOPS_INLINE void fetch() {
-    const auto deep = static_cast<int>(smaller<int64_t>(depth_left_, kQuad));
-    const int count = factor_.across ? width_ : deep;
-    next_ = factor_.quads.fetch_some(at_, width_ > 0 && deep > 0 ? count : 0);
+    const auto deep = static_cast<int>(min<int64_t>(depth_left_, kVec4));
+    const int count = factor_.transposed_in_memory ? width_ : deep;
+    next_ = factor_.vectors.fetch_some(at_, width_ > 0 && deep > 0 ? count : 0);
   }
 
-  const Factor<Real, kPlain>& factor_;
+  const Factor<Real, kAlignedF32>& factor_;
   const char* at_;
   int offset_;  // in a slice
   // How much of the factor there is from the quad's first element on.
   int width_;
   int64_t depth_left_;
-  Quad<Real> next_;
+  Vec4<Real> next_;
 };
 
-template <class Real, bool kPlain>
-struct PairLaunch {
+template <class Real, bool kAlignedF32>
+struct PairSumsArgs {
   PairSums<Real> sums;
-  Factor<Real, kPlain> left;
-  Factor<Real, kPlain> right;
-  Quads<Real, kPlain> own;
-  unsigned patches;
+  Factor<Real, kAlignedF32> left;
+  Factor<Real, kAlignedF32> right;
+  Vec4Matrix<Real, kAlignedF32> own;
+  unsigned block_tiles;
   int64_t columns_covered;  // by those patches
-  int64_t plane_depth;
+  int64_t split_depth;
 };
 
 template <class Term, class Real>
-LOSSOPS_INLINE Quad<Real> coordinates(Quad<Real> quad) {
-  if constexpr (Term::kPulls) {
+LOSSOPS_INLINE Vec4<Real> coordinates(Vec4<Real> vec) {
+  if constexpr (Term::kIsPairGrad) {
     LOSSOPS_UNROLL
-    for (int i = 0; i < kQuad; ++i) {
-      quad[i] = Term::template tamed<Real>(quad[i]);
+    for (int i = 0; i < kVec4; ++i) {
+      vec[i] = Term::template finite_or_zero<Real>(vec[i]);
     }
   }
-  return quad;
+  return vec;
 }
 
-template <class Term, class Real, bool kPlain>
-LOSSOPS_INLINE void sum_patch(const PairLaunch<Real, kPlain>& work, int64_t first_row,
-                              int64_t first_column, unsigned plane) {
+template <class Term, class Real, bool kAlignedF32>
+LOSSOPS_INLINE void sum_block_tile(const PairSumsArgs<Real, kAlignedF32>& args, int64_t first_row,
+                                   int64_t first_column, unsigned split) {
   __shared__ Slice<Real> lefts[2];
   __shared__ Slice<Real> rights[2];
-  const PairSums<Real>& sums = work.sums;
+  const PairSums<Real>& sums = args.sums;
   // A warp takes 4 x 8 threads' sums. Shared memory serves a quad at twice the rate if lanes one or
   // two apart read the same.
   const int warp = threadIdx.x / kWarp;
   const int lane = threadIdx.x % kWarp;
   const int y = warp / 2 * 4 + lane / 16 * 2 + lane % 2;
   const int x = warp % 2 * 8 + lane / 2 % 8;
-  const int64_t row = first_row + y * kQuad;
-  const int64_t column = first_column + x * kQuad;
-  Values<Quad<Real>, kQuad> own{};
-  if constexpr (Term::kPulls) {
+  const int64_t row = first_row + y * kVec4;
+  const int64_t column = first_column + x * kVec4;
+  Array<Vec4<Real>, kVec4> own{};
+  if constexpr (Term::kIsPairGrad) {
     LOSSOPS_UNROLL
-    for (int i = 0; i < kQuad; ++i) {
-      own[i] = coordinates<Term>(work.own.read(row + i, column));
+    for (int i = 0; i < kVec4; ++i) {
+      own[i] = coordinates<Term>(args.own.read(row + i, column));
     }
   }
 
-  const int64_t depth = plane * work.plane_depth;
+  const int64_t depth = split * args.split_depth;
   int slices = static_cast<int>(
-      ceil_div<int64_t>(smaller(work.plane_depth, sums.left.columns - depth), kSliceDepth));
-  Feed<Real, kPlain> left_feed(work.left, first_row, depth);
-  Feed<Real, kPlain> right_feed(work.right, first_column, depth);
-  Values<Quad<Real>, kQuad> totals{};
+      ceil_div<int64_t>(min(args.split_depth, sums.left.columns - depth), kSliceDepth));
+  TileLoader<Real, kAlignedF32> left_loader(args.left, first_row, depth);
+  TileLoader<Real, kAlignedF32> right_loader(args.right, first_column, depth);
+  Array<Vec4<Real>, kVec4> totals{};
   while (slices > 0) {
-    Values<Quad<Real>, kQuad> run{};
+    Array<Vec4<Real>, kVec4> run{};
     LOSSOPS_NO_UNROLL
-    for (int turn = 0; turn < kSlicesInRun && slices > 0; ++turn) {
-      Slice<Real>& left = lefts[turn % 2];
-      Slice<Real>& right = rights[turn % 2];
-      const Quad<Real> staged = left_feed.quad();
-      left_feed.stage(staged, left);
-      right_feed.stage(coordinates<Term>(right_feed.quad()), right);
+    for (int iteration = 0; iteration < kSlicesInRun && slices > 0; ++iteration) {
+      Slice<Real>& left = lefts[iteration % 2];
+      Slice<Real>& right = rights[iteration % 2];
+      const Vec4<Real> staged = left_loader.vec();
+      left_loader.stage(staged, left);
+      right_loader.stage(coordinates<Term>(right_loader.vec()), right);
       if (--slices > 0) {
-        left_feed.advance();
-        right_feed.advance();
+        left_loader.advance();
+        right_loader.advance();
       }
-      if constexpr (Term::kPulls) {
+      if constexpr (Term::kIsPairGrad) {
         // Few pairs pull in "semihard", or late in training.
         if (!__syncthreads_or(staged[0] != 0 || staged[1] != 0 || staged[2] != 0 ||
                               staged[3] != 0)) {
@@ -167,58 +168,58 @@ LOSSOPS_INLINE void sum_patch(const PairLaunch<Real, kPlain>& work, int64_t firs
       }
       LOSSOPS_UNROLL
       for (int k = 0; k < kSliceDepth; ++k) {
-        const Quad<Real> a = left[k][y];
-        const Quad<Real> b = right[k][x];
+        const Vec4<Real> a = left[k][y];
+        const Vec4<Real> b = right[k][x];
         LOSSOPS_UNROLL
-        for (int i = 0; i < kQuad * kQuad; ++i) {
-          Real& sum = run[i / kQuad][i % kQuad];
-          sum = Term::add(sum, a[i / kQuad], b[i % kQuad], own[i / kQuad][i % kQuad]);
+        for (int i = 0; i < kVec4 * kVec4; ++i) {
+          Real& sum = run[i / kVec4][i % kVec4];
+          sum = Term::add(sum, a[i / kVec4], b[i % kVec4], own[i / kVec4][i % kVec4]);
         }
       }
     }
     LOSSOPS_UNROLL
-    for (int i = 0; i < kQuad * kQuad; ++i) {
-      totals[i / kQuad][i % kQuad] += run[i / kQuad][i % kQuad];
+    for (int i = 0; i < kVec4 * kVec4; ++i) {
+      totals[i / kVec4][i % kVec4] += run[i / kVec4][i % kVec4];
     }
   }
 
-  const auto write = [&](int64_t at_row, int64_t at_column, Quad<Real> quad) {
+  const auto write = [&](int64_t at_row, int64_t at_column, Vec4<Real> vec) {
     if (at_row < sums.left.rows && at_column < sums.right.rows) {
       auto* at =
-          reinterpret_cast<Quad<Real>*>(sums.out.row(at_row) + plane * sums.out.gap + at_column);
+          reinterpret_cast<Vec4<Real>*>(sums.out.row(at_row) + split * sums.out.gap + at_column);
       if (sums.adds) {
-        const Quad<Real> earlier = *at;
+        const Vec4<Real> earlier = *at;
         LOSSOPS_UNROLL
-        for (int i = 0; i < kQuad; ++i) {
-          quad[i] += earlier[i];
+        for (int i = 0; i < kVec4; ++i) {
+          vec[i] += earlier[i];
         }
       }
-      *at = quad;
+      *at = vec;
     }
   };
   LOSSOPS_UNROLL
-  for (int i = 0; i < kQuad; ++i) {
+  for (int i = 0; i < kVec4; ++i) {
     write(row + i, column, totals[i]);
-    if (!Term::kPulls && sums.symmetric && first_row != first_column) {
+    if (!Term::kIsPairGrad && sums.symmetric && first_row != first_column) {
       write(column + i, row, {{totals[0][i], totals[1][i], totals[2][i], totals[3][i]}});
     }
   }
 }
 
-template <class Real, bool kPlain, class Term>
+template <class Real, bool kAlignedF32, class Term>
 __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 2 : 1)
-    pair_sums_kernel(const __grid_constant__ PairLaunch<Real, kPlain> work) {
-  const PairSums<Real>& sums = work.sums;
-  const auto corner = corner_of(blockIdx.x % work.patches, sums.left.rows, sums.symmetric);
-  if (!Term::kPulls && sums.pending != nullptr) {
-    const int64_t asked = corner[0] + threadIdx.x % kPatch;
+    pair_sums_kernel(const __grid_constant__ PairSumsArgs<Real, kAlignedF32> args) {
+  const PairSums<Real>& sums = args.sums;
+  const auto corner = corner_of(blockIdx.x % args.block_tiles, sums.left.rows, sums.symmetric);
+  if (!Term::kIsPairGrad && sums.pending != nullptr) {
+    const int64_t asked = corner[0] + threadIdx.x % kBlockTile;
     if (!__syncthreads_or(asked < sums.left.rows && sums.pending[asked] != 0)) {
       return;
     }
   }
   LOSSOPS_NO_UNROLL
-  for (int64_t column = corner[1]; column < sums.right.rows; column += work.columns_covered) {
-    sum_patch<Term>(work, corner[0], column, blockIdx.x / work.patches);
+  for (int64_t column = corner[1]; column < sums.right.rows; column += args.columns_covered) {
+    sum_block_tile<Term>(args, corner[0], column, blockIdx.x / args.block_tiles);
     __syncthreads();
   }
 }
@@ -226,34 +227,37 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 2 : 1)
 template <class Term, class Real>
 void sum_pairs(const PairSums<Real>& sums) {
   // Usually nothing is pending, and then a block for each patch would take long to find that out.
-  constexpr int64_t kColumnsIfPending = 32 * kPatch;
+  constexpr int64_t kColumnsIfPending = 32 * kBlockTile;
   const int64_t columns =
-      sums.pending == nullptr ? sums.right.rows : smaller(sums.right.rows, kColumnsIfPending);
-  const int64_t patches = patches_of(sums.left.rows, columns, sums.symmetric);
-  const int64_t plane_depth = ceil_div<int64_t>(sums.left.columns, sums.out.count);
-  with_plainness<Real>({as_stored(sums.left), as_stored(sums.right), sums.own}, [&](auto plain) {
-    constexpr bool kPlain = decltype(plain)::value;
-    launch(pair_sums_kernel<Real, kPlain, Term>, patches * sums.out.count, kThreads,
-           PairLaunch<Real, kPlain>{
-               sums, Factor<Real, kPlain>(sums.left), Factor<Real, kPlain>(sums.right),
-               Quads<Real, kPlain>(sums.own), static_cast<unsigned>(patches),
-               round_up<int64_t>(columns, kPatch), round_up<int64_t>(plane_depth, kSliceDepth)});
-  });
+      sums.pending == nullptr ? sums.right.rows : min(sums.right.rows, kColumnsIfPending);
+  const int64_t block_tiles = block_tiles_of(sums.left.rows, columns, sums.symmetric);
+  const int64_t split_depth = ceil_div<int64_t>(sums.left.columns, sums.out.count);
+  with_alignment<Real>(
+      {as_stored(sums.left), as_stored(sums.right), sums.own}, [&](auto aligned_f32) {
+        constexpr bool kAlignedF32 = decltype(aligned_f32)::value;
+        launch(pair_sums_kernel<Real, kAlignedF32, Term>, block_tiles * sums.out.count, kThreads,
+               PairSumsArgs<Real, kAlignedF32>{
+                   sums, Factor<Real, kAlignedF32>(sums.left),
+                   Factor<Real, kAlignedF32>(sums.right), Vec4Matrix<Real, kAlignedF32>(sums.own),
+                   static_cast<unsigned>(block_tiles), round_up<int64_t>(columns, kBlockTile),
+                   round_up<int64_t>(split_depth, kSliceDepth)});
+      });
 }
 
 // The number that leaves the busiest multiprocessor the least to do.
-inline int best_planes(int64_t patches, int64_t depth) {
-  constexpr int kMostPlanes = 64;
+inline int best_splits(int64_t block_tiles, int64_t depth) {
+  constexpr int kMaxSplits = 64;
   constexpr int kSlicesToStart = 2;  // what a block costs besides its slices
   const int64_t slices = ceil_div<int64_t>(depth, kSliceDepth);
   const int64_t multiprocessors = cuda::multiprocessors();
-  const auto time_with = [&](int64_t planes) {
-    return ceil_div(patches * planes, multiprocessors) *
-           (ceil_div(slices, planes) + kSlicesToStart);
+  const auto time_with = [&](int64_t splits) {
+    return ceil_div(block_tiles * splits, multiprocessors) *
+           (ceil_div(slices, splits) + kSlicesToStart);
   };
   int best = 1;
-  for (int planes = 2; planes <= kMostPlanes && patches * planes <= 4 * multiprocessors; ++planes) {
-    best = time_with(planes) < time_with(best) ? planes : best;
+  for (int splits = 2; splits <= kMaxSplits && block_tiles * splits <= 4 * multiprocessors;
+       ++splits) {
+    best = time_with(splits) < time_with(best) ? splits : best;
   }
   return best;
 }

@@ -9,24 +9,24 @@
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
 
-// The sums of the terms, and of the slots that are not empty. `terms` may be absent.
+// The sums of the terms, and of the slots that are not empty. `losses` may be absent.
 template <class Source>
-Sums sum_regression(const Regression<Source>& regression, const View& terms) {
+Sums sum_regression(const Regression<Source>& regression, const View& losses) {
   const int64_t slots = regression.map.images * regression.slots;
   const int64_t task_slots = 1 + kTaskElements / 16 / (regression.map.channels + 1);
   return sum_tasks(ceil_div(slots, task_slots), [&](int64_t task) {
     Sums sums{};
-    for (int64_t i = task * task_slots; i < smaller(slots, (task + 1) * task_slots); ++i) {
+    for (int64_t i = task * task_slots; i < min(slots, (task + 1) * task_slots); ++i) {
       const int64_t image = i / regression.slots;
       const int64_t slot = i % regression.slots;
-      const int64_t cell = regression.source.template cell<Cells>(image, slot);
+      const int64_t cell = regression.source.template cell<Memory>(image, slot);
       sums.weights += cell < 0 ? 0 : 1;
       for (int64_t channel = 0; channel < regression.map.channels; ++channel) {
         const double term =
-            cell < 0 ? 0 : regression.template term<Cells>(image, slot, channel, cell);
-        sums.terms += term;
-        if (terms.data != nullptr) {
-          Cells::put(terms.at(image, slot, channel), term);
+            cell < 0 ? 0 : regression.template term<Memory>(image, slot, channel, cell);
+        sums.losses += term;
+        if (losses.data != nullptr) {
+          Memory::put(losses.at(image, slot, channel), term);
         }
       }
     }
@@ -52,7 +52,7 @@ void scatter_gradient(const Regression<Source>& regression) {
   each_task(ceil_div(elements, kTaskElements), [&](int64_t task) {
     const int64_t first = task * kTaskElements;
     __builtin_memset(grad.data + first * grad.bytes, 0,
-                     smaller(kTaskElements, elements - first) * grad.bytes);
+                     min(kTaskElements, elements - first) * grad.bytes);
   });
 
   constexpr int64_t kTaskCells = CellSums::kCells;
@@ -63,7 +63,7 @@ void scatter_gradient(const Regression<Source>& regression) {
     const auto range = std::make_unique_for_overwrite<CellSums>();  // See Note [Small stacks].
     const auto each_slot = [&](auto visit) {
       for (int64_t slot = 0; slot < regression.slots; ++slot) {
-        const int64_t cell = regression.source.template cell<Cells>(image, slot);
+        const int64_t cell = regression.source.template cell<Memory>(image, slot);
         if (cell >= first && cell < first + kTaskCells) {
           visit(slot, cell, range->sums[cell - first]);
         }
@@ -72,8 +72,8 @@ void scatter_gradient(const Regression<Source>& regression) {
     for (int64_t channel = 0; channel < map.channels; ++channel) {
       each_slot([](int64_t /*slot*/, int64_t /*cell*/, double& sum) { sum = 0; });
       each_slot([&](int64_t slot, int64_t cell, double& sum) {
-        sum += regression.template gradient<Cells>(image, slot, channel, cell);
-        Cells::put(map.at(grad, image, channel, cell), sum);
+        sum += regression.template gradient<Memory>(image, slot, channel, cell);
+        Memory::put(map.at(grad, image, channel, cell), sum);
       });
     }
   });

@@ -3,7 +3,7 @@
 // zeros.
 #pragma once
 
-#include "ops/cuda/totals.cuh"
+#include "ops/cuda/launch.cuh"
 #include "ops/detection/shared/regression.h"
 
 namespace lossops::cuda {
@@ -13,23 +13,23 @@ inline constexpr int kScatterCells = 10 * kScatterThreads;
 
 struct ScatterRange {
   double sums[kScatterCells];
-  uint32_t turns[kScatterCells];  // the first thread that waits to add to a cell
+  uint32_t first_writer[kScatterCells];  // the first thread that waits to add to a cell
 
-  static constexpr uint32_t kNobody = ~0U;
+  static constexpr uint32_t kNone = ~0U;
 
   // All threads call this, those with nothing to add with a negative `at`. Those that share a cell
   // take turns in their order, so that the sum is the same on every run.
   LOSSOPS_INLINE void add(int at, double value) {
     while (__syncthreads_or(at >= 0)) {
       if (at >= 0) {
-        atomicMin(turns + at, threadIdx.x);
+        atomicMin(first_writer + at, threadIdx.x);
       }
       __syncthreads();
-      const bool first = at >= 0 && turns[at] == threadIdx.x;
+      const bool first = at >= 0 && first_writer[at] == threadIdx.x;
       __syncthreads();
       if (first) {
         sums[at] += value;
-        turns[at] = kNobody;
+        first_writer[at] = kNone;
         at = -1;
       }
     }
@@ -56,26 +56,27 @@ __device__ __noinline__ void scatter_gradient(const Regression<Source>& regressi
   const int64_t image = plane / map.channels;
   const int64_t channel = plane - image * map.channels;
   const int64_t first = (item - plane * ranges) * kScatterCells;
-  const int count = smaller<int64_t>(kScatterCells, map.cells() - first);
+  const int count = min<int64_t>(kScatterCells, map.cells() - first);
   __syncthreads();  // the block may have just read this memory
   for (int i = threadIdx.x; i < count; i += kScatterThreads) {
     range.sums[i] = 0;
-    range.turns[i] = ScatterRange::kNobody;
+    range.first_writer[i] = ScatterRange::kNone;
   }
   for (int64_t slot = threadIdx.x; slot - threadIdx.x < regression.slots; slot += kScatterThreads) {
     const int64_t cell =
-        slot < regression.slots ? regression.source.template cell<Cells>(image, slot) : -1;
+        slot < regression.slots ? regression.source.template cell<Memory>(image, slot) : -1;
     const bool ours = cell >= first && cell < first + count;
-    const double value = ours ? regression.template gradient<Cells>(image, slot, channel, cell) : 0;
+    const double value =
+        ours ? regression.template gradient<Memory>(image, slot, channel, cell) : 0;
     // Loaders pad with slots of weight 0 in one cell, and those need not wait for a turn.
     range.add(value != 0 ? cell - first : -1, value);
   }
-  const int64_t step = grad.strides[3];
-  const bool evenly_spaced = grad.strides[2] == map.width * step;
+  const int64_t stride = grad.strides[3];
+  const bool evenly_spaced = grad.strides[2] == map.width * stride;
   const Type type = grad.type;
   char* start = grad.at(image, channel, 0, first).data;
   for (int i = threadIdx.x; i < count; i += kScatterThreads) {
-    char* at = evenly_spaced ? start + i * step : map.at(grad, image, channel, first + i).data;
+    char* at = evenly_spaced ? start + i * stride : map.at(grad, image, channel, first + i).data;
     type == Type::f64 ? write(at, range.sums[i])
                       : store(at, type, static_cast<float>(range.sums[i]));
   }

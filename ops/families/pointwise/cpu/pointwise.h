@@ -9,26 +9,26 @@ namespace cpu {
 inline namespace LOSSOPS_ISA {
 
 template <class Real, class Formula>
-class PointwiseSweep {
+class PointwiseLoop {
  public:
-  PointwiseSweep(const Job& job, const Part<Formula>& part)
-      : job_(job),
-        formula_(part.formula),
-        work_(part.work),
-        scale_(job.gradients ? gradient_scale<Cells, Real>(job) : 0) {}
+  PointwiseLoop(const KernelFlags& flags, const BoundFormula<Formula>& bound)
+      : flags_(flags),
+        formula_(bound.formula),
+        args_(bound.args),
+        scale_(flags.gradients ? gradient_scale<Memory, Real>(flags) : 0) {}
 
   [[nodiscard]] Sums run() const {
-    const int64_t elements = work_.rows * work_.width;
+    const int64_t elements = args_.rows * args_.cols;
     return sum_tasks(ceil_div(elements, kTaskElements), [&](int64_t task) {
       Sums sums{};
-      const int64_t end = smaller(elements, (task + 1) * kTaskElements);
+      const int64_t end = min(elements, (task + 1) * kTaskElements);
       for (int64_t next = task * kTaskElements; next < end;) {
-        const int64_t column = next % work_.width;
+        const int64_t column = next % args_.cols;
         const auto columns = static_cast<int>(
-            smaller<int64_t>(kTileVectors * V::kLanes, smaller(end - next, work_.width - column)));
-        Place place(work_, next / work_.width);
-        place.skip_columns(work_, column);
-        run_tile(place, {columns, 1, false}, sums);
+            min<int64_t>(kTileVectors * V::kLanes, min(end - next, args_.cols - column)));
+        Pointers pointers(args_, next / args_.cols);
+        pointers.skip_columns(args_, column);
+        run_tile(pointers, {columns, 1, false}, sums);
         next += columns;
       }
       return sums;
@@ -39,41 +39,41 @@ class PointwiseSweep {
   static constexpr int kInputs = Formula::kInputs;
   static constexpr int kGrads = Formula::kGrads;
   using V = Vec<Real>;
-  using Place = Row<kInputs, kGrads>;
+  using Pointers = RowPointers<kInputs, kGrads>;
 
-  void run_tile(const Place& place, TileShape shape, Sums& sums) const {
+  void run_tile(const Pointers& pointers, TileShape shape, Sums& sums) const {
     if constexpr (kGrads > 0) {
-      if (job_.gradients) {
-        return backward(place, shape, sums);
+      if (flags_.gradients) {
+        return backward(pointers, shape, sums);
       }
     }
-    Tiles<Real, 1> terms;
-    if constexpr (Formula::kUnitSlopes) {
-      if (work_.notes.data != nullptr) {
-        Tiles<Real, 1> notes;
-        sum_terms(place, shape, sums,
-                  [&](const Formula& formula, int vector, const auto& x, V term) {
-                    terms.set(vector, {term});
-                    notes.set(vector, {note_of_slope(slopes_at(formula, x)[0])});
-                  });
-        notes.store(&work_.notes, {place.notes}, shape);
-        return terms.store(&work_.terms, {place.terms}, shape);
+    Tiles<Real, 1> losses;
+    if constexpr (Formula::kUnitDerivatives) {
+      if (args_.stats.data != nullptr) {
+        Tiles<Real, 1> stats;
+        sum_losses(pointers, shape, sums,
+                   [&](const Formula& formula, int vector, const auto& x, V term) {
+                     losses.set(vector, {term});
+                     stats.set(vector, {encode_derivative(derivatives_at(formula, x)[0])});
+                   });
+        stats.store(&args_.stats, {pointers.stats}, shape);
+        return losses.store(&args_.losses, {pointers.losses}, shape);
       }
     }
-    sum_terms(place, shape, sums,
-              [&](const Formula& /*formula*/, int vector, const auto& /*x*/, V term) {
-                terms.set(vector, {term});
-              });
-    terms.store(&work_.terms, {place.terms}, shape);
+    sum_losses(pointers, shape, sums,
+               [&](const Formula& /*formula*/, int vector, const auto& /*x*/, V term) {
+                 losses.set(vector, {term});
+               });
+    losses.store(&args_.losses, {pointers.losses}, shape);
   }
 
   // Flattened, so that `visit` shares the formula's arithmetic.
   template <class Visit>
-  __attribute__((flatten)) void sum_terms(const Place& place, TileShape shape, Sums& sums,
-                                          Visit visit) const {
+  __attribute__((flatten)) void sum_losses(const Pointers& pointers, TileShape shape, Sums& sums,
+                                           Visit visit) const {
     Tiles<Real, kInputs> buffers;
-    const auto inputs = buffers.load(work_.inputs, place.inputs, shape);
-    Prefetcher<Real, kInputs> prefetcher(work_.inputs, place.inputs, shape);
+    const auto inputs = buffers.load(args_.inputs, pointers.inputs, shape);
+    Prefetcher<Real, kInputs> prefetcher(args_.inputs, pointers.inputs, shape);
     const Formula formula = formula_;  // a copy that no store can alias
     V loss(0);
     V weight(0);
@@ -95,20 +95,21 @@ class PointwiseSweep {
       add(full,
           [&](V values) { return select(V::first(shape.columns % V::kLanes), values, V(0)); });
     }
-    sums.terms += loss.total().lanes[0];
+    sums.losses += loss.total().lanes[0];
     sums.weights += weight.total().lanes[0];
   }
 
-  bool recall_slopes(const Place& place, TileShape shape, Tiles<Real, kGrads>& slopes) const {
-    if constexpr (Formula::kUnitSlopes) {
-      if (work_.notes.data != nullptr) {
+  bool load_derivatives(const Pointers& pointers, TileShape shape,
+                        Tiles<Real, kGrads>& derivatives) const {
+    if constexpr (Formula::kUnitDerivatives) {
+      if (args_.stats.data != nullptr) {
         Tiles<Real, 1> buffer;
-        const auto notes = buffer.load(&work_.notes, {place.notes}, shape);
+        const auto stats = buffer.load(&args_.stats, {pointers.stats}, shape);
         V others(0);
         for (int vector = 0; vector < shape.vectors<Real>(); ++vector) {
-          const V note = notes.get(vector)[0];
-          others = select(note == V(kOtherSlope), V(1), others);
-          slopes.set(vector, slopes_of_note<kGrads>(note));
+          const V stat = stats.get(vector)[0];
+          others = select(stat == V(kNotEncoded), V(1), others);
+          derivatives.set(vector, decode_derivatives<kGrads>(stat));
         }
         return others.total().lanes[0] == 0;
       }
@@ -116,57 +117,58 @@ class PointwiseSweep {
     return false;
   }
 
-  void backward(const Place& place, TileShape shape, Sums& sums) const {
+  void backward(const Pointers& pointers, TileShape shape, Sums& sums) const {
     Tiles<Real, kGrads> grads;
-    if (!recall_slopes(place, shape, grads)) {
-      sum_terms(place, shape, sums,
-                [&](const Formula& formula, int vector, const auto& x, V /*term*/) {
-                  grads.set(vector, slopes_at(formula, x));
-                });
+    if (!load_derivatives(pointers, shape, grads)) {
+      sum_losses(pointers, shape, sums,
+                 [&](const Formula& formula, int vector, const auto& x, V /*term*/) {
+                   grads.set(vector, derivatives_at(formula, x));
+                 });
     }
     const V scale(scale_);
     Tiles<Real, 1> buffer;
-    const TileView<Real> upstream =
-        work_.upstream.data == nullptr
+    const TileView<Real> grad_output =
+        args_.grad_output.data == nullptr
             ? TileView<Real>{reinterpret_cast<const char*>(&scale), 0}
-            : load_tile(work_.upstream, place.upstream, shape, buffer.vectors[0]);
+            : load_tile(args_.grad_output, pointers.grad_output, shape, buffer.vectors[0]);
     for (auto& grad : grads.vectors) {
       for (int vector = 0; vector < shape.vectors<Real>(); ++vector) {
-        grad[vector] = times(grad[vector], upstream[vector]);
+        grad[vector] = mul_no_nan(grad[vector], grad_output[vector]);
       }
     }
-    grads.store(work_.grads, place.grads, shape);
+    grads.store(args_.grads, pointers.grads, shape);
   }
 
-  const Job& job_;
+  const KernelFlags& flags_;
   const Formula& formula_;
-  const Work& work_;
+  const KernelArgs& args_;
   Real scale_;
 };
 
 template <class Formula>
-Sums sweep(const Job& job, const Part<Formula>& part) {
-  return job.in_double ? PointwiseSweep<double, Formula>(job, part).run()
-                       : PointwiseSweep<float, Formula>(job, part).run();
+Sums run_pointwise(const KernelFlags& flags, const BoundFormula<Formula>& bound) {
+  return flags.in_double ? PointwiseLoop<double, Formula>(flags, bound).run()
+                         : PointwiseLoop<float, Formula>(flags, bound).run();
 }
 
 }  // namespace LOSSOPS_ISA
 }  // namespace cpu
 
-template <Backend kTarget, class Formula, class Side>
-void PointwiseKernels<kTarget, Formula, Side>::run(const Job& job, const Part<Formula>& main,
-                                                   const SideParts<Side>& sides) {
-  if (is_done<cpu::Cells>(job)) {
+template <Backend kBackendTag, class Formula, class Extra>
+void PointwiseKernels<kBackendTag, Formula, Extra>::run(const KernelFlags& flags,
+                                                        const BoundFormula<Formula>& main,
+                                                        const ExtraTerms<Extra>& extras) {
+  if (is_done<cpu::Memory>(flags)) {
     return;
   }
-  cpu::Sums sums = cpu::sweep(job, main);
-  if constexpr (SideParts<Side>::kCount > 0) {
-    for (const Part<Side>& side : sides.parts) {
-      sums.terms += cpu::sweep(job, side).terms;
+  cpu::Sums sums = cpu::run_pointwise(flags, main);
+  if constexpr (ExtraTerms<Extra>::kCount > 0) {
+    for (const BoundFormula<Extra>& extra : extras.parts) {
+      sums.losses += cpu::run_pointwise(flags, extra).losses;
     }
   }
-  if (job.reduces) {
-    write_total<cpu::Cells>(job, sums.terms, sums.weights);
+  if (flags.reduces) {
+    write_total<cpu::Memory>(flags, sums.losses, sums.weights);
   }
 }
 

@@ -2,9 +2,9 @@
 // the loss in the same pass.
 #pragma once
 
-#include "ops/cuda/totals.cuh"
+#include "ops/cuda/launch.cuh"
 #include "ops/families/pointwise/contract.h"
-#include "ops/families/pointwise/cuda/slope_notes.cuh"
+#include "ops/families/pointwise/cuda/saved_derivatives.cuh"
 
 namespace lossops {
 namespace cuda {
@@ -12,70 +12,71 @@ namespace cuda {
 inline constexpr int kPointwiseThreads = 256;
 
 // Rows are cut into pieces, and each piece goes to a team.
-struct Cut {
-  int team;
-  int piece;  // columns
-  int64_t pieces_per_row;
+struct Partition {
+  int group;
+  int chunk;  // columns
+  int64_t chunks_per_row;
   int64_t blocks;
 };
 
 // `tile` is the elements in a thread's tile.
-inline Cut cut_up(const Work& work, int tile, int blocks_per_multiprocessor) {
+inline Partition partition_rows(const KernelArgs& args, int tile, int blocks_per_multiprocessor) {
   // Longer pieces spread the cost of finding them, once there are enough to fill the GPU.
   constexpr int64_t kMaxTiles = 32;
   const int64_t wanted = int64_t{multiprocessors()} * blocks_per_multiprocessor;
   const auto columns =
-      tile * std::clamp<int64_t>(work.rows * work.width / (wanted * kPointwiseThreads * tile), 1,
+      tile * std::clamp<int64_t>(args.rows * args.cols / (wanted * kPointwiseThreads * tile), 1,
                                  kMaxTiles);
-  Cut cut{};
-  cut.team = power_of_two_below(
-      std::max(work.width / columns, std::min<int64_t>(work.width / tile, 8)), kPointwiseThreads);
-  const int64_t pieces = std::max<int64_t>(1, work.width / (cut.team * columns));
-  cut.piece = static_cast<int>(
-      round_up<int64_t>(std::max<int64_t>(1, ceil_div(work.width, pieces)), cut.team * tile));
-  cut.pieces_per_row = ceil_div<int64_t>(work.width, cut.piece);
-  cut.blocks = ceil_div<int64_t>(work.rows * cut.pieces_per_row, kPointwiseThreads / cut.team);
-  return cut;
+  Partition partition{};
+  partition.group = power_of_two_below(
+      std::max(args.cols / columns, std::min<int64_t>(args.cols / tile, 8)), kPointwiseThreads);
+  const int64_t chunks = std::max<int64_t>(1, args.cols / (partition.group * columns));
+  partition.chunk = static_cast<int>(
+      round_up<int64_t>(std::max<int64_t>(1, ceil_div(args.cols, chunks)), partition.group * tile));
+  partition.chunks_per_row = ceil_div<int64_t>(args.cols, partition.chunk);
+  partition.blocks =
+      ceil_div<int64_t>(args.rows * partition.chunks_per_row, kPointwiseThreads / partition.group);
+  return partition;
 }
 
-template <class Access, bool kGradients, class Formula>
-struct PointwiseSweep {
-  using Real = typename Access::Real;
-  using Place = Row<Formula::kInputs, Formula::kGrads>;
-  using Slopes = Values<Real, Formula::kGrads>;
+template <class LoadPolicy, bool kGradients, class Formula>
+struct PointwiseLoop {
+  using Real = typename LoadPolicy::Real;
+  using Pointers = RowPointers<Formula::kInputs, Formula::kGrads>;
+  using Derivatives = Array<Real, Formula::kGrads>;
 
-  const Job& job;
+  const KernelFlags& flags;
   const Formula& formula;
-  const Work& work;
-  Place row;
+  const KernelArgs& args;
+  Pointers row;
   Real scale;
   Real loss = 0;
   Real weight = 0;
 
-  template <class Where>
-  LOSSOPS_INLINE void visit(const Where& spots) {
+  template <class Indexing>
+  LOSSOPS_INLINE void visit(const Indexing& tile_index) {
     if constexpr (kGradients) {
-      if (Access::kPacked || job.gradients) {
-        return backward(spots);
+      if (LoadPolicy::kVectorized || flags.gradients) {
+        return backward(tile_index);
       }
     }
-    if constexpr (!kGradients || !Access::kPacked) {
-      forward(spots);
+    if constexpr (!kGradients || !LoadPolicy::kVectorized) {
+      forward(tile_index);
     }
   }
 
  private:
   // Whether the tile has nothing but zeros for terms and slopes, so that its inputs need no
   // reading.
-  template <class Where>
-  LOSSOPS_INLINE bool is_masked(const Where& spots) const {
+  template <class Indexing>
+  LOSSOPS_INLINE bool is_masked(const Indexing& tile_index) const {
     if constexpr (Formula::kMaskInput >= 0) {
-      Tile<Access, typename Access::Other, Where> mask;
-      mask.template load<Reuse::later>(work.inputs[Formula::kMaskInput],
-                                       row.inputs[Formula::kMaskInput], spots);
-      bool masked = work.terms.data == nullptr;
-      every_pack(spots, [&](int pack) {
-        each_in_pack(spots, [&](int i) { masked &= mask.get(pack, i) != 1; });
+      Tile<LoadPolicy, typename LoadPolicy::Other, Indexing> mask;
+      mask.template load<Reuse::later>(args.inputs[Formula::kMaskInput],
+                                       row.inputs[Formula::kMaskInput], tile_index);
+      bool masked = args.losses.data == nullptr;
+      for_packs(tile_index, [&](int pack) {
+        each_in_pack(tile_index, [&](int i) { masked &= mask.get(pack, i) != 1; });
       });
       return masked;
     }
@@ -83,16 +84,16 @@ struct PointwiseSweep {
   }
 
   // Adds a pack's terms to the sums, and hands each to `visit`.
-  template <class Where, class Visit>
-  LOSSOPS_INLINE void sum_pack(Inputs<Access, Formula, Where>& inputs, const Where& spots, int pack,
-                               Visit visit) {
+  template <class Indexing, class Visit>
+  LOSSOPS_INLINE void sum_pack(Inputs<LoadPolicy, Formula, Indexing>& inputs,
+                               const Indexing& tile_index, int pack, Visit visit) {
     Real sum = 0;
-    each_in_pack(spots, [&](int i) {
+    each_in_pack(tile_index, [&](int i) {
       const auto x = inputs.get(pack, i);
       const Real term = value_at(formula, x);
       sum = i == 0 ? term : sum + term;
       // In one pass the divisor is known by now.
-      if constexpr (Formula::kCountedInput >= 0 && !(kGradients && Access::kPacked)) {
+      if constexpr (Formula::kCountedInput >= 0 && !(kGradients && LoadPolicy::kVectorized)) {
         weight += weight_at(formula, x);
       }
       visit(i, x, term);
@@ -100,223 +101,237 @@ struct PointwiseSweep {
     loss += sum;
   }
 
-  template <class Where>
-  LOSSOPS_INLINE void forward(const Where& spots) {
-    if (is_masked(spots)) {
+  template <class Indexing>
+  LOSSOPS_INLINE void forward(const Indexing& tile_index) {
+    if (is_masked(tile_index)) {
       return;
     }
-    Inputs<Access, Formula, Where> inputs;
-    inputs.load(work, row.inputs, spots);
-    each_pack(spots, [&](int pack) {
-      Values<Real, Where::kWidth> terms;
-      sum_pack(inputs, spots, pack, [&](int i, const auto& /*x*/, Real term) { terms[i] = term; });
-      store_pack<Access, float>(work.terms, row.terms, spots, pack,
-                                [&](int i) { return terms[i]; });
-      if constexpr (Formula::kUnitSlopes) {
-        if (work.notes.data != nullptr) {
-          SlopeNotes<Access, Where>::store(work.notes, row.notes, spots, pack, [&](int i) {
-            return note_of_slope(slopes_at(formula, inputs.get(pack, i))[0]);
-          });
+    Inputs<LoadPolicy, Formula, Indexing> inputs;
+    inputs.load(args, row.inputs, tile_index);
+    for_valid_packs(tile_index, [&](int pack) {
+      Array<Real, Indexing::kWidth> losses;
+      sum_pack(inputs, tile_index, pack,
+               [&](int i, const auto& /*x*/, Real term) { losses[i] = term; });
+      store_pack<LoadPolicy, float>(args.losses, row.losses, tile_index, pack,
+                                    [&](int i) { return losses[i]; });
+      if constexpr (Formula::kUnitDerivatives) {
+        if (args.stats.data != nullptr) {
+          SavedDerivatives<LoadPolicy, Indexing>::store(
+              args.stats, row.stats, tile_index, pack, [&](int i) {
+                return encode_derivative(derivatives_at(formula, inputs.get(pack, i))[0]);
+              });
         }
       }
     });
   }
 
-  template <class Where>
-  LOSSOPS_INLINE void backward(const Where& spots) {
-    if constexpr (Formula::kUnitSlopes) {
-      SlopeNotes<Access, Where> notes;
-      if (work.notes.data != nullptr && notes.load(work.notes, row.notes, spots)) {
-        return each_pack(spots, [&](int pack) {
-          scale_and_store(spots, pack, [&](int i) {
-            return slopes_of_note<Formula::kGrads>(static_cast<Real>(notes.get(pack, i)));
+  template <class Indexing>
+  LOSSOPS_INLINE void backward(const Indexing& tile_index) {
+    if constexpr (Formula::kUnitDerivatives) {
+      SavedDerivatives<LoadPolicy, Indexing> stats;
+      if (args.stats.data != nullptr && stats.load(args.stats, row.stats, tile_index)) {
+        return for_valid_packs(tile_index, [&](int pack) {
+          scale_and_store(tile_index, pack, [&](int i) {
+            return decode_derivatives<Formula::kGrads>(static_cast<Real>(stats.get(pack, i)));
           });
         });
       }
     }
-    if (is_masked(spots)) {
-      return store_zeros<Access>(work, row.grads, spots);
+    if (is_masked(tile_index)) {
+      return store_zeros<LoadPolicy>(args, row.grads, tile_index);
     }
-    Inputs<Access, Formula, Where> inputs;
-    inputs.template load<Reuse::never>(work, row.inputs, spots);
-    each_pack(spots, [&](int pack) {
+    Inputs<LoadPolicy, Formula, Indexing> inputs;
+    inputs.template load<Reuse::never>(args, row.inputs, tile_index);
+    for_valid_packs(tile_index, [&](int pack) {
       // The terms share most of their arithmetic with the slopes, so backward sums them too.
-      Values<Slopes, Where::kWidth> slopes;
-      sum_pack(inputs, spots, pack,
-               [&](int i, const auto& x, Real /*term*/) { slopes[i] = slopes_at(formula, x); });
-      scale_and_store(spots, pack, [&](int i) { return slopes[i]; });
+      Array<Derivatives, Indexing::kWidth> derivatives;
+      sum_pack(inputs, tile_index, pack, [&](int i, const auto& x, Real /*term*/) {
+        derivatives[i] = derivatives_at(formula, x);
+      });
+      scale_and_store(tile_index, pack, [&](int i) { return derivatives[i]; });
     });
   }
 
-  template <class Where, class SlopesOf>
-  LOSSOPS_INLINE void scale_and_store(const Where& spots, int pack, SlopesOf slopes_of) const {
+  template <class Indexing, class DerivativesOf>
+  LOSSOPS_INLINE void scale_and_store(const Indexing& tile_index, int pack,
+                                      DerivativesOf derivatives_of) const {
     const auto store_scaled = [&](auto scaled) {
-      store_gradients<Access>(work, row.grads, spots, pack, [&](int i) {
-        Slopes slopes = slopes_of(i);
+      store_gradients<LoadPolicy>(args, row.grads, tile_index, pack, [&](int i) {
+        Derivatives derivatives = derivatives_of(i);
         LOSSOPS_UNROLL
         for (int grad = 0; grad < Formula::kGrads; ++grad) {
-          slopes[grad] = scaled(slopes[grad], i);
+          derivatives[grad] = scaled(derivatives[grad], i);
         }
-        return slopes;
+        return derivatives;
       });
     };
-    if constexpr (kOverBlank<Formula>) {  // The loss is reduced, and the scale finite.
-      store_scaled([&](Real slope, int /*i*/) { return slope * scale; });
-    } else if (work.upstream.data == nullptr) {
-      store_scaled([&](Real slope, int /*i*/) { return times(slope, scale); });
+    if constexpr (kIsZeroTarget<Formula>) {  // The loss is reduced, and the scale finite.
+      store_scaled([&](Real derivative, int /*i*/) { return derivative * scale; });
+    } else if (args.grad_output.data == nullptr) {
+      store_scaled([&](Real derivative, int /*i*/) { return mul_no_nan(derivative, scale); });
     } else {
-      using One = Spots<Where::kWidth, 1>;
-      Tile<Access, float, One> upstream;
-      upstream.template load<Reuse::never>(work.upstream, row.upstream,
-                                           One{static_cast<int>(spots.column(pack)), 0, 0});
-      store_scaled([&](Real slope, int i) { return times(slope, upstream.get(0, i)); });
+      using One = TileIndex<Indexing::kWidth, 1>;
+      Tile<LoadPolicy, float, One> grad_output;
+      grad_output.template load<Reuse::never>(args.grad_output, row.grad_output,
+                                              One{static_cast<int>(tile_index.column(pack)), 0, 0});
+      store_scaled(
+          [&](Real derivative, int i) { return mul_no_nan(derivative, grad_output.get(0, i)); });
     }
   }
 };
 
-template <class Access, bool kGradients, class Formula>
-LOSSOPS_INLINE void sweep_block(const Job& job, const Part<Formula>& part, const Cut& cut,
-                                int64_t block, typename Access::Real scale, Sums& sums) {
-  const Work& work = part.work;
-  const Team team(cut.team);
-  const int64_t item = block * team.per_block() + team.index();
-  const int64_t row_index = work.rows == 1 ? 0 : item / cut.pieces_per_row;
-  const int64_t first = (item - row_index * cut.pieces_per_row) * cut.piece;
-  if (row_index >= work.rows || first >= work.width) {
+template <class LoadPolicy, bool kGradients, class Formula>
+LOSSOPS_INLINE void run_block(const KernelFlags& flags, const BoundFormula<Formula>& bound,
+                              const Partition& partition, int64_t block,
+                              typename LoadPolicy::Real scale, Sums& sums) {
+  const KernelArgs& args = bound.args;
+  const ThreadGroup group(partition.group);
+  const int64_t item = block * group.per_block() + group.index();
+  const int64_t row_index = args.rows == 1 ? 0 : item / partition.chunks_per_row;
+  const int64_t first = (item - row_index * partition.chunks_per_row) * partition.chunk;
+  if (row_index >= args.rows || first >= args.cols) {
     return;
   }
   // Returns the sum of this thread's terms.
-  const auto sweep_piece = [&]<class Swept>(const Swept& formula) {
-    PointwiseSweep<Access, kGradients, Swept> sweep{job, formula, work, {work, row_index}, scale};
-    auto& row = sweep.row;
-    row.skip_columns(work, first);
-    const Lead lead = kGradients ? Lead().then(work.grads, row.grads)
-                                 : Lead()
-                                       .then(work.inputs[0], row.inputs[0])
-                                       .then(work.terms, row.terms)
-                                       .then(work.notes, row.notes);
-    team.walk<Access::kWidth, packs_per_tile<Access, Swept>()>(
-        lead, static_cast<int>(smaller<int64_t>(cut.piece, work.width - first)),
-        [&](const auto& spots) { sweep.visit(spots); });
-    sums[0] += sweep.loss;
-    sums[1] += sweep.weight;
-    return sweep.loss;
+  const auto run_chunk = [&]<class Current>(const Current& formula) {
+    PointwiseLoop<LoadPolicy, kGradients, Current> loop{
+        flags, formula, args, {args, row_index}, scale};
+    auto& row = loop.row;
+    row.skip_columns(args, first);
+    const Alignment alignment = kGradients ? Alignment().then(args.grads, row.grads)
+                                           : Alignment()
+                                                 .then(args.inputs[0], row.inputs[0])
+                                                 .then(args.losses, row.losses)
+                                                 .then(args.stats, row.stats);
+    group.for_each_tile<LoadPolicy::kWidth, packs_per_tile<LoadPolicy, Current>()>(
+        alignment, static_cast<int>(min<int64_t>(partition.chunk, args.cols - first)),
+        [&](const auto& tile_index) { loop.visit(tile_index); });
+    sums[0] += loop.loss;
+    sums[1] += loop.weight;
+    return loop.loss;
   };
-  char* marks = part.blanks.marks;
-  if constexpr (kGradients && Access::kPacked && Formula::kCountedInput >= 0) {
-    if (marks != nullptr) {
+  char* nonzero = bound.zero_chunks.nonzero;
+  if constexpr (kGradients && LoadPolicy::kVectorized && Formula::kCountedInput >= 0) {
+    if (nonzero != nullptr) {
       // Or the predictions would be asked for only once the mark has come.
-      const int column = threadIdx.x * (kLineBytes / sizeof(typename Access::Prediction));
-      if (column < Blanks::kPiece && first + column < work.width) {
-        prefetch(work.inputs[0].data + (first + column) * work.inputs[0].step);
+      const int column = threadIdx.x * (kLineBytes / sizeof(typename LoadPolicy::Prediction));
+      if (column < ZeroChunks::kChunk && first + column < args.cols) {
+        prefetch(args.inputs[0].data + (first + column) * args.inputs[0].col_stride);
       }
-      if (marks[item] == 0 && isfinite(scale)) {
-        sweep_piece(OverBlank<Formula>{{}, part.formula});
+      if (nonzero[item] == 0 && isfinite(scale)) {
+        run_chunk(ZeroTarget<Formula>{{}, bound.formula});
         return;
       }
     }
   }
-  const auto sum = sweep_piece(part.formula);
-  if (std::is_same_v<Formula, CountOnes> && marks != nullptr && sum != 0) {
-    marks[item] = 1;
+  const auto sum = run_chunk(bound.formula);
+  if (std::is_same_v<Formula, CountOnes> && nonzero != nullptr && sum != 0) {
+    nonzero[item] = 1;
   }
 }
 
 // Side parts are small, and have masks of any type. Not inlined, so that all kernels share it.
-template <class Real, bool kGradients, class Side>
-__device__ __noinline__ double sweep_side(const Job& job, const Part<Side>& part, const Cut& cut,
-                                          int64_t block, Real scale) {
+template <class Real, bool kGradients, class Extra>
+__device__ __noinline__ double run_extra(const KernelFlags& flags, const BoundFormula<Extra>& bound,
+                                         const Partition& partition, int64_t block, Real scale) {
   Sums sums{};
-  sweep_block<General<Real>, kGradients>(job, part, cut, block, scale, sums);
+  run_block<Strided<Real>, kGradients>(flags, bound, partition, block, scale, sums);
   return sums[0];
 }
 
-template <class Side>
-struct Cuts {
-  Cut main;
-  Values<Cut, SideParts<Side>::kCount> sides;
+template <class Extra>
+struct Partitions {
+  Partition main;
+  Array<Partition, ExtraTerms<Extra>::kCount> extras;
   int64_t blocks;
 };
 
-template <class Access, bool kGradients, class Formula, class Side>
+template <class LoadPolicy, bool kGradients, class Formula, class Extra>
 __global__ void __launch_bounds__(kPointwiseThreads, kGradients ? 3 : 4)
-    pointwise_kernel(const __grid_constant__ Totals totals,
-                     const __grid_constant__ Part<Formula> main,
-                     const __grid_constant__ SideParts<Side> sides,
-                     const __grid_constant__ Cuts<Side> cuts) {
-  using Real = typename Access::Real;
-  const Job& job = totals.job;
-  if (kGradients && is_done<Cells>(job)) {
+    pointwise_kernel(const __grid_constant__ GridReduction reduction,
+                     const __grid_constant__ BoundFormula<Formula> main,
+                     const __grid_constant__ ExtraTerms<Extra> extras,
+                     const __grid_constant__ Partitions<Extra> partitions) {
+  using Real = typename LoadPolicy::Real;
+  const KernelFlags& flags = reduction.flags;
+  if (kGradients && is_done<Memory>(flags)) {
     return;
   }
-  const Real scale = kGradients && job.gradients ? gradient_scale<Cells, Real>(job) : 0;
+  const Real scale = kGradients && flags.gradients ? gradient_scale<Memory, Real>(flags) : 0;
   Sums sums{};
-  for (int64_t turn = blockIdx.x; turn < cuts.blocks; turn += gridDim.x) {
+  for (int64_t iteration = blockIdx.x; iteration < partitions.blocks; iteration += gridDim.x) {
     // Gradients start at the end, which the pass before may have left in L2.
-    int64_t block = kGradients ? cuts.blocks - 1 - turn : turn;
-    if (block < cuts.main.blocks) {
-      sweep_block<Access, kGradients>(job, main, cuts.main, block, scale, sums);
-    } else if constexpr (SideParts<Side>::kCount > 0) {
-      block -= cuts.main.blocks;
-      const int side = block < cuts.sides[0].blocks ? 0 : 1;
-      sums[0] += sweep_side<Real, kGradients>(job, sides.parts[side], cuts.sides[side],
-                                              block - side * cuts.sides[0].blocks, scale);
+    int64_t block = kGradients ? partitions.blocks - 1 - iteration : iteration;
+    if (block < partitions.main.blocks) {
+      run_block<LoadPolicy, kGradients>(flags, main, partitions.main, block, scale, sums);
+    } else if constexpr (ExtraTerms<Extra>::kCount > 0) {
+      block -= partitions.main.blocks;
+      const int extra = block < partitions.extras[0].blocks ? 0 : 1;
+      sums[0] += run_extra<Real, kGradients>(flags, extras.parts[extra], partitions.extras[extra],
+                                             block - extra * partitions.extras[0].blocks, scale);
     }
   }
-  contribute(totals, sums);
+  grid_reduce(reduction, sums);
 }
 
-template <class Access, bool kGradients, class Formula, class Side>
-void launch_pointwise(const Job& job, const Part<Formula>& main, const SideParts<Side>& sides) {
+template <class LoadPolicy, bool kGradients, class Formula, class Extra>
+void launch_pointwise(const KernelFlags& flags, const BoundFormula<Formula>& main,
+                      const ExtraTerms<Extra>& extras) {
   // For each multiprocessor. Short pieces keep the streams close together in memory, which pays
   // unless arithmetic, or a note that is all there is to read, makes their start count.
-  const bool streams_floats = Access::kWidth == 4 && main.work.notes.data == nullptr;
+  const bool streams_floats = LoadPolicy::kWidth == 4 && main.args.stats.data == nullptr;
   const int main_blocks = !kGradients ? 8 : streams_floats ? 96 : 48;
-  constexpr int kSideBlocks = kGradients ? 1 : 2;
-  Cuts<Side> cuts{};
-  cuts.main = cut_up(main.work, Access::kWidth * packs_per_tile<Access, Formula>(), main_blocks);
-  if (main.blanks.marks != nullptr) {
-    const auto pieces = ceil_div<int64_t>(main.work.width, Blanks::kPiece);
-    cuts.main = {kPointwiseThreads, Blanks::kPiece, pieces, pieces};
+  constexpr int kExtraBlocks = kGradients ? 1 : 2;
+  Partitions<Extra> partitions{};
+  partitions.main = partition_rows(
+      main.args, LoadPolicy::kWidth * packs_per_tile<LoadPolicy, Formula>(), main_blocks);
+  if (main.zero_chunks.nonzero != nullptr) {
+    const auto chunks = ceil_div<int64_t>(main.args.cols, ZeroChunks::kChunk);
+    partitions.main = {kPointwiseThreads, ZeroChunks::kChunk, chunks, chunks};
   }
-  cuts.blocks = cuts.main.blocks;
-  if constexpr (SideParts<Side>::kCount > 0) {
-    for (int i = 0; i < SideParts<Side>::kCount; ++i) {
-      cuts.sides[i] = cut_up(sides.parts[i].work,
-                             packs_per_tile<General<typename Access::Real>, Side>(), kSideBlocks);
-      cuts.blocks += cuts.sides[i].blocks;
+  partitions.blocks = partitions.main.blocks;
+  if constexpr (ExtraTerms<Extra>::kCount > 0) {
+    for (int i = 0; i < ExtraTerms<Extra>::kCount; ++i) {
+      partitions.extras[i] =
+          partition_rows(extras.parts[i].args,
+                         packs_per_tile<Strided<typename LoadPolicy::Real>, Extra>(), kExtraBlocks);
+      partitions.blocks += partitions.extras[i].blocks;
     }
   }
-  Grid grid{cuts.blocks, kPointwiseThreads};
+  Grid grid{partitions.blocks, kPointwiseThreads};
   grid.resident_per_multiprocessor = 3;
-  launch(pointwise_kernel<Access, kGradients, Formula, Side>, job, grid, main, sides, cuts);
+  launch_reduce(pointwise_kernel<LoadPolicy, kGradients, Formula, Extra>, flags, grid, main, extras,
+                partitions);
 }
 
 }  // namespace cuda
 
-template <Backend kTarget, class Formula, class Side>
-void PointwiseKernels<kTarget, Formula, Side>::run(const Job& job, const Part<Formula>& main,
-                                                   const SideParts<Side>& sides) {
+template <Backend kBackendTag, class Formula, class Extra>
+void PointwiseKernels<kBackendTag, Formula, Extra>::run(const KernelFlags& flags,
+                                                        const BoundFormula<Formula>& main,
+                                                        const ExtraTerms<Extra>& extras) {
   using namespace cuda;
   constexpr bool kHasGradients = Formula::kGrads > 0;
-  const Work& work = main.work;
-  const bool launched = with_packed<Formula>(job, work, [&]<class Access>(Access /*access*/) {
-    const Operand* outputs[] = {work.grads, work.grads + 1, work.grads + 2, &work.terms,
-                                &work.notes};
-    const bool writes_gradients = std::ranges::any_of(work.grads, &Operand::data);
-    if (!std::ranges::all_of(work.inputs, is_contiguous_or_constant) ||
-        !is_contiguous_or_constant(work.upstream) || !can_write_packs(outputs, Access::kWidth) ||
-        job.gradients != writes_gradients) {
-      return false;
-    }
-    job.gradients
-        ? launch_pointwise<Access, (kHasGradients and Access::kVarying < 0)>(job, main, sides)
-        : launch_pointwise<Access, false>(job, main, sides);
-    return true;
-  });
+  const KernelArgs& args = main.args;
+  const bool launched =
+      with_vectorized<Formula>(flags, args, [&]<class LoadPolicy>(LoadPolicy /*access*/) {
+        const Operand* outputs[] = {args.grads, args.grads + 1, args.grads + 2, &args.losses,
+                                    &args.stats};
+        const bool writes_gradients = std::ranges::any_of(args.grads, &Operand::data);
+        if (!std::ranges::all_of(args.inputs, is_contiguous_or_constant) ||
+            !is_contiguous_or_constant(args.grad_output) ||
+            !can_write_packs(outputs, LoadPolicy::kWidth) || flags.gradients != writes_gradients) {
+          return false;
+        }
+        flags.gradients
+            ? launch_pointwise<LoadPolicy, (kHasGradients and LoadPolicy::kVarying < 0)>(
+                  flags, main, extras)
+            : launch_pointwise<LoadPolicy, false>(flags, main, extras);
+        return true;
+      });
   if (!launched) {
-    job.in_double ? launch_pointwise<General<double>, kHasGradients>(job, main, sides)
-                  : launch_pointwise<General<float>, kHasGradients>(job, main, sides);
+    flags.in_double ? launch_pointwise<Strided<double>, kHasGradients>(flags, main, extras)
+                    : launch_pointwise<Strided<float>, kHasGradients>(flags, main, extras);
   }
 }
 

@@ -15,18 +15,18 @@ class Labels {
   Labels() = default;
 
   // Lanes beyond `rows` repeat the last row. Throws for a label out of range.
-  LOSSOPS_INLINE Labels(const Work& work, const char* at, int rows, const char* name)
+  LOSSOPS_INLINE Labels(const KernelArgs& args, const char* at, int rows, const char* name)
       : rows_(rows) {
-    const Operand& target = work.target;
+    const Operand& target = args.target;
     if (target.type == Type::i64 && target.strides[0] == sizeof(int64_t) && rows == V::kLanes) {
       __builtin_memcpy(&columns_, at, sizeof(columns_));
     } else {
       for (int lane = 0; lane < V::kLanes; ++lane) {
-        columns_[lane] = label_at(target, at + smaller(lane, rows - 1) * target.strides[0]);
+        columns_[lane] = label_at(target, at + min(lane, rows - 1) * target.strides[0]);
       }
     }
-    const int64_t ignore_index = work.ignore_index;
-    const auto classes = static_cast<uint64_t>(work.width);
+    const int64_t ignore_index = args.ignore_index;
+    const auto classes = static_cast<uint64_t>(args.cols);
     int64_t unusual = 0;
     for (const int64_t column : columns_.items) {
       unusual |= static_cast<int64_t>(column == ignore_index) |
@@ -37,7 +37,7 @@ class Labels {
         columns_[lane] = 0;
         counts_.lanes[lane] = 0;
       } else if (static_cast<uint64_t>(columns_[lane]) >= classes) {
-        reject_index({name, "target", "ignore_index"}, columns_[lane], work.width);
+        reject_index({name, "target", "ignore_index"}, columns_[lane], args.cols);
       }
     }
   }
@@ -47,18 +47,18 @@ class Labels {
 
   // The operand in each label's column; in the first where the label is ignored.
   [[nodiscard]] LOSSOPS_INLINE V pick(const Operand& operand, const char* at) const {
-    const int64_t step = operand.step;
+    const int64_t stride = operand.col_stride;
     const int64_t stride = operand.strides[0];
-    Values<int64_t, V::kLanes> offsets;
+    Array<int64_t, V::kLanes> offsets;
     for (int lane = 0; lane < V::kLanes; ++lane) {
-      offsets[lane] = smaller(lane, rows_ - 1) * stride + columns_[lane] * step;
+      offsets[lane] = min(lane, rows_ - 1) * stride + columns_[lane] * stride;
     }
     return load_lanes<Real>(operand.type, at, offsets);
   }
 
   // Puts `values` in the labels' columns of a tile that starts at column `first`.
   LOSSOPS_INLINE void patch(V* tile, int64_t first, TileShape shape, V values) const {
-    if (!shape.across) {
+    if (!shape.column_major) {
       const int64_t column = columns_[0] - first;
       if (column >= 0 && column < shape.columns) {
         tile[column / V::kLanes].lanes[column % V::kLanes] = values.lanes[0];
@@ -77,7 +77,7 @@ class Labels {
   }
 
  private:
-  Values<int64_t, V::kLanes> columns_;
+  Array<int64_t, V::kLanes> columns_;
   V counts_ = V(1);
   int rows_ = 0;
 };

@@ -11,15 +11,15 @@ inline namespace LOSSOPS_ISA {
 
 struct AllLanes {
   template <class V, int kCount>
-  [[nodiscard]] LOSSOPS_INLINE Values<V, kCount> largest(Values<V, kCount> values) const {
+  [[nodiscard]] LOSSOPS_INLINE Array<V, kCount> largest(Array<V, kCount> values) const {
     for (V& value : values.items) {
-      value = value.fold([](V a, V b) { return larger(a, b); });
+      value = value.reduce([](V a, V b) { return max(a, b); });
     }
     return values;
   }
 
   template <class V, int kCount>
-  [[nodiscard]] LOSSOPS_INLINE Values<V, kCount> total(Values<V, kCount> values) const {
+  [[nodiscard]] LOSSOPS_INLINE Array<V, kCount> total(Array<V, kCount> values) const {
     for (V& value : values.items) {
       value = value.total();
     }
@@ -33,52 +33,59 @@ class RowGroup {
  public:
   using V = Vec<Real>;
 
-  RowGroup(const Work& work, const Program& program, int64_t first, int rows, bool across)
-      : work_(work), program_(program), place_(work, first), rows_(rows), across_(across) {}
+  RowGroup(const KernelArgs& args, const Program& program, int64_t first, int rows,
+           bool column_major)
+      : args_(args),
+        program_(program),
+        pointers_(args, first),
+        rows_(rows),
+        column_major_(column_major) {}
 
   // Adds the terms and their weights to `sums`, lane by lane.
-  __attribute__((flatten)) void run(const Job& job, Real scale, Values<V, 2>& sums) {
+  __attribute__((flatten)) void run(const KernelFlags& flags, Real scale, Array<V, 2>& sums) {
     read_labels();
-    const bool folds = job.loss || work_.notes.data == nullptr;
-    auto state = Folded::template empty<Real>();
-    if (folds && (across_ || counts_.lanes[0] != 0)) {
-      state = fold(0, work_.width);
-      if (!across_) {
+    const bool computes_stats = flags.loss || args_.stats.data == nullptr;
+    auto state = RowState::template empty<Real>();
+    if (computes_stats && (column_major_ || counts_.lanes[0] != 0)) {
+      state = reduce(0, args_.cols);
+      if (!column_major_) {
         merge_lanes(program_, state, AllLanes());
       }
     }
     const RowTarget<V> target = read_targets();  // only now, when the rows are in the cache
-    RowResult<V, Program::kNotes> result{};
-    if (folds) {
+    RowResult<V, Program::kStats> result{};
+    if (computes_stats) {
       result = program_.finish(state, target);
       const V term = select(counts_ == V(0), V(0), result.term);
       sums[0] = select(V::first(rows_), sums[0] + term, sums[0]);
       sums[1] = select(V::first(rows_), sums[1] + target.value, sums[1]);
-      write(work_.terms, place_.terms, Program::kScalesTerms ? times(term, V(scale)) : term);
-      for (int i = 0; i < Program::kNotes; ++i) {
-        write(work_.notes, place_.notes + i * work_.notes.step, result.notes[i]);
+      write(args_.losses, pointers_.losses,
+            Program::kScalesLosses ? mul_no_nan(term, V(scale)) : term);
+      for (int i = 0; i < Program::kStats; ++i) {
+        write(args_.stats, pointers_.stats + i * args_.stats.col_stride, result.stats[i]);
       }
     } else {
-      for (int i = 0; i < Program::kNotes; ++i) {
-        result.notes[i] = read(work_.notes, place_.notes + i * work_.notes.step);
+      for (int i = 0; i < Program::kStats; ++i) {
+        result.stats[i] = read(args_.stats, pointers_.stats + i * args_.stats.col_stride);
       }
     }
     if constexpr (Program::kGrads > 0) {
-      if (job.gradients) {
-        const bool own = work_.upstream.data != nullptr;
+      if (flags.gradients) {
+        const bool own = args_.grad_output.data != nullptr;
         write_gradients(
-            program_.prepare(result.notes, own ? read(work_.upstream, place_.upstream) : V(scale)),
+            program_.prepare(result.stats,
+                             own ? read(args_.grad_output, pointers_.grad_output) : V(scale)),
             target);
       }
     }
   }
 
  private:
-  using Folded = State<V, Program>;
-  using Place = Row<Program::kInputs, Program::kGrads>;
+  using RowState = State<V, Program>;
+  using Pointers = RowPointers<Program::kInputs, Program::kGrads>;
 
   [[nodiscard]] int tile_columns() const {
-    return across_ ? kTileVectors : kTileVectors * V::kLanes;
+    return column_major_ ? kTileVectors : kTileVectors * V::kLanes;
   }
 
   // A number for each row.
@@ -87,7 +94,7 @@ class RowGroup {
     if (operand.data != nullptr) {
       values = load_tile(operand, at, {1, rows_, true}, &values)[0];
     }
-    return across_ ? values : V(values.lanes[0]);
+    return column_major_ ? values : V(values.lanes[0]);
   }
 
   void write(const Operand& operand, char* at, V values) const {
@@ -98,8 +105,8 @@ class RowGroup {
 
   void read_labels() {
     if constexpr (Program::kLabelled) {
-      if (work_.target.data != nullptr) {
-        labels_ = Labels<Real>(work_, place_.target, rows_, Program::kName);
+      if (args_.target.data != nullptr) {
+        labels_ = Labels<Real>(args_, pointers_.target, rows_, Program::kName);
         counts_ = labels_.counts();
       }
     }
@@ -107,112 +114,112 @@ class RowGroup {
 
   [[nodiscard]] RowTarget<V> read_targets() const {
     if constexpr (Program::kLabelled) {
-      if (work_.target.data == nullptr) {
+      if (args_.target.data == nullptr) {
         return {V(0), V(-Format<Real>::kInfinity)};
       }
-      if (work_.width == 0) {
+      if (args_.cols == 0) {
         return {V(0), V(0)};
       }
-      const Operand& weights = work_.class_weight;
+      const Operand& weights = args_.class_weight;
       const V weight = weights.data == nullptr ? V(1) : labels_.pick(weights, weights.data);
       return {select(counts_ == V(0), V(0), weight),
-              labels_.pick(work_.inputs[0], place_.inputs[0])};
+              labels_.pick(args_.inputs[0], pointers_.inputs[0])};
     } else {
-      return {read(work_.target, place_.target), V(0)};
+      return {read(args_.target, pointers_.target), V(0)};
     }
   }
 
   // Returns the place of the tile.
-  Place load_inputs(int64_t first, TileShape shape) {
-    Place place = place_;
-    place.skip_columns(work_, first);
+  Pointers load_inputs(int64_t first, TileShape shape) {
+    Pointers pointers = pointers_;
+    pointers.skip_columns(args_, first);
     if (loaded_ != first) {
-      inputs_ = buffers_.load(work_.inputs, place.inputs, shape);
+      inputs_ = buffers_.load(args_.inputs, pointers.inputs, shape);
       loaded_ = first;
     }
-    return place;
+    return pointers;
   }
 
   // By halves, so that rounding errors grow with the logarithm of the width.
   // NOLINTNEXTLINE(misc-no-recursion)
-  __attribute__((noinline, flatten)) Folded fold(int64_t first, int64_t end) {
+  __attribute__((noinline, flatten)) RowState reduce(int64_t first, int64_t end) {
     const int64_t tile = tile_columns();
     if (end - first > 4 * tile) {
       const int64_t middle = first + ceil_div(end - first, 2 * tile) * tile;
-      Folded state = fold(first, middle);
-      merge(program_, state, fold(middle, end));
+      RowState state = reduce(first, middle);
+      merge(program_, state, reduce(middle, end));
       return state;
     }
-    auto state = Folded::template empty<Real>();
+    auto state = RowState::template empty<Real>();
     for (; first < end; first += tile) {
-      fold_tile(first, {static_cast<int>(smaller(tile, end - first)), rows_, across_}, state);
+      reduce_tile(first, {static_cast<int>(min(tile, end - first)), rows_, column_major_}, state);
     }
     return state;
   }
 
-  void fold_tile(int64_t first, TileShape shape, Folded& state) {
-    Prefetcher<Real, Program::kInputs> prefetcher(work_.inputs, load_inputs(first, shape).inputs,
+  void reduce_tile(int64_t first, TileShape shape, RowState& state) {
+    Prefetcher<Real, Program::kInputs> prefetcher(args_.inputs, load_inputs(first, shape).inputs,
                                                   shape);
     const Program program = program_;  // a copy that no store can alias
     const auto inputs = inputs_;
-    const int full = across_ ? shape.columns : shape.columns / V::kLanes;
+    const int full = column_major_ ? shape.columns : shape.columns / V::kLanes;
     const bool ragged = full < shape.vectors<Real>();
     const auto exists = V::first(shape.columns % V::kLanes);
-    if constexpr (Program::kPeaks > 0) {
-      auto peaks = state.peaks;
+    if constexpr (Program::kMaxima > 0) {
+      auto maxima = state.maxima;
       // Two chains, as a maximum takes several cycles.
-      auto other_peaks = peaks;
+      auto other_maxima = maxima;
       for (int vector = 0; vector < full; vector += 2) {
-        program.raise(peaks, inputs.get(vector));
-        program.raise(other_peaks, inputs.get(smaller(vector + 1, full - 1)));
+        program.update_max(maxima, inputs.get(vector));
+        program.update_max(other_maxima, inputs.get(min(vector + 1, full - 1)));
       }
-      peaks = larger_of(peaks, other_peaks);
+      maxima = max_of(maxima, other_maxima);
       if (ragged) {
-        auto raised = peaks;
-        program.raise(raised, inputs.get(full));
-        keep(exists, raised, peaks);
+        auto updated = maxima;
+        program.update_max(updated, inputs.get(full));
+        keep(exists, updated, maxima);
       }
-      program.rebase(state, peaks);
+      program.rescale(state, maxima);
     }
     for (int vector = 0; vector < full; ++vector) {
       prefetcher.advance();
       program.add(state, inputs.get(vector));
     }
     if (ragged) {
-      Folded added = state;
+      RowState added = state;
       program.add(added, inputs.get(full));
       keep(exists, added.sums, state.sums);
     }
   }
 
   template <int kCount>
-  static void keep(typename V::Mask lanes, const Values<V, kCount>& from, Values<V, kCount>& into) {
+  static void keep(typename V::Mask lanes, const Array<V, kCount>& from, Array<V, kCount>& into) {
     LOSSOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {
       into[i] = select(lanes, from[i], into[i]);
     }
   }
 
-  template <class Slopes>
-  void write_gradients(const Slopes slopes, const RowTarget<V>& target) {
+  template <class GradCoefs>
+  void write_gradients(const GradCoefs coefs, const RowTarget<V>& target) {
     const Program program = program_;
-    const auto active = slopes.active && counts_ != V(0);
-    const bool needs_inputs = across_ || active.lanes[0] != 0;
-    for (int64_t first = 0; first < work_.width; first += tile_columns()) {
-      const TileShape shape{static_cast<int>(smaller<int64_t>(tile_columns(), work_.width - first)),
-                            rows_, across_};
+    const auto active = coefs.active && counts_ != V(0);
+    const bool needs_inputs = column_major_ || active.lanes[0] != 0;
+    for (int64_t first = 0; first < args_.cols; first += tile_columns()) {
+      const TileShape shape{static_cast<int>(min<int64_t>(tile_columns(), args_.cols - first)),
+                            rows_, column_major_};
       Tiles<Real, Program::kGrads> grads;
-      Place place = place_;
-      place.skip_columns(work_, first);
+      Pointers pointers = pointers_;
+      pointers.skip_columns(args_, first);
       const int vectors = shape.vectors<Real>();
       if (needs_inputs) {
-        Prefetcher<Real, Program::kInputs> prefetcher(work_.inputs,
+        Prefetcher<Real, Program::kInputs> prefetcher(args_.inputs,
                                                       load_inputs(first, shape).inputs, shape);
         const auto inputs = inputs_;
         for (int vector = 0; vector < vectors; ++vector) {
           prefetcher.advance();
-          Values<V, Program::kGrads> kept{};
-          keep(active, program.gradient(slopes, inputs.get(vector)), kept);
+          Array<V, Program::kGrads> kept{};
+          keep(active, program.gradient(coefs, inputs.get(vector)), kept);
           grads.set(vector, kept);
         }
       } else {
@@ -221,20 +228,20 @@ class RowGroup {
         }
       }
       if constexpr (Program::kLabelled) {
-        if (work_.target.data != nullptr) {
+        if (args_.target.data != nullptr) {
           labels_.patch(grads.vectors[0], first, shape,
-                        select(active, program.label_gradient(slopes, target), V(0)));
+                        select(active, program.label_gradient(coefs, target), V(0)));
         }
       }
-      grads.store(work_.grads, place.grads, shape);
+      grads.store(args_.grads, pointers.grads, shape);
     }
   }
 
-  const Work& work_;
+  const KernelArgs& args_;
   const Program& program_;
-  Place place_;
+  Pointers pointers_;
   int rows_;
-  bool across_;
+  bool column_major_;
   V counts_ = V(1);  // 0 for a row whose label is ignored
   Labels<Real> labels_;
   int64_t loaded_ = -1;  // the first column of `inputs_`
@@ -243,22 +250,23 @@ class RowGroup {
 };
 
 template <class Real, class Program>
-Sums sweep_rows(const Job& job, const Work& work, const Program& program) {
+Sums run_row_tasks(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
   using V = Vec<Real>;
   constexpr int64_t kWideRow = 48;
   constexpr int64_t kMaxTaskRows = 1024;  // bounds the rounding error of a lane's sum
-  const bool across = work.across || work.width < kWideRow;
-  const int64_t group = across ? V::kLanes : 1;
-  const int64_t task_rows =
-      group * smaller(kMaxTaskRows / V::kLanes, ceil_div(kTaskElements, group * (work.width + 1)));
-  const Real scale = job.gradients || Program::kScalesTerms ? gradient_scale<Cells, Real>(job) : 0;
-  return sum_tasks(ceil_div(work.rows, task_rows), [&](int64_t task) {
-    Values<V, 2> sums{};
-    const int64_t end = smaller(work.rows, (task + 1) * task_rows);
+  const bool column_major = args.column_major || args.cols < kWideRow;
+  const int64_t group_rows = column_major ? V::kLanes : 1;
+  const int64_t task_rows = group_rows * min(kMaxTaskRows / V::kLanes,
+                                             ceil_div(kTaskElements, group_rows * (args.cols + 1)));
+  const Real scale =
+      flags.gradients || Program::kScalesLosses ? gradient_scale<Memory, Real>(flags) : 0;
+  return sum_tasks(ceil_div(args.rows, task_rows), [&](int64_t task) {
+    Array<V, 2> sums{};
+    const int64_t end = min(args.rows, (task + 1) * task_rows);
     for (int64_t row = task * task_rows; row < end;) {
-      const int64_t left_in_run = work.dims > 1 ? work.sizes[0] - row % work.sizes[0] : group;
-      const auto rows = static_cast<int>(smaller(group, smaller(end - row, left_in_run)));
-      RowGroup<Real, Program>(work, program, row, rows, across).run(job, scale, sums);
+      const int64_t left_in_run = args.dims > 1 ? args.sizes[0] - row % args.sizes[0] : group_rows;
+      const auto rows = static_cast<int>(min(group_rows, min(end - row, left_in_run)));
+      RowGroup<Real, Program>(args, program, row, rows, column_major).run(flags, scale, sums);
       row += rows;
     }
     return Sums{sums[0].total().lanes[0], sums[1].total().lanes[0]};
@@ -268,16 +276,17 @@ Sums sweep_rows(const Job& job, const Work& work, const Program& program) {
 }  // namespace LOSSOPS_ISA
 }  // namespace cpu
 
-template <Backend kTarget, class Program>
-void RowKernels<kTarget, Program>::run(const Job& job, const Work& work, const Program& program) {
-  if (is_done<cpu::Cells>(job)) {
+template <Backend kBackendTag, class Program>
+void RowKernels<kBackendTag, Program>::run(const KernelFlags& flags, const KernelArgs& args,
+                                           const Program& program) {
+  if (is_done<cpu::Memory>(flags)) {
     return;
   }
   using Narrow = std::conditional_t<Program::kAlwaysDouble, double, float>;
-  const cpu::Sums sums = job.in_double ? cpu::sweep_rows<double>(job, work, program)
-                                       : cpu::sweep_rows<Narrow>(job, work, program);
-  if (job.reduces) {
-    write_total<cpu::Cells>(job, sums.terms, sums.weights);
+  const cpu::Sums sums = flags.in_double ? cpu::run_row_tasks<double>(flags, args, program)
+                                         : cpu::run_row_tasks<Narrow>(flags, args, program);
+  if (flags.reduces) {
+    write_total<cpu::Memory>(flags, sums.losses, sums.weights);
   }
 }
 

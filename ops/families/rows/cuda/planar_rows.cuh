@@ -11,7 +11,7 @@ inline constexpr int kPlanarRows = 4;  // of a thread; the states of more would 
 
 // A tile whose packs are consecutive columns, each of kPlanarRows rows.
 template <int kPackCount, bool kFull>
-struct PlanarSpots {
+struct PlanarTileIndex {
   static constexpr int kWidth = kPlanarRows;
   static constexpr int kPacks = kPackCount;
 
@@ -22,7 +22,7 @@ struct PlanarSpots {
   LOSSOPS_INLINE bool is_constant(const Operand& operand) const { return operand.strides[0] == 0; }
 
   LOSSOPS_INLINE size_t offset_of_constant(const Operand& operand, int pack) const {
-    return static_cast<size_t>(this->column(pack)) * static_cast<uint32_t>(operand.step);
+    return static_cast<size_t>(this->column(pack)) * static_cast<uint32_t>(operand.col_stride);
   }
 
   template <class T, class Byte>
@@ -31,71 +31,74 @@ struct PlanarSpots {
   }
 };
 
-template <class Access, class Program>
+template <class LoadPolicy, class Program>
 struct PlanarPack {
-  static constexpr int kPacks = packs_per_tile<Access, Program, kPlanarRows>();
+  static constexpr int kPacks = packs_per_tile<LoadPolicy, Program, kPlanarRows>();
 
-  const Work& work;
+  const KernelArgs& args;
   const Program& program;
   RowOf<Program> start;
 
   // Returns the sums of the terms and, in forward, of their weights.
   template <bool kGradients>
-  LOSSOPS_INLINE Values<float, 2> run(const Job& job, float scale) const {
+  LOSSOPS_INLINE Array<float, 2> run(const KernelFlags& flags, float scale) const {
     prefetch_columns();
-    const auto fetched = fetch_labels<Program, kPlanarRows>(work, start.target);
+    const auto fetched = fetch_labels<Program, kPlanarRows>(args, start.target);
     State<float, Program> states[kPlanarRows];
-    const bool folds = !kGradients || job.loss || work.notes.data == nullptr;
-    fold(states, folds ? static_cast<int>(work.width) : 0);
+    const bool computes_stats = !kGradients || flags.loss || args.stats.data == nullptr;
+    reduce(states, computes_stats ? static_cast<int>(args.cols) : 0);
 
     int labels[kPlanarRows];
     each_row(
-        [&](int row) { labels[row] = static_cast<int>(check_label<Program>(work, fetched[row])); });
+        [&](int row) { labels[row] = static_cast<int>(check_label<Program>(args, fetched[row])); });
     // With no condition, or each of these loads would wait for the one before.
-    using Element = Pack<typename Access::Prediction, 1>;
+    using Element = Pack<typename LoadPolicy::Prediction, 1>;
     Element picked[kPlanarRows];
     each_row([&](int row) {
       const uint32_t column = labels[row] < 0 ? 0 : labels[row];
-      picked[row] = Element::gather(start.inputs[0] + row * Element::kBytes +
-                                        size_t{column} * static_cast<uint32_t>(work.inputs[0].step),
-                                    0);
+      picked[row] =
+          Element::gather(start.inputs[0] + row * Element::kBytes +
+                              size_t{column} * static_cast<uint32_t>(args.inputs[0].col_stride),
+                          0);
     });
     RowTarget<float> targets[kPlanarRows];
     each_row([&](int row) {
-      targets[row] = row_target<float, Program>(work, nullptr, labels[row],
+      targets[row] = row_target<float, Program>(args, nullptr, labels[row],
                                                 [&](int /*column*/) { return picked[row][0]; });
     });
     if (!kGradients) {
-      Values<float, 2> pack_sums{};
+      Array<float, 2> pack_sums{};
       each_row([&](int row) {
-        record_row(work, start, row, labels[row], program.finish(states[row], targets[row]),
+        record_row(args, start, row, labels[row], program.finish(states[row], targets[row]),
                    targets[row], pack_sums);
       });
       return pack_sums;
     }
 
-    typename Program::template Slopes<float> slopes[kPlanarRows];
+    typename Program::template GradCoefs<float> coefs[kPlanarRows];
     float label_gradients[kPlanarRows];
     float loss = 0;
     each_row([&](int row) {
       auto result = program.finish(states[row], targets[row]);
       loss += labels[row] == kIgnored ? 0 : result.term;
-      if (!folds) {
-        result.notes = read<decltype(result.notes)>(start.notes + row * work.notes.strides[0]);
+      if (!computes_stats) {
+        result.stats = read<decltype(result.stats)>(start.stats + row * args.stats.strides[0]);
       }
-      slopes[row] = program.prepare(
-          result.notes, row_scale(work, start.upstream + row * work.upstream.strides[0], scale));
-      label_gradients[row] = program.label_gradient(slopes[row], targets[row]);
+      coefs[row] = program.prepare(
+          result.stats,
+          row_scale(args, start.grad_output + row * args.grad_output.strides[0], scale));
+      label_gradients[row] = program.label_gradient(coefs[row], targets[row]);
     });
-    each_tile(static_cast<int>(work.width), [&]<class Where>(const Where& spots) {
-      auto x = load<Reuse::never>(spots);
-      each_pack(spots, [&](int pack) {
-        store_gradients<Access>(work, start.grads, spots, pack, [&](int row) -> Values<float, 1> {
-          const float gradient = program.gradient(slopes[row], x.get(pack, row))[0];
-          return {labels[row] == spots.first + pack ? label_gradients[row]
-                  : labels[row] == kIgnored         ? 0
-                                                    : gradient};
-        });
+    each_tile(static_cast<int>(args.cols), [&]<class Indexing>(const Indexing& tile_index) {
+      auto x = load<Reuse::never>(tile_index);
+      for_valid_packs(tile_index, [&](int pack) {
+        store_gradients<LoadPolicy>(
+            args, start.grads, tile_index, pack, [&](int row) -> Array<float, 1> {
+              const float gradient = program.gradient(coefs[row], x.get(pack, row))[0];
+              return {labels[row] == tile_index.first + pack ? label_gradients[row]
+                      : labels[row] == kIgnored              ? 0
+                                                             : gradient};
+            });
       });
     });
     return {loss, 0};
@@ -105,16 +108,17 @@ struct PlanarPack {
   // One instruction asks for the columns after the first tile, each lane for another, so that the
   // tiles of a narrow row do not wait for memory one after the other.
   LOSSOPS_INLINE void prefetch_columns() const {
-    constexpr int kLanesPerLine = kLineBytes / (kPlanarRows * sizeof(typename Access::Prediction));
+    constexpr int kLanesPerLine =
+        kLineBytes / (kPlanarRows * sizeof(typename LoadPolicy::Prediction));
     const uint32_t column = kPacks + threadIdx.x % kLanesPerLine;
-    if (column < work.width) {
-      prefetch(start.inputs[0] + column * work.inputs[0].step);
+    if (column < args.cols) {
+      prefetch(start.inputs[0] + column * args.inputs[0].col_stride);
     }
   }
 
   template <class Visit>
   static LOSSOPS_INLINE void each_row(Visit visit) {
-    each_in_pack(Spots<kPlanarRows, 1>(), visit);
+    each_in_pack(TileIndex<kPlanarRows, 1>(), visit);
   }
 
   template <class Visit>
@@ -122,80 +126,82 @@ struct PlanarPack {
     int first = 0;
     LOSSOPS_NO_UNROLL
     for (; first + kPacks <= width; first += kPacks) {
-      visit(PlanarSpots<kPacks, true>{first, width});
+      visit(PlanarTileIndex<kPacks, true>{first, width});
     }
     if constexpr (kPacks > 1) {
       LOSSOPS_NO_UNROLL
       for (; first < width; first += kPacks / 2) {
-        visit(PlanarSpots<kPacks / 2, false>{first, width});
+        visit(PlanarTileIndex<kPacks / 2, false>{first, width});
       }
     }
   }
 
   // The launch has checked that the predictions are aligned.
-  template <Reuse kReuse, class Where>
-  LOSSOPS_INLINE Inputs<Access, Program, Where> load(const Where& spots) const {
-    Inputs<Access, Program, Where> x;
-    x.template load<kReuse, Program::kGrads>(work, start.inputs, spots);
+  template <Reuse kReuse, class Indexing>
+  LOSSOPS_INLINE Inputs<LoadPolicy, Program, Indexing> load(const Indexing& tile_index) const {
+    Inputs<LoadPolicy, Program, Indexing> x;
+    x.template load<kReuse, Program::kGrads>(args, start.inputs, tile_index);
     return x;
   }
 
-  LOSSOPS_INLINE void fold(State<float, Program> (&states)[kPlanarRows], int width) const {
+  LOSSOPS_INLINE void reduce(State<float, Program> (&states)[kPlanarRows], int width) const {
     each_row([&](int row) { states[row] = State<float, Program>::template empty<float>(); });
-    each_tile(width, [&]<class Where>(const Where& spots) {
-      auto x = load<Reuse::later>(spots);
+    each_tile(width, [&]<class Indexing>(const Indexing& tile_index) {
+      auto x = load<Reuse::later>(tile_index);
       State<float, Program> parts[kPlanarRows];
       each_row([&](int row) {
-        auto peaks = states[row].peaks;
-        every_pack(spots, [&](int pack) { program.raise(peaks, x.get(pack, row)); });
-        program.rebase(states[row], peaks);
-        parts[row] = states[row].fresh();
+        auto maxima = states[row].maxima;
+        for_packs(tile_index, [&](int pack) { program.update_max(maxima, x.get(pack, row)); });
+        program.rescale(states[row], maxima);
+        parts[row] = states[row].with_zero_sums();
       });
-      each_pack(spots, [&](int pack) {
+      for_valid_packs(tile_index, [&](int pack) {
         each_row([&](int row) { program.add(parts[row], x.get(pack, row)); });
       });
-      each_row([&](int row) { states[row].absorb(parts[row]); });
+      each_row([&](int row) { states[row].add_sums(parts[row]); });
     });
   }
 };
 
-template <class Access, bool kGradients, class Program>
+template <class LoadPolicy, bool kGradients, class Program>
 __global__ void __launch_bounds__(kPlanarThreads, Program::kInputs > 1 ? 4
                                                   : kGradients         ? 6
                                                                        : 7)
-    planar_rows_kernel(const __grid_constant__ Totals totals, const __grid_constant__ Work work,
+    planar_rows_kernel(const __grid_constant__ GridReduction reduction,
+                       const __grid_constant__ KernelArgs args,
                        const __grid_constant__ Program program) {
-  const Job& job = totals.job;
-  if (kGradients && is_done<Cells>(job)) {
+  const KernelFlags& flags = reduction.flags;
+  if (kGradients && is_done<Memory>(flags)) {
     return;
   }
-  const float scale = kGradients ? gradient_scale<Cells, float>(job) : 0;
+  const float scale = kGradients ? gradient_scale<Memory, float>(flags) : 0;
   Sums sums{};
   // The loop is the same for a whole block, which keeps its addresses in uniform registers. Threads
   // past the end repeat the last pack.
   constexpr uint32_t kBlockRows = kPlanarThreads * kPlanarRows;
-  const auto rows = static_cast<uint32_t>(work.rows);
+  const auto rows = static_cast<uint32_t>(args.rows);
   for (uint32_t first = blockIdx.x * kBlockRows; first < rows; first += gridDim.x * kBlockRows) {
     const uint32_t row = first + threadIdx.x * kPlanarRows;
-    const PlanarPack<Access, Program> pack{work, program, {work, smaller(row, rows - kPlanarRows)}};
-    const Values<float, 2> pack_sums = pack.template run<kGradients>(job, scale);
+    const PlanarPack<LoadPolicy, Program> pack{args, program, {args, min(row, rows - kPlanarRows)}};
+    const Array<float, 2> pack_sums = pack.template run<kGradients>(flags, scale);
     sums[0] += row < rows ? pack_sums[0] : 0;
     sums[1] += row < rows ? pack_sums[1] : 0;
   }
-  contribute(totals, sums);
+  grid_reduce(reduction, sums);
 }
 
 // False if the work does not suit this kernel.
-template <class Access, class Program>
-bool launch_planar(const Job& job, const Work& work, const Program& program) {
-  constexpr int64_t kMaxWidth = kMaxTilesInASum * PlanarPack<Access, Program>::kPacks;
+template <class LoadPolicy, class Program>
+bool launch_planar(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
+  constexpr int64_t kMaxWidth = kMaxTilesInASum * PlanarPack<LoadPolicy, Program>::kPacks;
   const auto is_readable = [](const Operand& x) {
-    return x.step <= UINT32_MAX && (x.strides[0] == 0 || (x.strides[0] == x.bytes &&
-                                                          x.step % (kPlanarRows * x.bytes) == 0));
+    return x.col_stride <= UINT32_MAX &&
+           (x.strides[0] == 0 ||
+            (x.strides[0] == x.bytes && x.col_stride % (kPlanarRows * x.bytes) == 0));
   };
   const auto is_aligned = [&](const Operand& x) {
     auto starts = reinterpret_cast<int64_t>(x.data);
-    for (int dim = 1; dim < work.dims; ++dim) {
+    for (int dim = 1; dim < args.dims; ++dim) {
       starts |= x.strides[dim];
     }
     return x.data == nullptr ||
@@ -203,18 +209,18 @@ bool launch_planar(const Job& job, const Work& work, const Program& program) {
   };
   // A few wide rows need cutting up, which the streamed kernel does.
   const bool fills_gpu =
-      work.width <= kNarrowRow || work.rows >= int64_t{multiprocessors()} * 256 * kPlanarRows;
-  if (!work.across || work.width == 0 || work.width > kMaxWidth || !fills_gpu ||
-      work.sizes[0] % kPlanarRows != 0 || !std::ranges::all_of(work.inputs, is_readable) ||
-      !is_aligned(work.inputs[0]) || !is_aligned(work.grads[0])) {
+      args.cols <= kNarrowRow || args.rows >= int64_t{multiprocessors()} * 256 * kPlanarRows;
+  if (!args.column_major || args.cols == 0 || args.cols > kMaxWidth || !fills_gpu ||
+      args.sizes[0] % kPlanarRows != 0 || !std::ranges::all_of(args.inputs, is_readable) ||
+      !is_aligned(args.inputs[0]) || !is_aligned(args.grads[0])) {
     return false;
   }
-  launch(job.gradients ? planar_rows_kernel<Access, true, Program>
-                       : planar_rows_kernel<Access, false, Program>,
-         job,
-         {ceil_div<int64_t>(work.rows, kPlanarThreads * kPlanarRows), kPlanarThreads, 0,
-          /*most_summing_per_multiprocessor=*/job.gradients ? kMostSummingWriters : 32},
-         work, program);
+  launch_reduce(flags.gradients ? planar_rows_kernel<LoadPolicy, true, Program>
+                                : planar_rows_kernel<LoadPolicy, false, Program>,
+                flags,
+                {ceil_div<int64_t>(args.rows, kPlanarThreads * kPlanarRows), kPlanarThreads, 0,
+                 /*max_summing_per_multiprocessor=*/flags.gradients ? kMaxSummingWriters : 32},
+                args, program);
   return true;
 }
 

@@ -15,117 +15,120 @@ namespace lossops::cuda {
 template <class Program>
 inline constexpr int kResidentThreads = Program::kInputs == 1 ? 1024 : 768;
 
-struct Residence {
-  int team;                // a warp or the block
+struct ResidentPlan {
+  int group;               // a warp or the block
   int columns;             // that a team has room for
   int bytes;               // of a team
   int starts[kMaxInputs];  // in those bytes; -1 for an input that is read where it lies
 };
 
 // A team's row, whose resident columns are whole packs from the first that is aligned.
-template <class Access, class Program>
+template <class LoadPolicy, class Program>
 struct ResidentRow {
-  static constexpr int kWidth = Access::kWidth;
-  using Element = Pack<typename Access::Prediction, 1>;
+  static constexpr int kWidth = LoadPolicy::kWidth;
+  using Element = Pack<typename LoadPolicy::Prediction, 1>;
 
-  Values<char*, Program::kInputs> inputs{};  // at the first resident column
-  Values<char*, Program::kGrads> grads{};
-  int head = 0;   // the columns before that
-  int count = 0;  // 0 if it is ignored
+  Array<char*, Program::kInputs> inputs{};  // at the first resident column
+  Array<char*, Program::kGrads> grads{};
+  int prologue = 0;  // the columns before that
+  int count = 0;     // 0 if it is ignored
   int label = kIgnored;
   bool exists = false;
   Element picked{};  // in the label's column. Widening it here would wait for its load.
 
   ResidentRow() = default;
 
-  LOSSOPS_INLINE ResidentRow(const Work& work, const Residence& plan, uint32_t index,
+  LOSSOPS_INLINE ResidentRow(const KernelArgs& args, const ResidentPlan& plan, uint32_t index,
                              int64_t unchecked_label)
-      : exists(index < work.rows) {
+      : exists(index < args.rows) {
     if (exists) {
-      RowOf<Program> row(work, index);
-      const int width = static_cast<int>(work.width);
-      label = static_cast<int>(check_label<Program>(work, unchecked_label));
+      RowOf<Program> row(args, index);
+      const int width = static_cast<int>(args.cols);
+      label = static_cast<int>(check_label<Program>(args, unchecked_label));
       if (label >= 0) {
         picked = Element::gather(row.inputs[0] + size_t{Element::kBytes} * label, 0);
       }
-      head = Team(plan.team)
-                 .lead_for_writing()
-                 .then(work.inputs[0], row.inputs[0])
-                 .template head<kWidth>(width);
-      count = label == kIgnored ? 0 : smaller((width - head) & -kWidth, plan.columns);
-      row.skip_columns(work, head);
+      prologue = ThreadGroup(plan.group)
+                     .store_alignment()
+                     .then(args.inputs[0], row.inputs[0])
+                     .template prologue<kWidth>(width);
+      count = label == kIgnored ? 0 : min((width - prologue) & -kWidth, plan.columns);
+      row.skip_columns(args, prologue);
       inputs = row.inputs;
       grads = row.grads;
     }
   }
 
-  LOSSOPS_INLINE Lead lead(const Team& team) const {
-    return {static_cast<uint32_t>(-head), team.lead_for_writing().packs};
+  LOSSOPS_INLINE Alignment alignment(const ThreadGroup& group) const {
+    return {static_cast<uint32_t>(-prologue), group.store_alignment().packs};
   }
 
   template <int kCount>
-  LOSSOPS_INLINE Values<char*, kCount> from_start(Values<char*, kCount> rows,
-                                                  const Operand* operands) const {
+  LOSSOPS_INLINE Array<char*, kCount> from_start(Array<char*, kCount> rows,
+                                                 const Operand* operands) const {
     LOSSOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      rows[i] -= head * static_cast<int>(operands[i].step);
+      rows[i] -= prologue * static_cast<int>(operands[i].col_stride);
     }
     return rows;
   }
 };
 
-template <class Access, class Program>
-struct ResidentTeam {
-  static constexpr int kWidth = Access::kWidth;
+template <class LoadPolicy, class Program>
+struct ResidentGroup {
+  static constexpr int kWidth = LoadPolicy::kWidth;
   static constexpr int kPacks = Program::kInputs == 1 ? 2 : 1;
-  using Resident = ResidentRow<Access, Program>;
+  using Resident = ResidentRow<LoadPolicy, Program>;
 
-  const Work& work;
+  const KernelArgs& args;
   const Program& program;
-  const Residence& plan;
+  const ResidentPlan& plan;
   char* shared;
 
   Resident last;  // folded, with its gradients still to write
   Resident next;
-  typename Program::template Slopes<float> slopes;  // of the last
+  typename Program::template GradCoefs<float> coefs;  // of the last
   float label_gradient;
 
   // Writes the last row's gradients while it folds the next, and returns that one's term.
   // `following()` gives the row after it.
   template <class Following>
   LOSSOPS_INLINE float advance(float scale, Following following) {
-    const Team team = Team::of_whole_warps(plan.team);
+    const ThreadGroup group = ThreadGroup::of_whole_warps(plan.group);
     auto state = State<float, Program>::template empty<float>();
-    const auto fold = [&](auto& x, const auto& spots) { fold_tile(program, state, x, spots); };
-    const auto write = [&](auto& x, const auto& spots) {
-      store_tile_gradients(work, program, slopes, last.grads, x, spots);
+    const auto reduce = [&](auto& x, const auto& tile_index) {
+      reduce_tile(program, state, x, tile_index);
+    };
+    const auto write = [&](auto& x, const auto& tile_index) {
+      store_tile_gradients(args, program, coefs, last.grads, x, tile_index);
     };
     write_rest();  // first, while it is still in the cache
 
     // `first` is where this warp's tile starts, and the same in all its lanes.
-    const int turn = plan.team * kWidth * kPacks;
-    const int start = (team.lane() & -kWarp) * kWidth;
+    const int iteration_columns = plan.group * kWidth * kPacks;
+    const int start = (group.lane() & -kWarp) * kWidth;
     int first = start;
-    const auto take_turn = [&]<bool kWhole>() {
+    const auto iterate = [&]<bool kWhole>() {
       visit_resident<kWhole>(last, first, write);
       __syncwarp();
       fetch<kWhole>(next, first);
       if (kWhole || first > start) {
         __pipeline_wait_prior(1);
         __syncwarp();
-        visit_resident<kWhole>(next, first - turn, fold);
+        visit_resident<kWhole>(next, first - iteration_columns, reduce);
       }
-      first += turn;
+      first += iteration_columns;
     };
-    const int last_whole = smaller(last.count, next.count) - turn + (plan.team - kWarp) * kWidth;
+    const int last_whole =
+        min(last.count, next.count) - iteration_columns + (plan.group - kWarp) * kWidth;
     LOSSOPS_NO_UNROLL
     while (first < plan.columns) {
-      take_turn.template operator()<false>();
+      iterate.template operator()<false>();
       // Whole tiles need no tests. With more inputs, the copy would crowd the instruction cache.
       if constexpr (Program::kInputs == 1) {
         LOSSOPS_NO_UNROLL
         while (first <= last_whole) {
-          take_turn.template operator()<true>();
+          iterate.template operator()<true>();
         }
       }
     }
@@ -135,26 +138,26 @@ struct ResidentTeam {
     last = next;
     next = following();
     if (last.label != kIgnored) {
-      walk_rest<Reuse::later>(last, fold);
+      for_each_other_tile<Reuse::later>(last, reduce);
     }
     wait_for_stages();
     if (first > start) {
-      visit_resident<false>(last, first - turn, fold);
+      visit_resident<false>(last, first - iteration_columns, reduce);
     }
 
-    merge_lanes(program, state, team);
-    const auto target = row_target<float, Program>(work, nullptr, last.label,
+    merge_lanes(program, state, group);
+    const auto target = row_target<float, Program>(args, nullptr, last.label,
                                                    [&](int /*column*/) { return last.picked[0]; });
     const auto result = program.finish(state, target);
-    slopes = program.prepare(result.notes, scale);
-    label_gradient = program.label_gradient(slopes, target);
-    return team.lane() == 0 && last.label != kIgnored ? result.term : 0;
+    coefs = program.prepare(result.stats, scale);
+    label_gradient = program.label_gradient(coefs, target);
+    return group.lane() == 0 && last.label != kIgnored ? result.term : 0;
   }
 
  private:
   static LOSSOPS_INLINE int bytes_of(int input) {
-    return input < Program::kGrads ? sizeof(typename Access::Prediction)
-                                   : sizeof(typename Access::Other);
+    return input < Program::kGrads ? sizeof(typename LoadPolicy::Prediction)
+                                   : sizeof(typename LoadPolicy::Other);
   }
 
   LOSSOPS_INLINE bool is_resident(int input) const {
@@ -174,7 +177,7 @@ struct ResidentTeam {
       const int unit = 16 / bytes;
       LOSSOPS_UNROLL
       for (int i = 0; i < kPacks * kWidth; i += unit) {
-        const int column = first + i / kWidth * plan.team * kWidth + i % kWidth * kWarp +
+        const int column = first + i / kWidth * plan.group * kWidth + i % kWidth * kWarp +
                            static_cast<int>(threadIdx.x % kWarp) * unit;
         if (is_resident(input) && (kWhole || column < row.count)) {
           __pipeline_memcpy_async(copy_of(input) + column * bytes,
@@ -185,156 +188,161 @@ struct ResidentTeam {
     __pipeline_commit();
   }
 
-  // Calls `visit(inputs, spots)`, with columns counted from the first that is resident.
+  // Calls `visit(inputs, tile_index)`, with columns counted from the first that is resident.
   template <bool kWhole, class Visit>
   LOSSOPS_INLINE void visit_resident(const Resident& row, int first, Visit visit) const {
-    using Where = Spots<kWidth, kPacks, kWhole>;
-    const Where spots{first + static_cast<int>(threadIdx.x % kWarp) * kWidth, plan.team * kWidth,
-                      row.count};
-    if (kWhole || spots.first < spots.end) {
-      Inputs<Access, Program, Where> x;
+    using Indexing = TileIndex<kWidth, kPacks, kWhole>;
+    const Indexing tile_index{first + static_cast<int>(threadIdx.x % kWarp) * kWidth,
+                              plan.group * kWidth, row.count};
+    if (kWhole || tile_index.first < tile_index.end) {
+      Inputs<LoadPolicy, Program, Indexing> x;
       x.each([&](auto& tile, int input) {
         is_resident(input)
-            ? tile.load_shared(copy_of(input), spots)
-            : tile.template load<Reuse::later>(work.inputs[input], row.inputs[input], spots);
+            ? tile.load_shared(copy_of(input), tile_index)
+            : tile.template load<Reuse::later>(args.inputs[input], row.inputs[input], tile_index);
       });
-      visit(x, spots);
+      visit(x, tile_index);
     }
   }
 
   // The same for the other columns, counted from the row's start.
   template <Reuse kReuse, class Visit>
-  LOSSOPS_INLINE void walk_rest(const Resident& row, Visit visit) const {
-    if (row.count == work.width) {
+  LOSSOPS_INLINE void for_each_other_tile(const Resident& row, Visit visit) const {
+    if (row.count == args.cols) {
       return;
     }
-    const auto inputs = row.from_start(row.inputs, work.inputs);
-    const auto visit_loaded = [&]<class Rest>(const Rest& spots) {
-      Inputs<Access, Program, Rest> x;
+    const auto inputs = row.from_start(row.inputs, args.inputs);
+    const auto visit_loaded = [&]<class Rest>(const Rest& tile_index) {
+      Inputs<LoadPolicy, Program, Rest> x;
       x.each([&](auto& tile, int i) {
         i < Program::kGrads
-            ? tile.template load_plain<kReuse, false>(work.inputs[i], inputs[i], spots)
-            : tile.template load<kReuse>(work.inputs[i], inputs[i], spots);
+            ? tile.template load_aligned<kReuse, false>(args.inputs[i], inputs[i], tile_index)
+            : tile.template load<kReuse>(args.inputs[i], inputs[i], tile_index);
       });
-      visit(x, spots);
+      visit(x, tile_index);
     };
-    const Team team(plan.team);
-    team.walk<kWidth, kPacks>(row.lead(team), static_cast<int>(work.width), visit_loaded,
-                              row.count);
+    const ThreadGroup group(plan.group);
+    group.for_each_tile<kWidth, kPacks>(row.alignment(group), static_cast<int>(args.cols),
+                                        visit_loaded, row.count);
   }
 
   LOSSOPS_INLINE void write_rest() const {
-    const Team team(plan.team);
-    const int width = static_cast<int>(work.width);
-    const auto grads = last.from_start(last.grads, work.grads);
+    const ThreadGroup group(plan.group);
+    const int width = static_cast<int>(args.cols);
+    const auto grads = last.from_start(last.grads, args.grads);
     if (last.label != kIgnored) {
-      walk_rest<Reuse::never>(last, [&](auto& x, const auto& spots) {
-        store_tile_gradients(work, program, slopes, grads, x, spots);
+      for_each_other_tile<Reuse::never>(last, [&](auto& x, const auto& tile_index) {
+        store_tile_gradients(args, program, coefs, grads, x, tile_index);
       });
     } else if (last.exists) {
-      team.walk<kWidth, 1>(last.lead(team), width,
-                           [&](const auto& spots) { store_zeros<Access>(work, grads, spots); });
+      group.for_each_tile<kWidth, 1>(last.alignment(group), width, [&](const auto& tile_index) {
+        store_zeros<LoadPolicy>(args, grads, tile_index);
+      });
     }
   }
 
   // The lane that has written the label's column writes it again.
   LOSSOPS_INLINE void write_label() const {
-    const Team team(plan.team);
+    const ThreadGroup group(plan.group);
     if (last.label >= 0 &&
-        team.walks<kWidth>(last.lead(team), static_cast<int>(work.width), last.label)) {
+        group.owns_column<kWidth>(last.alignment(group), static_cast<int>(args.cols), last.label)) {
       Resident::Element::of([&](int /*i*/) {
         return label_gradient;
-      }).store(last.grads[0] + (last.label - last.head) * bytes_of(0));
+      }).store(last.grads[0] + (last.label - last.prologue) * bytes_of(0));
     }
   }
 };
 
-template <class Access, class Program>
+template <class LoadPolicy, class Program>
 __global__ void __launch_bounds__(kResidentThreads<Program>, 1)
-    resident_rows_kernel(const __grid_constant__ Totals totals, const __grid_constant__ Work work,
+    resident_rows_kernel(const __grid_constant__ GridReduction reduction,
+                         const __grid_constant__ KernelArgs args,
                          const __grid_constant__ Program program,
-                         const __grid_constant__ Residence plan) {
+                         const __grid_constant__ ResidentPlan plan) {
   extern __shared__ uint4 shared[];
-  const float scale = gradient_scale<Cells, float>(totals.job);
-  const Team team(plan.team);
-  const uint32_t teams = gridDim.x * team.per_block();
+  const float scale = gradient_scale<Memory, float>(reduction.flags);
+  const ThreadGroup group(plan.group);
+  const uint32_t groups = gridDim.x * group.per_block();
   const auto label_of = [&](uint32_t row) {
-    return row < work.rows ? fetch_labels<Program, 1>(work, Row<0, 0>(work, row).target)[0] : 0;
+    return row < args.rows ? fetch_labels<Program, 1>(args, RowPointers<0, 0>(args, row).target)[0]
+                           : 0;
   };
-  uint32_t index = blockIdx.x * team.per_block() + team.index();
+  uint32_t index = blockIdx.x * group.per_block() + group.index();
   int64_t label = label_of(index);
   const auto following = [&] {
-    const ResidentRow<Access, Program> row(work, plan, index, label);
-    index += teams;
+    const ResidentRow<LoadPolicy, Program> row(args, plan, index, label);
+    index += groups;
     label = label_of(index);  // a row ahead, so that its latency is hidden
     return row;
   };
   // The shuffle keeps the address in a register, or every access would work it out again.
   const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
-  void* room = __cvta_shared_to_generic(__shfl_sync(~0U, address + team.index() * plan.bytes, 0));
-  ResidentTeam<Access, Program> rows{work, program,    plan, static_cast<char*>(room),
-                                     {},   following()};
+  void* storage =
+      __cvta_shared_to_generic(__shfl_sync(~0U, address + group.index() * plan.bytes, 0));
+  ResidentGroup<LoadPolicy, Program> rows{args, program,    plan, static_cast<char*>(storage),
+                                          {},   following()};
   Sums sums{};
   do {
     sums[0] += rows.advance(scale, following);
   } while (rows.last.exists);
-  contribute(totals, sums);
+  grid_reduce(reduction, sums);
 }
 
 // False if the work does not suit this kernel.
-template <class Access, class Program>
-bool launch_resident(const Job& job, const Work& work, const Program& program) {
+template <class LoadPolicy, class Program>
+bool launch_resident(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
   // For each multiprocessor. Fewer stay in L2, and cost the host less.
-  constexpr int64_t kLeastElements = 8000;
-  constexpr int kLeastRowBytes = 4000;   // shorter rows do as well in L1
+  constexpr int64_t kMinElements = 8000;
+  constexpr int kMinRowBytes = 4000;     // shorter rows do as well in L1
   constexpr int kStaticBytes = 3 << 10;  // of a block, for its reductions and the system
-  if (!job.loss || !job.gradients || work.rows < multiprocessors() ||
-      work.rows * work.width < kLeastElements * multiprocessors() ||
-      !std::ranges::all_of(work.inputs, is_contiguous_or_constant)) {
+  if (!flags.loss || !flags.gradients || args.rows < multiprocessors() ||
+      args.rows * args.cols < kMinElements * multiprocessors() ||
+      !std::ranges::all_of(args.inputs, is_contiguous_or_constant)) {
     return false;
   }
-  Residence plan{};
+  ResidentPlan plan{};
   int column_bytes = 0;
   for (int i = 0; i < Program::kInputs; ++i) {
-    const Operand* in_step[] = {work.inputs, work.inputs + i, work.grads};
+    const Operand* in_step[] = {args.inputs, args.inputs + i, args.grads};
     const bool resident =
-        work.inputs[i].data != nullptr && can_write_packs(in_step, Access::kWidth);
+        args.inputs[i].data != nullptr && can_write_packs(in_step, LoadPolicy::kWidth);
     if (!resident && i < Program::kGrads) {
       return false;
     }
     plan.starts[i] = resident ? column_bytes : -1;
-    column_bytes += resident ? work.inputs[i].bytes : 0;
+    column_bytes += resident ? args.inputs[i].bytes : 0;
   }
-  const int room = shared_bytes_per_block() - kStaticBytes;
-  const int64_t row_bytes = work.width * column_bytes;
-  if (row_bytes < kLeastRowBytes || row_bytes > 2 * room) {
+  const int shared_budget = shared_bytes_per_block() - kStaticBytes;
+  const int64_t row_bytes = args.cols * column_bytes;
+  if (row_bytes < kMinRowBytes || row_bytes > 2 * shared_budget) {
     return false;
   }
 
   // The smallest team that leaves room for all those threads, or that keeps the GPU busy.
   constexpr int kThreads = kResidentThreads<Program>;
-  const int64_t to_fit = ceil_div<int64_t>(row_bytes * kThreads, room - room / 20);
-  const int64_t to_fill = int64_t{multiprocessors()} * kThreads / work.rows;
-  plan.team = power_of_two_below(
-      std::max({int64_t{kWarp}, 2 * to_fit - 1, std::min(to_fill, work.width / Access::kWidth)}),
+  const int64_t to_fit =
+      ceil_div<int64_t>(row_bytes * kThreads, shared_budget - shared_budget / 20);
+  const int64_t to_fill = int64_t{multiprocessors()} * kThreads / args.rows;
+  plan.group = power_of_two_below(
+      std::max({int64_t{kWarp}, 2 * to_fit - 1, std::min(to_fill, args.cols / LoadPolicy::kWidth)}),
       std::bit_floor<unsigned>(kThreads));
-  const int gap = plan.team * Access::kWidth;
-  plan.columns = row_bytes <= room ? static_cast<int>(work.width) & -Access::kWidth
-                                   : room / column_bytes / gap * gap;
+  const int gap = plan.group * LoadPolicy::kWidth;
+  plan.columns = row_bytes <= shared_budget ? static_cast<int>(args.cols) & -LoadPolicy::kWidth
+                                            : shared_budget / column_bytes / gap * gap;
   plan.bytes = plan.columns * column_bytes;
   for (int& start : plan.starts) {
     start = start < 0 ? start : start * plan.columns;
   }
-  const int teams = plan.team == kWarp ? 4 : 1;
-  Grid grid{ceil_div<int64_t>(work.rows, teams), teams * plan.team,
-            static_cast<size_t>(teams * plan.bytes)};
-  const auto kernel = resident_rows_kernel<Access, Program>;
+  const int groups = plan.group == kWarp ? 4 : 1;
+  Grid grid{ceil_div<int64_t>(args.rows, groups), groups * plan.group,
+            static_cast<size_t>(groups * plan.bytes)};
+  const auto kernel = resident_rows_kernel<LoadPolicy, Program>;
   // Nothing overlaps a block's first read and last write. Small blocks hide that behind each other.
-  const int waves = plan.team <= 256 ? 4 : 1;
-  grid.most_summing_per_multiprocessor =
-      waves *
-      blocks_that_fit(reinterpret_cast<const void*>(kernel), grid.threads, grid.shared_bytes, room);
-  launch(kernel, job, grid, work, program, plan);
+  const int waves = plan.group <= 256 ? 4 : 1;
+  grid.max_summing_per_multiprocessor =
+      waves * blocks_that_fit(reinterpret_cast<const void*>(kernel), grid.threads,
+                              grid.shared_bytes, shared_budget);
+  launch_reduce(kernel, flags, grid, args, program, plan);
   return true;
 }
 

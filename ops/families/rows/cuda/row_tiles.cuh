@@ -5,31 +5,34 @@
 
 namespace lossops::cuda {
 
-template <class Access, class Program, class Where>
-LOSSOPS_INLINE void fold_tile(const Program& program, State<typename Access::Real, Program>& state,
-                              Inputs<Access, Program, Where>& x, const Where& spots) {
-  if constexpr (Program::kPeaks > 0) {
-    auto peaks = state.peaks;
-    every_pack(spots, [&](int pack) {
-      each_in_pack(spots, [&](int i) { program.raise(peaks, x.get(pack, i)); });
+template <class LoadPolicy, class Program, class Indexing>
+LOSSOPS_INLINE void reduce_tile(const Program& program,
+                                State<typename LoadPolicy::Real, Program>& state,
+                                Inputs<LoadPolicy, Program, Indexing>& x,
+                                const Indexing& tile_index) {
+  if constexpr (Program::kMaxima > 0) {
+    auto maxima = state.maxima;
+    for_packs(tile_index, [&](int pack) {
+      each_in_pack(tile_index, [&](int i) { program.update_max(maxima, x.get(pack, i)); });
     });
-    program.rebase(state, peaks);
+    program.rescale(state, maxima);
   }
-  auto part = state.fresh();
-  each_pack(spots, [&](int pack) {
-    each_in_pack(spots, [&](int i) { program.add(part, x.get(pack, i)); });
+  auto part = state.with_zero_sums();
+  for_valid_packs(tile_index, [&](int pack) {
+    each_in_pack(tile_index, [&](int i) { program.add(part, x.get(pack, i)); });
   });
-  state.absorb(part);
+  state.add_sums(part);
 }
 
-template <class Access, class Program, class Where, class Slopes>
-LOSSOPS_INLINE void store_tile_gradients(const Work& work, const Program& program,
-                                         const Slopes& slopes,
-                                         const Values<char*, Program::kGrads>& rows,
-                                         Inputs<Access, Program, Where>& x, const Where& spots) {
-  each_pack(spots, [&](int pack) {
-    store_gradients<Access>(work, rows, spots, pack,
-                            [&](int i) { return program.gradient(slopes, x.get(pack, i)); });
+template <class LoadPolicy, class Program, class Indexing, class GradCoefs>
+LOSSOPS_INLINE void store_tile_gradients(const KernelArgs& args, const Program& program,
+                                         const GradCoefs& coefs,
+                                         const Array<char*, Program::kGrads>& rows,
+                                         Inputs<LoadPolicy, Program, Indexing>& x,
+                                         const Indexing& tile_index) {
+  for_valid_packs(tile_index, [&](int pack) {
+    store_gradients<LoadPolicy>(args, rows, tile_index, pack,
+                                [&](int i) { return program.gradient(coefs, x.get(pack, i)); });
   });
 }
 

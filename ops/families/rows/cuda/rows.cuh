@@ -8,29 +8,31 @@
 
 namespace lossops {
 
-template <Backend kTarget, class Program>
-void RowKernels<kTarget, Program>::run(const Job& job, const Work& work, const Program& program) {
+template <Backend kBackendTag, class Program>
+void RowKernels<kBackendTag, Program>::run(const KernelFlags& flags, const KernelArgs& args,
+                                           const Program& program) {
   using namespace cuda;
   if constexpr (!Program::kAlwaysDouble) {
-    const bool launched = with_packed<Program>(job, work, [&]<class Access>(Access /*access*/) {
-      if constexpr (Program::kLabelled) {
-        if (launch_planar<Access>(job, work, program) ||
-            launch_resident<Access>(job, work, program)) {
-          return true;
-        }
-      }
-      if constexpr (Program::kCommon) {
-        if (launch_narrow<Access>(job, work, program)) {
-          return true;
-        }
-      }
-      return launch_streamed<Access>(job, work, program);
-    });
-    if (launched || (!job.in_double && launch_streamed<General<float>>(job, work, program))) {
+    const bool launched =
+        with_vectorized<Program>(flags, args, [&]<class LoadPolicy>(LoadPolicy /*access*/) {
+          if constexpr (Program::kLabelled) {
+            if (launch_planar<LoadPolicy>(flags, args, program) ||
+                launch_resident<LoadPolicy>(flags, args, program)) {
+              return true;
+            }
+          }
+          if constexpr (Program::kSpecializeDtypes) {
+            if (launch_narrow<LoadPolicy>(flags, args, program)) {
+              return true;
+            }
+          }
+          return launch_streamed<LoadPolicy>(flags, args, program);
+        });
+    if (launched || (!flags.in_double && launch_streamed<Strided<float>>(flags, args, program))) {
       return;
     }
   }
-  launch_streamed<General<double>>(job, work, program);
+  launch_streamed<Strided<double>>(flags, args, program);
 }
 
 }  // namespace lossops

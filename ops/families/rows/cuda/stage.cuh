@@ -3,7 +3,7 @@
 
 #include <cuda_pipeline_primitives.h>
 
-#include "ops/cuda/team.cuh"
+#include "ops/cuda/thread_group.cuh"
 
 namespace lossops::cuda {
 
@@ -38,12 +38,12 @@ struct Stage {
     constexpr int kInFlight = 8;
     LOSSOPS_NO_UNROLL
     for (int first = done + lane(); first < rows * width; first += kInFlight * kWarp) {
-      const Spots<1, kInFlight> spots{first, kWarp, rows * width};
+      const TileIndex<1, kInFlight> tile_index{first, kWarp, rows * width};
       Element values[kInFlight];
-      every_pack(spots, [&](int i) {
-        values[i] = Element::gather(from + offset(operand, spots.column(i)), 0);
+      for_packs(tile_index, [&](int i) {
+        values[i] = Element::gather(from + offset(operand, tile_index.column(i)), 0);
       });
-      each_pack(spots, [&](int i) { elements()[spots.column(i)] = values[i]; });
+      for_valid_packs(tile_index, [&](int i) { elements()[tile_index.column(i)] = values[i]; });
     }
   }
 
@@ -69,7 +69,7 @@ struct Stage {
 
   LOSSOPS_INLINE int64_t offset(const Operand& operand, uint32_t index) const {
     const uint32_t row = __umulhi(2 * index, by_width);
-    return row * operand.strides[0] + (index - row * width) * operand.step;
+    return row * operand.strides[0] + (index - row * width) * operand.col_stride;
   }
 
   static LOSSOPS_INLINE bool is_aligned(const char* at) {
@@ -79,20 +79,21 @@ struct Stage {
   // For rows that lie back to back from a misaligned start. Returns how many elements it has moved.
   LOSSOPS_INLINE int gather_units(const Operand& operand, const char* from) const {
     using Unit = Pack<T, kUnit / sizeof(T)>;
-    if (operand.step != sizeof(T) || operand.strides[0] != width * operand.step) {
+    if (operand.col_stride != sizeof(T) || operand.strides[0] != width * operand.col_stride) {
       return 0;
     }
     constexpr int kInFlight = sizeof(T) == 2 ? 3 : 4;
     const int units = static_cast<uint32_t>(rows * width) / (kUnit / sizeof(T));
     LOSSOPS_NO_UNROLL
     for (int first = lane(); first < units; first += kInFlight * kWarp) {
-      const Spots<1, kInFlight> spots{first, kWarp, units};
+      const TileIndex<1, kInFlight> tile_index{first, kWarp, units};
       Unit values[kInFlight];
-      every_pack(spots, [&](int i) {
-        values[i] = Unit::gather(from + kUnit * spots.column(i), sizeof(T));
+      for_packs(tile_index, [&](int i) {
+        values[i] = Unit::gather(from + kUnit * tile_index.column(i), sizeof(T));
       });
-      each_pack(spots,
-                [&](int i) { reinterpret_cast<Unit*>(shared)[spots.column(i)] = values[i]; });
+      for_valid_packs(tile_index, [&](int i) {
+        reinterpret_cast<Unit*>(shared)[tile_index.column(i)] = values[i];
+      });
     }
     return units * (kUnit / sizeof(T));
   }
@@ -102,7 +103,7 @@ struct Stage {
   LOSSOPS_INLINE int each_unit(const Operand& operand, Byte* global, Visit visit) const {
     const int row_bytes = width * sizeof(T);
     const int64_t gap = rows == 1 ? 0 : operand.strides[0] - row_bytes;
-    if (operand.step != sizeof(T) || (gap != 0 && (gap | row_bytes) % kUnit != 0)) {
+    if (operand.col_stride != sizeof(T) || (gap != 0 && (gap | row_bytes) % kUnit != 0)) {
       return 0;
     }
     const int units = static_cast<uint32_t>(rows * row_bytes) / kUnit;
@@ -110,8 +111,8 @@ struct Stage {
       Byte* at = global + kUnit * lane();
       LOSSOPS_NO_UNROLL
       for (int unit = lane(); unit < units; unit += 4 * kWarp, at += 4 * kUnit * kWarp) {
-        each_pack(Spots<1, 4>{unit, kWarp, units},
-                  [&](int i) { visit(unit + i * kWarp, at + i * kUnit * kWarp); });
+        for_valid_packs(TileIndex<1, 4>{unit, kWarp, units},
+                        [&](int i) { visit(unit + i * kWarp, at + i * kUnit * kWarp); });
       }
     } else {
       LOSSOPS_NO_UNROLL

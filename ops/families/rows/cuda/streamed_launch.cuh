@@ -6,125 +6,126 @@
 
 namespace lossops::cuda {
 
-template <class Access, class Program>
+template <class LoadPolicy, class Program>
 class StreamedLaunch {
  public:
-  StreamedLaunch(const Job& job, const Work& work, const Program& program)
-      : job_(job), work_(work), program_(program) {}
+  StreamedLaunch(const KernelFlags& flags, const KernelArgs& args, const Program& program)
+      : flags_(flags), args_(args), program_(program) {}
 
   void run() const {
-    const bool has_notes = !job_.loss && work_.notes.data != nullptr;
-    if (has_notes) {
-      return write_pieces(nullptr);
+    const bool has_stats = !flags_.loss && args_.stats.data != nullptr;
+    if (has_stats) {
+      return write_chunks(nullptr);
     }
-    const int team = folding_team();
-    const int piece = folding_piece(team);
-    if (piece >= work_.width) {
-      return start(job_, {Phase::whole, team, piece, 1, nullptr, nullptr}, work_.rows);
+    const int group = reducing_group();
+    const int chunk = reducing_chunk(group);
+    if (chunk >= args_.cols) {
+      return start(flags_, {Phase::whole, group, chunk, 1, nullptr, nullptr}, args_.rows);
     }
 
-    const int64_t pieces = ceil_div<int64_t>(work_.width, piece);
-    const Scratch states(work_.rows * pieces * sizeof(State<Real, Program>));
-    const Scratch notes(job_.gradients ? work_.rows * Program::kNotes * sizeof(Real) : 0);
-    Job job = job_;
-    job.gradients = job.reduces = false;
-    start(job, {Phase::fold_pieces, team, piece, pieces, states.as<void>(), nullptr},
-          work_.rows * pieces);
-    job.reduces = job_.reduces;
-    start(job,
-          {Phase::merge_pieces, power_of_two_below(pieces, kThreads), piece, pieces,
-           states.as<void>(), notes.as<char>()},
-          work_.rows);
-    if (job_.gradients) {
-      write_pieces(notes.as<char>());
+    const int64_t chunks = ceil_div<int64_t>(args_.cols, chunk);
+    const Scratch states(args_.rows * chunks * sizeof(State<Real, Program>));
+    const Scratch stats(flags_.gradients ? args_.rows * Program::kStats * sizeof(Real) : 0);
+    KernelFlags flags = flags_;
+    flags.gradients = flags.reduces = false;
+    start(flags, {Phase::reduce_chunks, group, chunk, chunks, states.as<void>(), nullptr},
+          args_.rows * chunks);
+    flags.reduces = flags_.reduces;
+    start(flags,
+          {Phase::merge_chunks, power_of_two_below(chunks, kThreads), chunk, chunks,
+           states.as<void>(), stats.as<char>()},
+          args_.rows);
+    if (flags_.gradients) {
+      write_chunks(stats.as<char>());
     }
   }
 
  private:
-  using Real = typename Access::Real;
+  using Real = typename LoadPolicy::Real;
   static constexpr int kThreads = 256;
-  static constexpr int kTile = Access::kWidth * packs_per_tile<Access, Program>();
+  static constexpr int kTile = LoadPolicy::kWidth * packs_per_tile<LoadPolicy, Program>();
 
   [[nodiscard]] int64_t busy_threads() const { return int64_t{multiprocessors_} * 1024; }
 
   // Gives each thread about `tiles`, or fewer if that would leave the GPU idle or a team under
   // `least`, whose accesses would be too short.
-  [[nodiscard]] int team_for(int tiles, int least, int most) const {
-    if (work_.across) {
+  [[nodiscard]] int group_for(int tiles, int least, int most) const {
+    if (args_.column_major) {
       return 1;
     }
-    const int64_t to_fill_gpu = 2 * busy_threads() / std::max<int64_t>(work_.rows, 1);
-    const int64_t wanted = std::max({work_.width / (tiles * kTile), int64_t{least}, to_fill_gpu});
-    return power_of_two_below(std::min(wanted, work_.width / Access::kWidth), most);
+    const int64_t to_fill_gpu = 2 * busy_threads() / std::max<int64_t>(args_.rows, 1);
+    const int64_t wanted = std::max({args_.cols / (tiles * kTile), int64_t{least}, to_fill_gpu});
+    return power_of_two_below(std::min(wanted, args_.cols / LoadPolicy::kWidth), most);
   }
 
   // Merging a team costs as much as a tile, and more across warps, so each thread gets several.
-  [[nodiscard]] int folding_team() const {
-    constexpr int kTilesToFold = Program::kPeaks > 0 ? 4 : 2;  // peaks make it two merges
-    if (job_.gradients) {
+  [[nodiscard]] int reducing_group() const {
+    constexpr int kTilesToReduce = Program::kMaxima > 0 ? 4 : 2;  // peaks make it two merges
+    if (flags_.gradients) {
       // A large team keeps few rows in flight, so that the second walk finds its row in cache.
-      return team_for(kTilesToFold, 8, max_streamed_threads<Access, true, Program>());
+      return group_for(kTilesToReduce, 8, max_streamed_threads<LoadPolicy, true, Program>());
     }
-    return std::max(team_for(kTilesToFold, 4, kWarp), team_for(16, 4, kThreads));
+    return std::max(group_for(kTilesToReduce, 4, kWarp), group_for(16, 4, kThreads));
   }
 
   // The whole row, unless rows are too few to fill the GPU, or very wide.
-  [[nodiscard]] int folding_piece(int team) const {
+  [[nodiscard]] int reducing_chunk(int group) const {
     constexpr int64_t kWorthTwoLaunches = 1 << 20;
     constexpr int64_t kMaxStates = (3 << 19) / sizeof(State<Real, Program>);  // 1.5 MB of scratch
     int64_t columns = kMaxTilesInASum * kTile;                                // of a thread
-    const int64_t elements = work_.rows * work_.width;
-    if (work_.rows * team < 2 * busy_threads() && elements >= kWorthTwoLaunches) {
-      const int64_t most_pieces = std::max<int64_t>(1, kMaxStates / work_.rows);
+    const int64_t elements = args_.rows * args_.cols;
+    if (args_.rows * group < 2 * busy_threads() && elements >= kWorthTwoLaunches) {
+      const int64_t max_chunks = std::max<int64_t>(1, kMaxStates / args_.rows);
       columns = std::min(columns, std::max({int64_t{128}, elements / (4 * busy_threads()),
-                                            ceil_div(work_.width, most_pieces * team)}));
+                                            ceil_div(args_.cols, max_chunks * group)}));
     }
-    return static_cast<int>(round_up<int64_t>(columns, kTile) * team);
+    return static_cast<int>(round_up<int64_t>(columns, kTile) * group);
   }
 
   // With the notes at hand the pieces of a row are independent, so they can be short.
-  void write_pieces(char* notes) const {
-    const int team = team_for(2, 16, kThreads / 2);
-    const int64_t pieces = std::max<int64_t>(1, work_.width / (team * kTile * 2));
-    const int piece =
-        static_cast<int>(round_up<int64_t>(ceil_div(work_.width, pieces), team * kTile));
-    const Streaming plan{
-        Phase::write_pieces, team, piece, ceil_div<int64_t>(work_.width, piece), nullptr, notes};
-    Job job = job_;
-    job.reduces = false;
-    start(job, plan, work_.rows * plan.pieces);
+  void write_chunks(char* stats) const {
+    const int group = group_for(2, 16, kThreads / 2);
+    const int64_t chunks = std::max<int64_t>(1, args_.cols / (group * kTile * 2));
+    const int chunk =
+        static_cast<int>(round_up<int64_t>(ceil_div(args_.cols, chunks), group * kTile));
+    const StreamedPlan plan{
+        Phase::write_chunks, group, chunk, ceil_div<int64_t>(args_.cols, chunk), nullptr, stats};
+    KernelFlags flags = flags_;
+    flags.reduces = false;
+    start(flags, plan, args_.rows * plan.chunks);
   }
 
-  void start(const Job& job, const Streaming& plan, int64_t items) const {
+  void start(const KernelFlags& flags, const StreamedPlan& plan, int64_t items) const {
     constexpr bool kHasGradients = Program::kGrads > 0;
-    const int threads = plan.team > kWarp ? plan.team : kThreads / 2;
+    const int threads = plan.group > kWarp ? plan.group : kThreads / 2;
     // The general kernel is built once, for both jobs.
-    const bool fits_forward = !job.gradients && threads <= kThreads;
-    Grid grid{ceil_div<int64_t>(items, threads / plan.team), threads};
-    if (job.gradients) {
-      grid.most_summing_per_multiprocessor = kMostSummingWriters;
+    const bool fits_forward = !flags.gradients && threads <= kThreads;
+    Grid grid{ceil_div<int64_t>(items, threads / plan.group), threads};
+    if (flags.gradients) {
+      grid.max_summing_per_multiprocessor = kMaxSummingWriters;
     }
     grid.resident_per_multiprocessor = threads <= kThreads ? 3 : 1;
-    launch(fits_forward ? streamed_rows_kernel < Access, kHasGradients && !Access::kPacked,
-           Program >    : streamed_rows_kernel<Access, kHasGradients, Program>, job, grid, work_,
-           program_, plan, items);
+    launch_reduce(fits_forward ? streamed_rows_kernel < LoadPolicy,
+                  kHasGradients && !LoadPolicy::kVectorized,
+                  Program > : streamed_rows_kernel<LoadPolicy, kHasGradients, Program>, flags, grid,
+                  args_, program_, plan, items);
   }
 
-  const Job& job_;
-  const Work& work_;
+  const KernelFlags& flags_;
+  const KernelArgs& args_;
   const Program& program_;
   int multiprocessors_ = multiprocessors();
 };
 
 // False if the work does not suit the packed kernel.
-template <class Access, class Program>
-bool launch_streamed(const Job& job, const Work& work, const Program& program) {
-  const Operand* outputs[] = {work.grads, work.grads + 1, work.grads + 2};
-  if (Access::kPacked && !(std::ranges::all_of(work.inputs, is_contiguous_or_constant) &&
-                           can_write_packs(outputs, Access::kWidth))) {
+template <class LoadPolicy, class Program>
+bool launch_streamed(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
+  const Operand* outputs[] = {args.grads, args.grads + 1, args.grads + 2};
+  if (LoadPolicy::kVectorized && !(std::ranges::all_of(args.inputs, is_contiguous_or_constant) &&
+                                   can_write_packs(outputs, LoadPolicy::kWidth))) {
     return false;
   }
-  StreamedLaunch<Access, Program>(job, work, program).run();
+  StreamedLaunch<LoadPolicy, Program>(flags, args, program).run();
   return true;
 }
 

@@ -1,0 +1,85 @@
+// The search for each image's highest local maxima, and what is written of them.
+#pragma once
+
+#include "ops/detection/shared/maps.h"
+
+namespace lossops {
+
+struct PeakSearch {
+  View heatmap;
+  Extent map;
+  int64_t k;
+  int64_t radius;  // of the neighbourhood, to each side
+  bool from_logits;
+
+  // Contiguous, [images, k]. Decoding has no `index`.
+  float* scores;
+  int64_t* labels;
+  int64_t* index;
+
+  // Absent unless decoding.
+  View pred_wh;
+  View pred_reg;
+  View boxes;
+  double stride;  // The boxes are in pixels, and a cell is this many wide.
+
+  // Ties go to the lowest of these, whatever the layout.
+  [[nodiscard]] LOSSOPS_INLINE int64_t position(int64_t channel, int64_t y, int64_t x) const {
+    return (channel * map.height + y) * map.width + x;
+  }
+
+  // Kernels test the nearest neighbours of every cell, and these only for a cell that is left.
+  template <class Memory, class Real>
+  [[nodiscard]] LOSSOPS_INLINE bool is_max_of_window(Real value, int64_t image, int64_t channel,
+                                                     int64_t y, int64_t x) const {
+    if (radius <= 1) {
+      return true;
+    }
+    const int64_t bottom = y + min(radius, map.height - 1 - y);
+    const int64_t right = x + min(radius, map.width - 1 - x);
+    LOSSOPS_NO_UNROLL
+    for (int64_t row = y - min(radius, y); row <= bottom; ++row) {
+      LOSSOPS_NO_UNROLL
+      for (int64_t column = x - min(radius, x); column <= right; ++column) {
+        if (Memory::template get<Real>(heatmap.at(image, channel, row, column)) > value) {
+          return false;
+        }
+      }
+    }
+    return true;
+  }
+
+  // A negative `position` makes the slot empty.
+  template <class Memory>
+  LOSSOPS_INLINE void record(int64_t image, int64_t rank, int64_t position) const {
+    const bool empty = position < 0;
+    const int64_t channel = empty ? -1 : position / map.cells();
+    const int64_t cell = empty ? -1 : position - channel * map.cells();
+    const auto read = [&](const View& view, int64_t plane) {
+      return Memory::template get<double>(map.at(view, image, plane, cell));
+    };
+    const double value = empty ? 0 : read(heatmap, channel);
+    scores[image * k + rank] =
+        static_cast<float>(from_logits && !empty ? logistic(value).sigmoid : value);
+    labels[image * k + rank] = channel;
+    if (index != nullptr) {
+      index[image * k + rank] = cell;
+      return;
+    }
+    LOSSOPS_UNROLL
+    for (int axis = 0; axis < 2; ++axis) {
+      const int64_t coordinate = empty ? 0 : axis == 0 ? cell % map.width : cell / map.width;
+      const double centre = empty ? 0 : static_cast<double>(coordinate) + read(pred_reg, axis);
+      const double half = empty ? 0 : read(pred_wh, axis) / 2;
+      Memory::put(boxes.at(image, rank, axis), (centre - half) * stride);
+      Memory::put(boxes.at(image, rank, axis + 2), (centre + half) * stride);
+    }
+  }
+};
+
+template <Backend kBackendTag>
+struct PeakKernels {
+  static void run(const PeakSearch& search);
+};
+
+}  // namespace lossops

@@ -1,0 +1,157 @@
+// A block's running choice of the largest keys that its threads offer. Keys are distinct unsigned
+// integers above 0, so the choice does not depend on the order in which they come.
+#pragma once
+
+#include "ops/cuda/thread_group.cuh"
+
+namespace lossops::cuda {
+
+inline constexpr int kTopKThreads = 256;
+inline constexpr int kMaxK = 1024;
+
+template <class Key>
+class TopK {
+ public:
+  static constexpr int kCapacity = (32 << 10) / sizeof(Key);
+  // What a thread may offer between two calls of `prune_if_full`.
+  static constexpr int kMaxPushes = kCapacity / 2 / kTopKThreads;
+  static_assert(kMaxK <= kCapacity / 2);
+
+  struct Shared {
+    Key keys[kCapacity];
+    int histogram[kTopKThreads + 1];  // the last bin takes the keys that are not counted
+    int count;
+  };
+
+  // All threads call every function but `passes_threshold` and `push` together.
+  LOSSOPS_INLINE TopK(Shared& shared, int k) : shared_(shared), k_(k) {
+    __syncthreads();  // the last list may still be being read
+    if (threadIdx.x == 0) {
+      shared.count = 0;
+    }
+    __syncthreads();
+  }
+
+  LOSSOPS_INLINE bool passes_threshold(Key key) const { return key >= threshold_; }
+
+  LOSSOPS_INLINE void push(Key key) {
+    const int at = atomicAdd(&shared_.count, 1);
+    shared_.keys[at] = key;
+    is_full_ |= at >= kCapacity / 2;
+  }
+
+  // Makes room for the next offers.
+  LOSSOPS_INLINE void prune_if_full() {
+    if (__syncthreads_or(is_full_)) {
+      threshold_ = prune(shared_, k_);
+      is_full_ = false;
+    }
+  }
+
+  // Leaves the best in `keys`, in no order, and returns how many they are. Call `prune_if_full`
+  // first.
+  LOSSOPS_INLINE int finish() {
+    if (shared_.count > k_) {
+      prune(shared_, k_);
+    }
+    return shared_.count;
+  }
+
+ private:
+  using ThreadKeys = Array<Key, kCapacity / kTopKThreads>;  // a thread's keys, padded with 0
+
+  // A bar that exactly `k` of the keys reach, found a byte at a time from the top.
+  static LOSSOPS_INLINE Key find_threshold(Shared& shared, const ThreadKeys& own_keys, int k) {
+    constexpr int kBins = kTopKThreads / kWarp;  // of a lane
+    const int lane = threadIdx.x % kWarp;
+    Key threshold = 0;
+    LOSSOPS_NO_UNROLL
+    for (int shift = 8 * sizeof(Key) - 8;; shift -= 8) {
+      shared.histogram[threadIdx.x] = 0;
+      __syncthreads();
+      LOSSOPS_UNROLL
+      for (const Key key : own_keys.items) {
+        const Key digit = (key ^ threshold) >> shift;
+        // It counts if the bytes above it match the bar's. A branch would cost more than the
+        // atomic.
+        const bool counts = key != 0 && digit < kTopKThreads;
+        atomicAdd(shared.histogram + (counts ? static_cast<int>(digit) : kTopKThreads), 1);
+      }
+      __syncthreads();
+
+      // Every warp finds the same bin: lanes take the bins from the highest down.
+      const int highest = kTopKThreads - 1 - lane * kBins;
+      int sizes[kBins];
+      int own = 0;
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kBins; ++i) {
+        sizes[i] = shared.histogram[highest - i];
+        own += sizes[i];
+      }
+      int through = own;
+      LOSSOPS_UNROLL
+      for (int distance = 1; distance < kWarp; distance *= 2) {
+        const int before = __shfl_up_sync(~0U, through, distance);
+        through += lane >= distance ? before : 0;
+      }
+      int bin = highest;
+      int left = k - (through - own);
+      int size = sizes[0];
+      LOSSOPS_UNROLL
+      for (int i = 1; i < kBins; ++i) {
+        if (size < left) {
+          left -= size;
+          size = sizes[i];
+          --bin;
+        }
+      }
+      const int owner = __ffs(__ballot_sync(~0U, through >= k)) - 1;
+      bin = __shfl_sync(~0U, bin, owner);
+      k = __shfl_sync(~0U, left, owner);
+      const bool exact = __shfl_sync(~0U, size, owner) == k;
+      __syncthreads();  // the next byte clears the histogram
+      threshold |= static_cast<Key>(bin) << shift;
+      if (exact) {
+        return threshold;
+      }
+    }
+  }
+
+  // Keeps the best `k` of more keys than that, and returns the bar.
+  static __device__ __noinline__ Key prune(Shared& shared, int k) {
+    __builtin_assume(__isShared(&shared));
+    const int count = shared.count;
+    ThreadKeys own_keys;
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kCapacity / kTopKThreads; ++i) {
+      const int at = i * kTopKThreads + threadIdx.x;
+      own_keys[i] = at < count ? shared.keys[at] : 0;
+    }
+    const Key threshold = find_threshold(shared, own_keys, k);
+    if (threadIdx.x == 0) {
+      shared.count = 0;
+    }
+    __syncthreads();
+    int kept = 0;
+    LOSSOPS_UNROLL
+    for (const Key key : own_keys.items) {
+      kept += key >= threshold ? 1 : 0;
+    }
+    Key* out = shared.keys + (kept > 0 ? atomicAdd(&shared.count, kept) : 0);
+    LOSSOPS_UNROLL
+    for (const Key key : own_keys.items) {
+      if (key >= threshold) {
+        *out++ = key;
+      }
+    }
+    __syncthreads();
+    return threshold;
+  }
+
+  Shared& shared_;
+  int k_;
+  Key threshold_ = 1;
+  bool is_full_ = false;
+};
+
+}  // namespace lossops::cuda

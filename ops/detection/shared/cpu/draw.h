@@ -1,0 +1,95 @@
+// Objects and their Gaussians on the CPU.
+#pragma once
+
+#include <vector>
+
+#include "ops/cpu/tile.h"
+#include "ops/detection/shared/draw.h"
+
+namespace lossops::cpu {
+inline namespace LOSSOPS_ISA {
+
+class ObjectTable {
+ public:
+  // Reads every slot, and calls `visit(image, slot, Slot)`.
+  template <class Visit>
+  ObjectTable(const Boxes& boxes, const char* op, Visit visit)
+      : map_(boxes.heatmap),
+        slots_(boxes.slots),
+        objects_(map_.images * slots_),
+        chunk_ranges_(objects_.size()) {
+    constexpr int64_t kTaskSlots = 1024;
+    const int64_t count = map_.images * slots_;
+    each_task(ceil_div(count, kTaskSlots), [&](int64_t task) {
+      for (int64_t i = task * kTaskSlots; i < min(count, (task + 1) * kTaskSlots); ++i) {
+        const Slot slot = read_slot<Memory>(boxes, i / slots_, i % slots_, op);
+        objects_[i].object = slot.object;
+        chunk_ranges_[i].chunk_range = ChunkRange::of(slot.object, map_);
+        visit(i / slots_, i % slots_, slot);
+      }
+    });
+  }
+
+  // [images, slots]
+  [[nodiscard]] const Object* objects() const {
+    return reinterpret_cast<const Object*>(objects_.data());
+  }
+
+  // False, and `target_tile` is left alone, if the piece is all background.
+  bool draw(const Chunk& chunk, float* target_tile) const {
+    bool drawn = false;
+    for (int64_t slot = 0; slot < slots_; ++slot) {
+      if (chunk_ranges_[chunk.image * slots_ + slot].chunk_range.includes(chunk)) {
+        if (!drawn) {
+          __builtin_memset(target_tile, 0, chunk.count * sizeof(float));
+        }
+        drawn = true;
+        draw(objects_[chunk.image * slots_ + slot].object, chunk, target_tile);
+      }
+    }
+    return drawn;
+  }
+
+ private:
+  // Types of this namespace, so that their vectors' code is not shared between instruction sets.
+  struct OwnObject {
+    Object object;
+  };
+  struct OwnChunkRange {
+    ChunkRange chunk_range;
+  };
+
+  // The Gaussian is a product of one along x and one along y, which saves most of the calls of exp.
+  void draw(const Object& object, const Chunk& chunk, float* target_tile) const {
+    constexpr int kColumns = 64;
+    const Window window = window_in(object, map_, chunk);
+    const auto decay = decay_of<double>(object.radius);
+    const int64_t stride = map_.element(0, 0, 1);
+    for (int64_t left = window.left; left <= window.right && window.top <= window.bottom;
+         left += kColumns) {
+      const auto columns = static_cast<int>(min<int64_t>(kColumns, window.right + 1 - left));
+      double along_x[kColumns];
+      for (int i = 0; i < columns; ++i) {
+        along_x[i] = lossops::exp(decay * square(static_cast<double>(left + i - object.x)));
+      }
+      for (int y = window.top; y <= window.bottom; ++y) {
+        const double along_y = lossops::exp(decay * square<double>(y - object.y));
+        int64_t at = map_.element(object.label, y, left) - chunk.first();
+        for (int i = 0; i < columns; ++i, at += stride) {
+          if (at >= 0 && at < chunk.count) {
+            const auto value = static_cast<float>(along_x[i] * along_y);
+            target_tile[at] = value > target_tile[at] ? value : target_tile[at];
+          }
+        }
+      }
+    }
+  }
+
+  Extent map_;
+  int64_t slots_;
+  std::vector<OwnObject> objects_;
+  std::vector<OwnChunkRange> chunk_ranges_;
+};
+
+}  // namespace LOSSOPS_ISA
+}  // namespace lossops::cpu

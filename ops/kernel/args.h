@@ -1,0 +1,241 @@
+// What a kernel is told: pointers, strides and sizes. No torch headers, which would make each
+// kernel file ten times slower to compile.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/math/basics.h"
+
+namespace lossops {
+
+enum class Backend : uint8_t { portable, avx2, avx512, cuda };
+
+// `boolean` and `sign` are both a bool in memory. False reads as 0 in one, and as -1 in the other.
+enum class Type : uint8_t {
+  f32,
+  f16,
+  bf16,
+  f64,
+  i64,
+  i32,
+  i16,
+  i8,
+  u64,
+  u32,
+  u16,
+  u8,
+  boolean,
+  sign
+};
+
+// Any byte but 0 is true, as in PyTorch. Pillow's 1-bit masks hold 255.
+template <int kFalse>
+struct Bool {
+  uint8_t byte;
+
+  template <class Real>
+  LOSSOPS_INLINE explicit operator Real() const {
+    return byte == 0 ? kFalse : 1;
+  }
+};
+
+LOSSOPS_ANYWHERE constexpr bool is_half(Type type) {
+  return type == Type::f16 || type == Type::bf16;
+}
+
+// Calls `visit` with the C++ type of `type`, which is an integer type.
+template <class Visit>
+LOSSOPS_INLINE auto visit_integer_type(Type type, Visit visit) {
+  switch (type) {
+    case Type::i64:
+      return visit.template operator()<int64_t>();
+    case Type::i32:
+      return visit.template operator()<int32_t>();
+    case Type::i16:
+      return visit.template operator()<int16_t>();
+    case Type::i8:
+      return visit.template operator()<int8_t>();
+    case Type::u64:
+      return visit.template operator()<uint64_t>();
+    case Type::u32:
+      return visit.template operator()<uint32_t>();
+    case Type::u16:
+      return visit.template operator()<uint16_t>();
+    default:
+      return visit.template operator()<uint8_t>();
+  }
+}
+
+// The same for any type. Each back end has its own two half types.
+template <class Half, class BFloat, class Visit>
+LOSSOPS_INLINE auto visit_type(Type type, Visit visit) {
+  switch (type) {
+    case Type::f32:
+      return visit.template operator()<float>();
+    case Type::f16:
+      return visit.template operator()<Half>();
+    case Type::bf16:
+      return visit.template operator()<BFloat>();
+    case Type::f64:
+      return visit.template operator()<double>();
+    case Type::boolean:
+      return visit.template operator()<Bool<0>>();
+    case Type::sign:
+      return visit.template operator()<Bool<-1>>();
+    default:
+      return visit_integer_type(type, visit);
+  }
+}
+
+// Reads a label or an index as `Tensor.long()` would.
+LOSSOPS_INLINE int64_t integer_at(const char* at, Type type) {
+  if (type == Type::i64) {  // The usual type should not wait for a jump table.
+    return *reinterpret_cast<const int64_t*>(at);
+  }
+  return visit_integer_type(type, [&]<class T>() LOSSOPS_INLINE_LAMBDA {
+    return static_cast<int64_t>(*reinterpret_cast<const T*>(at));
+  });
+}
+
+// What an error says of a label or index that is out of range.
+struct IndexName {
+  const char* op;
+  const char* argument;
+  const char* exception;  // the value that is allowed all the same
+};
+
+inline constexpr int kMaxDims = 8;
+inline constexpr int kMaxInputs = 5;
+inline constexpr int kMaxGrads = 3;
+
+// A tensor seen as rows of columns. Strides are in bytes, and 0 where it is broadcast.
+struct Operand {
+  char* data = nullptr;                // null if absent
+  int64_t col_stride = 0;              // between columns
+  int64_t strides[kMaxDims - 1] = {};  // between rows, innermost dimension first
+  float fill = 0;                      // what an absent input reads as
+  Type type = Type::f32;
+  uint8_t bytes = 4;  // of an element
+
+  // Makes a bool read as 1 or -1.
+  LOSSOPS_ANYWHERE void read_as_signs() { type = type == Type::boolean ? Type::sign : type; }
+};
+
+// A number in the device's memory or, if `data` is null, one that the host knows.
+struct ScalarRef {
+  char* data = nullptr;
+  Type type = Type::f32;
+  double value = 1;
+};
+
+// The operands of one sweep over `rows` x `width` elements. A term of the loss is an element for
+// the pointwise kernels, and a row for the row kernels.
+struct KernelArgs {
+  int64_t rows = 1;
+  int64_t cols = 1;
+  int dims = 0;  // that rows have, after merging
+  int64_t sizes[kMaxDims - 1] = {1};
+  bool column_major = false;  // neighbours in memory are in different rows, as in [N, C, H, W]
+
+  Operand inputs[kMaxInputs];
+  Operand grads[kMaxGrads];  // of the first inputs; absent if not wanted
+  Operand losses;            // the unreduced loss
+  Operand grad_output;       // its gradient
+  Operand stats;             // what forward leaves for backward
+
+  Operand target;        // a number or a class label for each row
+  Operand class_weight;  // indexed by label
+  int64_t ignore_index = 0;
+};
+
+// What the sum of the terms is divided by.
+enum class Mean : uint8_t {
+  known,           // Job::divisor
+  known_or_one,    // the same, but 0 counts as 1
+  weights,         // the sum of the terms' weights, which is written to Job::divisor
+  weights_or_one,  // the same, but at least 1
+};
+
+LOSSOPS_ANYWHERE constexpr bool needs_weights(Mean mean) {
+  return mean == Mean::weights || mean == Mean::weights_or_one;
+}
+
+// What to compute. Forward sets `loss`, backward `gradients`, and one pass both.
+struct KernelFlags {
+  bool loss = false;
+  bool gradients = false;
+  bool reduces = false;  // the terms are summed into `total`
+  bool in_double = false;
+  Mean mean = Mean::known;
+  ScalarRef total;
+  ScalarRef divisor;
+  ScalarRef grad_output;  // the gradient of `total`
+
+  // The gradients already hold the result for an upstream gradient within `tolerance` of this.
+  double expected_grad = 0;
+  double tolerance = -1;
+};
+
+LOSSOPS_ANYWHERE constexpr bool may_be_done(const KernelFlags& flags) {
+  return flags.tolerance >= 0;
+}
+
+// Where one row starts in each operand.
+template <int kInputs, int kGrads>
+struct RowPointers {
+  Array<char*, kInputs> inputs;
+  Array<char*, kGrads> grads;
+  char* losses;
+  char* grad_output;
+  char* stats;
+  char* target;
+
+  // A 32-bit index, where the work has few enough rows, halves the arithmetic.
+  template <class Index>
+  LOSSOPS_INLINE RowPointers(const KernelArgs& args, Index row) {
+    each(args, [](char*& at, const Operand& operand) { at = operand.data; });
+    const auto split_off = [&](int dim) LOSSOPS_INLINE_LAMBDA {
+      const auto size = static_cast<Index>(args.sizes[dim]);
+      move(args, dim, row % size);
+      row /= size;
+    };
+    if (args.dims <= 1) {
+      move(args, 0, row);
+      return;
+    }
+    split_off(0);
+    LOSSOPS_NO_UNROLL
+    for (int dim = 1; dim + 1 < args.dims; ++dim) {
+      split_off(dim);
+    }
+    move(args, args.dims - 1, row);
+  }
+
+  template <class Index>
+  LOSSOPS_INLINE void move(const KernelArgs& args, int dim, Index count) {
+    each(args, [&](char*& at, const Operand& operand) { at += count * operand.strides[dim]; });
+  }
+
+  LOSSOPS_INLINE void skip_columns(const KernelArgs& args, int64_t count) {
+    each(args, [&](char*& at, const Operand& operand) { at += count * operand.col_stride; });
+  }
+
+ private:
+  template <class Visit>
+  LOSSOPS_INLINE void each(const KernelArgs& args, Visit visit) {
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kInputs; ++i) {
+      visit(inputs[i], args.inputs[i]);
+    }
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kGrads; ++i) {
+      visit(grads[i], args.grads[i]);
+    }
+    visit(losses, args.losses);
+    visit(grad_output, args.grad_output);
+    visit(stats, args.stats);
+    visit(target, args.target);
+  }
+};
+
+}  // namespace lossops

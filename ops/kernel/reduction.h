@@ -1,0 +1,45 @@
+// The two ends of a job, the same on every back end: the scale of its gradients, and its total.
+// `Memory` reads and writes the device's memory, with static `get<Real>(scalar)` and `put(scalar,
+// x)`, and reports an index out of range with `reject`.
+#pragma once
+
+#include "ops/kernel/args.h"
+
+namespace lossops {
+
+template <class Memory, class Real>
+LOSSOPS_INLINE Real known_divisor(const KernelFlags& flags) {
+  const Real divisor = Memory::template get<Real>(flags.divisor);
+  return flags.mean == Mean::known_or_one && divisor == 0 ? 1 : divisor;
+}
+
+// Applied before a gradient is rounded to half precision, or loss scaling could not save it.
+template <class Memory, class Real>
+LOSSOPS_INLINE Real gradient_scale(const KernelFlags& flags) {
+  return Memory::template get<Real>(flags.grad_output) / known_divisor<Memory, Real>(flags);
+}
+
+// True if forward has already written the gradients that this backward would.
+template <class Memory>
+LOSSOPS_INLINE bool is_done(const KernelFlags& flags) {
+  if (!may_be_done(flags)) {
+    return false;
+  }
+  const double difference = Memory::template get<double>(flags.grad_output) - flags.expected_grad;
+  return difference <= flags.tolerance && -difference <= flags.tolerance;
+}
+
+template <class Memory>
+LOSSOPS_INLINE void write_total(const KernelFlags& flags, double losses, double weights) {
+  double divisor = flags.mean == Mean::weights_or_one && weights < 1 ? 1 : weights;
+  if (!needs_weights(flags.mean)) {
+    divisor = known_divisor<Memory, double>(flags);
+  } else if (flags.divisor.data != nullptr) {
+    Memory::put(flags.divisor, divisor);
+  }
+  if (flags.total.data != nullptr) {
+    Memory::put(flags.total, losses / divisor);
+  }
+}
+
+}  // namespace lossops

@@ -1,0 +1,39 @@
+// The operator's arguments, as the host code reads them.
+#pragma once
+
+#include "ops/dispatch/call.h"
+#include "ops/mining/args.h"
+
+namespace lossops::mining {
+
+enum : uint8_t {
+  kEmbeddings,
+  kLabels,
+  kMargin,
+  kMining,
+  kDistance,
+  kSoft,
+  kRefEmbeddings,
+  kRefLabels,
+  kRefOffset,
+};
+
+// "semihard" and "all" leave every pair's pull for backward, if there are no more than this.
+inline constexpr int64_t kMaxSavedPairGrads = 1 << 21;
+
+struct Options {
+  Mining mining;
+  Distance distance;
+  Cost cost;
+  bool has_references;  // else the anchors are their own
+  int64_t offset;       // of the anchors among the references, or -1
+
+  explicit Options(const Call& call)
+      : mining(static_cast<Mining>(call.choice(kMining, {"hard", "semihard", "all"}))),
+        distance(static_cast<Distance>(call.choice(kDistance, {"euclidean", "squared", "cosine"}))),
+        cost{call.finite_number(kMargin), call.flag(kSoft)},
+        has_references(call.has(kRefEmbeddings)),
+        offset(has_references ? call.integer(kRefOffset) : 0) {}
+};
+
+}  // namespace lossops::mining

@@ -1,0 +1,98 @@
+// The first look at an anchor's row of squares, which every kind of mining takes.
+#pragma once
+
+#include <limits>
+
+#include "ops/mining/args.h"
+
+namespace lossops::mining {
+
+template <class Real>
+inline constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
+template <class Real>
+inline constexpr Real kNaN = std::numeric_limits<Real>::quiet_NaN();
+
+inline constexpr int kNone = std::numeric_limits<int>::max();
+
+// A reference, and a number that ranks it. The nearest of several is the best by negated values.
+template <class Real>
+struct Candidate {
+  Real value;
+  int index;
+
+  static LOSSOPS_INLINE Candidate none() { return {-kInfinity<Real>, kNone}; }
+
+  [[nodiscard]] LOSSOPS_INLINE bool exists() const { return index != kNone; }
+
+  // Ties go to the lowest index.
+  [[nodiscard]] LOSSOPS_INLINE bool beats(const Candidate& other) const {
+    return value > other.value || (value == other.value && index < other.index);
+  }
+
+  LOSSOPS_INLINE void consider(const Candidate& other) {
+    if (other.beats(*this)) {
+      *this = other;
+    }
+  }
+
+  // The same, for less, where indices only rise.
+  LOSSOPS_INLINE void consider_later(const Candidate& other) {
+    if (other.value > value || !exists()) {
+      *this = other;
+    }
+  }
+};
+
+// Values are squares.
+template <class Real>
+struct RowExtremes {
+  Candidate<Real> farthest_positive;
+  Candidate<Real> nearest_negative;
+  Candidate<Real> farthest_negative;
+  bool has_nan;
+
+  [[nodiscard]] LOSSOPS_INLINE bool has_triplets() const {
+    return farthest_positive.exists() && nearest_negative.exists();
+  }
+};
+
+// Also shows `visit` the index, role and square of each reference that falls to this lane.
+template <class ThreadGroup, class Real, class Visit>
+LOSSOPS_INLINE RowExtremes<Real> find_extremes(const ThreadGroup& group, const Tile<Real>& tile,
+                                               int64_t row, Visit visit) {
+  const Batch& batch = tile.batch;
+  const int64_t anchor = tile.first + row;
+  const int64_t label = batch.anchors.labels[anchor];
+  const int self_index = batch.self_index_of(anchor);
+  const auto references = static_cast<int>(batch.references.points.rows);
+  const auto none = Candidate<Real>::none();
+  Array<Candidate<Real>, 4> best{none, none, none, none};
+  LOSSOPS_NO_UNROLL
+  for (int index = group.lane(); index < references; index += group.size()) {
+    const Role role = Batch::role_of(batch.references.labels[index] == label, index == self_index);
+    Real sq_dist = batch.sq_dist(anchor, index, tile.sq_dists.sum(row, index));
+    if (std::isnan(sq_dist) && role != Role::itself) {
+      best[3] = {0, index};
+      sq_dist = kInfinity<Real>;
+    }
+    if (role == Role::negative) {
+      best[1].consider_later({-sq_dist, index});
+      best[2].consider_later({sq_dist, index});
+    } else if (role == Role::positive) {
+      best[0].consider_later({sq_dist, index});
+    }
+    visit(index, role, sq_dist);
+  }
+  best = group.best(best);
+  return {best[0], {-best[1].value, best[1].index}, best[2], best[3].exists()};
+}
+
+// The cost of one triplet, and its slope.
+template <class ThreadGroup, class Real>
+LOSSOPS_INLINE Array<Real, 2> cost_of(const Cost& cost, Real to_positive, Real to_negative) {
+  const auto term =
+      cost.value_and_derivative(typename ThreadGroup::V(cost.excess(to_positive, to_negative)));
+  return {ThreadGroup::first_lane(term[0]), ThreadGroup::first_lane(term[1])};
+}
+
+}  // namespace lossops::mining

@@ -29,7 +29,7 @@ struct BFloat16 {
 
   static LOSSOPS_INLINE Floats widen(Halves halves) { return floats_of(zero_extend(halves) << 16); }
 
-  // To nearest, ties to even.
+  // Rounds to nearest, with ties to even.
   static LOSSOPS_INLINE Halves narrow(Floats floats) {
     const Words bits = bits_of(floats);
     const Words rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
@@ -56,7 +56,7 @@ struct Float16 {
 #endif
   }
 
-  // To nearest, ties to even.
+  // Rounds to nearest, with ties to even.
   static LOSSOPS_INLINE Halves narrow(Floats floats) {
 #ifdef __AVX512F__
     return __builtin_bit_cast(Halves,

@@ -8,7 +8,7 @@
 
 namespace lossops::cpu {
 
-// The widest instruction set that PyTorch uses too, so ATEN_CPU_CAPABILITY selects it.
+// Returns the instruction set that PyTorch itself uses, so ATEN_CPU_CAPABILITY selects it.
 Backend best_backend();
 const char* isa_name();
 
@@ -17,7 +17,7 @@ struct Sums {
   double weights;
 };
 
-// Elements in a task. It does not depend on the number of threads, and so neither does a sum.
+// A task takes this many elements whatever the number of threads, so a sum does not depend on that.
 inline constexpr int64_t kTaskElements = 32768;
 
 // Note [Small stacks]
@@ -43,14 +43,14 @@ Sums run_for_effect(const void* task, int64_t index) {
   return {};
 }
 
-// The same, for tasks that return nothing.
+// Does the same for tasks that return nothing.
 template <class Task>
 LOSSOPS_INLINE void each_task(int64_t tasks, const Task& task) {
   sum_tasks(tasks, run_for_effect<Task>, &task);
 }
 
-// For memory that is about to be written for the first time. The system's page faults would
-// otherwise take longer than the kernel that fills it. The advice belongs to the addresses, so it
+// Asks for huge pages for memory that is about to be written for the first time, as its page faults
+// would take longer than the kernel that fills it. The advice belongs to the addresses, so it
 // outlives the tensor unless the allocator unmaps them.
 void prefer_huge_pages(void* data, size_t bytes);
 

@@ -17,7 +17,7 @@ template <class T>
 using Element =
     std::conditional_t<kIsHalf<T>, uint16_t, std::conditional_t<kIsBool<T>, uint8_t, T>>;
 
-// Kernels write only floating types, and the int8 notes of slopes.
+// Kernels write only floating types, and the int8 codes of derivatives.
 template <class T>
 constexpr bool kIsWritten = std::is_floating_point_v<T> || kIsHalf<T> || std::is_same_v<T, int8_t>;
 
@@ -31,7 +31,8 @@ LOSSOPS_INLINE Vec<Real> widen(Stored<T, Real> stored) {
   if constexpr (kIsBool<T>) {
     return select(widen<uint8_t, Real>(stored) == V(0), V(static_cast<double>(T{0})), V(1));
   } else if constexpr (!kIsHalf<T>) {
-    if constexpr (sizeof(T) < 4) {  // by way of 32 bits, or GCC converts lane by lane
+    // Small integers go by way of 32 bits, or GCC converts them lane by lane.
+    if constexpr (sizeof(T) < 4) {
       using Ints = Native<int32_t, V::kLanes>;
       using Shorts = Native<std::conditional_t<sizeof(T) == 1, int16_t, T>, V::kLanes>;
       const Ints ints = __builtin_convertvector(__builtin_convertvector(stored, Shorts), Ints);
@@ -78,9 +79,9 @@ LOSSOPS_INLINE Stored<T, Real> narrow(Vec<Real> vec) {
 struct Spacing {
   int64_t lane_stride;
   int64_t vector_stride;
-  int full;     // vectors that have every lane
-  int vectors;  // in all
-  int lanes;    // in each of the others
+  int full;     // This many vectors have every lane.
+  int vectors;  // There are this many vectors in all.
+  int lanes;    // Each partial vector has this many lanes.
 
   Spacing(const Operand& operand, TileShape shape, int width)
       : lane_stride(shape.column_major ? operand.strides[0] : operand.col_stride),

@@ -12,11 +12,11 @@ inline namespace LOSSOPS_ISA {
 
 inline constexpr int kTileVectors = 64;
 
-// The lanes of a vector are neighbouring columns of one row or, across rows, one column of
+// The lanes of a vector are neighbouring columns of one row or, if `column_major`, one column of
 // neighbouring rows.
 struct TileShape {
   int columns;
-  int rows;  // 1 unless across
+  int rows;  // This is 1 unless `column_major`.
   bool column_major;
 
   template <class Real>
@@ -25,7 +25,7 @@ struct TileShape {
   }
 };
 
-// Vectors in memory, `step` bytes apart.
+// The vectors of a tile in memory, `stride` bytes apart.
 template <class Real>
 struct TileView {
   const char* data;
@@ -38,7 +38,7 @@ struct TileView {
   }
 };
 
-// These are in tile.cpp, for float and double. `load_tile` uses the buffer only if the operand's
+// tile.cpp defines these for float and double. `load_tile` uses the buffer only if the operand's
 // own memory will not do. Lanes that the shape does not fill hold anything.
 template <class Real>
 TileView<Real> load_tile(const Operand& operand, const char* at, TileShape shape,
@@ -82,7 +82,7 @@ struct InputViews {
   }
 };
 
-// Room for the same tile of several operands.
+// Storage for the same tile of several operands.
 template <class Real, int kCount>
 struct Tiles {
   Vec<Real> vectors[kCount > 0 ? kCount : 1][kTileVectors];

@@ -64,14 +64,14 @@ struct Vec {
   LOSSOPS_INLINE explicit Vec(double value) : lanes(static_cast<Real>(value) - Reals{}) {}
   LOSSOPS_INLINE explicit Vec(Scalar value) : lanes(static_cast<Real>(value) - Reals{}) {}
 
-  // Not a constructor: GCC takes Reals for Real while it parses the class.
+  // This is no constructor, because GCC takes Reals for Real while it parses the class.
   static LOSSOPS_INLINE Vec of(Reals reals) {
     Vec vec;
     vec.lanes = reals;
     return vec;
   }
 
-  // The first `count` lanes.
+  // Returns the mask of the first `count` lanes.
   static LOSSOPS_INLINE Mask first(int count) {
     Ints index;
     LOSSOPS_UNROLL

@@ -43,7 +43,8 @@ LOSSOPS_INLINE V odd_series(V x) {
   }
 }
 
-// For x <= 0, which is all that a stable formula asks for. Subnormal results become 0.
+// The argument must be at most 0, which is all that a stable formula needs. Subnormal results
+// become 0.
 template <class Real>
 LOSSOPS_INLINE Vec<Real> exp(Vec<Real> x) {
   using V = Vec<Real>;
@@ -66,7 +67,7 @@ LOSSOPS_INLINE Vec<Real> exp(Vec<Real> x) {
   return select(x < lowest, V(0), power * exp_of_rest(bounded, rounded - V(F::kRounder)));
 }
 
-// For a y that is 0, normal or not finite.
+// `y` must be 0, normal or not finite.
 template <class Real>
 LOSSOPS_INLINE Vec<Real> accurate_log(Vec<Real> y, Vec<Real> excess) {
   using V = Vec<Real>;
@@ -99,7 +100,7 @@ LOSSOPS_INLINE Vec<Real> sqrt(Vec<Real> x) {
   return x;
 }
 
-// Only untuned options use it.
+// This goes lane by lane, as only untuned options use it.
 template <class Real>
 Vec<Real> pow(Vec<Real> x, Vec<Real> y) {
   for (int lane = 0; lane < Vec<Real>::kLanes; ++lane) {

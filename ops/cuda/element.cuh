@@ -1,4 +1,4 @@
-// Single elements of any type.
+// Loads and stores of single elements of any type.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -24,7 +24,7 @@ LOSSOPS_INLINE void write(char* at, T value) {
   *reinterpret_cast<T*>(at) = value;
 }
 
-// The types that float arithmetic writes.
+// Calls `visit` with one of the types that float arithmetic writes.
 template <class Visit>
 LOSSOPS_INLINE void with_narrow_type(Type type, Visit visit) {
   if (type == Type::f32) {

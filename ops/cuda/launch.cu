@@ -71,7 +71,7 @@ void launch_reduce(const void* kernel, const KernelFlags& flags, Grid grid, void
   if (may_be_done(flags)) {
     limit = multiprocessors() * (kCheckingThreadsPerMultiprocessor / grid.threads);
   }
-  // Every block gets the same number of turns, or nearly.
+  // Every block gets the same number of iterations, or nearly.
   const int64_t wanted = std::max<int64_t>(grid.blocks, 1);
   int blocks = static_cast<int>(ceil_div(wanted, ceil_div(wanted, limit)));
   const bool sums_blocks = flags.reduces && blocks > 1;

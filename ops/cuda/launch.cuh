@@ -6,7 +6,8 @@
 // depends only on the shape of the launch: there are no atomics.
 #pragma once
 
-#define _CG_LIMIT_INCLUDED_DEPENDENCIES  // libcu++ would add seconds to the build of every file
+// Without this, libcu++ adds seconds to the build of every file.
+#define _CG_LIMIT_INCLUDED_DEPENDENCIES
 #include <cooperative_groups.h>
 
 #include "ops/cuda/runtime.h"
@@ -19,7 +20,7 @@ inline constexpr Backend kBackend = Backend::cuda;
 
 namespace cuda {
 
-using Sums = Array<double, 2>;  // of the terms, and of their weights
+using Sums = Array<double, 2>;  // These are the sums of the losses and of their weights.
 
 struct GridReduction {
   KernelFlags flags;
@@ -54,7 +55,7 @@ LOSSOPS_INLINE Sums sum_blocks(const Sums* of_block, int blocks) {
   return ThreadGroup(blockDim.x).total(sums);
 }
 
-// Not inlined, so that it does not weigh on how a kernel's registers are allocated.
+// This is not inlined, so that it does not affect how a kernel's registers are allocated.
 static __device__ __noinline__ void sum_grid(const GridReduction& reduction, double losses,
                                              double weights) {
   Sums sums{losses, weights};
@@ -85,18 +86,19 @@ LOSSOPS_INLINE void grid_reduce(const GridReduction& reduction, const Sums& sums
 }
 
 struct Grid {
-  int64_t blocks;  // that the work would fill; kernels loop if they get fewer
+  int64_t blocks;  // The input would fill this many blocks. A kernel loops if it gets fewer.
   int threads;
   size_t shared_bytes = 0;
   // Each block that sums costs a little, and makes the finish longer.
   int max_summing_per_multiprocessor = 64;
-  int resident_per_multiprocessor = 1;  // at least, by the kernel's launch bounds
+  // The kernel's launch bounds guarantee this many blocks on an SM.
+  int resident_per_multiprocessor = 1;
 };
 
 // For small blocks that also write gradients: their work outweighs their sums.
 inline constexpr int kMaxSummingWriters = 128;
 
-// Launches `kernel`, whose first parameter is a Totals, and whatever else finishes the reduction.
+// Launches `kernel`, whose first parameter is a GridReduction, and whatever else finishes that.
 void launch_reduce(const void* kernel, const KernelFlags& flags, Grid grid, void** arguments);
 
 template <class... Parameters>
@@ -110,7 +112,7 @@ void launch_reduce(void (*kernel)(GridReduction, Parameters...), const KernelFla
 // run on a multiprocessor at once.
 int blocks_that_fit(const void* kernel, int threads, size_t shared_bytes, int max_bytes);
 
-// For a kernel that sums nothing.
+// Launches a kernel that sums nothing.
 template <class... Parameters>
 void launch(void (*kernel)(Parameters...), dim3 blocks, int threads,
             const std::type_identity_t<Parameters>&... arguments) {
@@ -121,7 +123,7 @@ void launch(void (*kernel)(Parameters...), dim3 blocks, int threads,
 
 inline constexpr int64_t kMaxBlocks = 1 << 20;
 
-// For a kernel that loops over its work.
+// Returns a valid number of blocks for a kernel that loops over its input.
 inline int capped_blocks(int64_t wanted) {
   return static_cast<int>(std::clamp<int64_t>(wanted, 1, kMaxBlocks));
 }

@@ -1,9 +1,9 @@
-// Note [Packed kernels]
-// Each kernel is built in two ways. A packed one knows its element types, and moves 128 bits at a
-// time. It takes predictions of one type (float32 or half precision), and other inputs of that type
-// or float32, all contiguous or constant along a row. The general one takes every type and stride,
-// an element at a time. One kernel cannot serve both: branches on types between its loads make each
-// wait for the one before.
+// Note [Vectorized kernels]
+// Each kernel is built for two load policies. A vectorized one knows its element types, and moves
+// 128 bits at a time. It takes predictions of one type (float32 or half precision), and other
+// inputs of that type or float32, all contiguous or constant along a row. The strided one takes
+// every type and stride, an element at a time. One kernel cannot serve both: branches on types
+// between its loads make each wait for the one before.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,7 @@ namespace lossops::cuda {
 template <class PredictionType, class OtherType>
 struct Vectorized {
   using Real = float;
-  using Index = uint32_t;  // of a row
+  using Index = uint32_t;  // This type counts rows.
   using Prediction = PredictionType;
   using Other = OtherType;
   static constexpr bool kVectorized = true;
@@ -24,8 +24,8 @@ struct Vectorized {
   static constexpr int kWidth = 16 / sizeof(Prediction);
 };
 
-// All pairs of two vectors: one float32 input varies along a row, and the others do not. Arithmetic
-// bounds such work, so it pays to know which at compile time.
+// The policy for all pairs of two vectors: one float32 input varies along a row, and the others do
+// not. Arithmetic bounds such a kernel, so it pays to know which at compile time.
 template <int kInput>
 struct Pairs : Vectorized<float, float> {
   static constexpr int kVarying = kInput;
@@ -44,11 +44,12 @@ struct Strided {
 
 inline constexpr int64_t kMaxVectorizedRows = INT32_MAX;
 
-// The leading inputs of a formula or row program that have the type of its predictions.
+// This many leading inputs of a formula or row program have the type of its predictions.
 template <class Kernel>
 inline constexpr int kPredictions = Kernel::kGrads > 0 ? Kernel::kGrads : Kernel::kInputs;
 
-// The packs in a thread's tile: enough loads in flight to fill the memory bus, in 32 registers.
+// A thread's tile has this many packs: enough loads in flight to fill the memory bus, in 32
+// registers.
 template <class LoadPolicy, class Kernel, int kWidth = LoadPolicy::kWidth>
 constexpr int packs_per_tile() {
   if constexpr (LoadPolicy::kVarying >= 0) {
@@ -96,7 +97,8 @@ inline bool can_write_packs(std::span<const Operand* const> outputs, int width) 
   return true;
 }
 
-// Calls `visit` with the Packed that fits the work's types, and returns what it does; or false.
+// Calls `visit` with the Vectorized policy for the operands' types, and returns its result. Returns
+// false if no policy fits.
 template <class Kernel, class Visit>
 bool with_vectorized(const KernelFlags& flags, const KernelArgs& args, Visit visit) {
   const auto all_are = [](std::span<const Operand> operands, Type type) {

@@ -7,7 +7,7 @@
 
 namespace lossops::cuda {
 
-// Whether memory is read again soon. What is not should not push other data out of the caches.
+// Says whether memory is read again soon. What is not should not push other data out of the caches.
 enum class Reuse : bool { later, never };
 
 inline constexpr int kLineBytes = 128;
@@ -19,7 +19,7 @@ template <class T, int kWidth>
 struct alignas(min<int>(16, sizeof(T) * kWidth)) Pack {
   static constexpr int kBytes = sizeof(T) * kWidth;
   static constexpr int kAlignment = min(16, kBytes);
-  static constexpr bool kPaired = sizeof(T) == 2 && kWidth > 1;  // two elements share a word
+  static constexpr bool kPaired = sizeof(T) == 2 && kWidth > 1;  // Two such elements share a word.
 
   using Word = std::conditional_t<kBytes == 2, uint16_t, uint32_t>;
   static constexpr int kWords = kBytes / sizeof(Word);
@@ -52,7 +52,7 @@ struct alignas(min<int>(16, sizeof(T) * kWidth)) Pack {
     });
   }
 
-  // From any address, with `step` bytes between the elements.
+  // Loads from any address, with `stride` bytes between the elements.
   static LOSSOPS_INLINE Pack gather(const char* at, int stride) {
     return of_words([&](int i) -> Word {
       if constexpr (kPaired) {

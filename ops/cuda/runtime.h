@@ -9,12 +9,12 @@
 
 namespace lossops::cuda {
 
-// These are for the current device, which the operator has set to its inputs'.
+// These functions describe the current device, which the operator has set to its inputs'.
 cudaStream_t current_stream();
-int shared_bytes_per_block();  // the most that a kernel can ask for
+int shared_bytes_per_block();  // A kernel can ask for at most this much.
 
-// How many launches are planned for: the device's, or LOSSOPS_MULTIPROCESSORS if that is fewer.
-// With it, tests take small inputs down the paths of large ones.
+// Returns the number of SMs that launches are planned for: the device's, or LOSSOPS_MULTIPROCESSORS
+// if that is fewer. With it, tests take small inputs down the paths of large ones.
 int multiprocessors();
 
 // Identifies the CUDA graph that the current stream is being captured into; 0 if there is none.

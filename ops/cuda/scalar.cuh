@@ -13,21 +13,21 @@ LOSSOPS_INLINE Real select(bool condition, Real a, Real b) {
   return condition ? a : b;
 }
 
-// Within 2^-22 + |x| * 2^-24, relative. Results under 2^-126 become 0.
+// The relative error is within 2^-22 + |x| * 2^-24. Results under 2^-126 become 0.
 LOSSOPS_INLINE float exp(float x) {
   float result;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.44269504F));
   return result;
 }
 
-// Within one unit in the last place.
+// The error is within one unit in the last place.
 LOSSOPS_INLINE float reciprocal(float x) {
   float result;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 }
 
-// Within 3e-6, relative. The hardware's error is absolute, so close to 1 a series takes over.
+// The relative error is within 3e-6. The hardware's is absolute, so close to 1 a series takes over.
 LOSSOPS_INLINE float accurate_log(float y, float excess) {
   float series = -1.0F / 6;
   LOSSOPS_UNROLL
@@ -45,7 +45,8 @@ LOSSOPS_INLINE float pow(float x, float y) { return powf(x, y); }
 LOSSOPS_INLINE float abs(float x) { return fabsf(x); }
 LOSSOPS_INLINE float max(float a, float b) { return fmaxf(a, b); }
 
-// Not inlined: each is hundreds of instructions, and an unrolled kernel has dozens of calls.
+// These are not inlined: each is hundreds of instructions, and an unrolled kernel has dozens of
+// calls.
 static __device__ __noinline__ double exp(double x) { return ::exp(x); }
 static __device__ __noinline__ double pow(double x, double y) { return ::pow(x, y); }
 static __device__ __noinline__ double accurate_log(double y, double excess) {

@@ -7,18 +7,19 @@ namespace lossops::cuda {
 
 inline constexpr int kWarp = 32;
 
-// The operand whose alignment decides where a row's packs start.
+// Says where a row's packs start, which one of its operands decides.
 struct Alignment {
-  uint32_t element = 0;  // its row's address, in elements
-  uint32_t packs = 1;    // what the first pack is aligned to, in packs
+  uint32_t element = 0;  // This is the address of that operand's row, in elements.
+  uint32_t packs = 1;    // The first pack is aligned to this many packs.
 
-  // The columns, of `count`, before the first pack.
+  // Returns how many of `count` columns come before the first pack.
   template <int kWidth>
   LOSSOPS_INLINE int prologue(int count) const {
     return kWidth == 1 ? 0 : min<int>(count, (0 - element) & (packs * kWidth - 1));
   }
 
-  // The last one leads that is neither absent nor constant.
+  // Lets `operand` decide the alignment, unless it is absent or constant. So the last such call
+  // wins.
   LOSSOPS_INLINE Alignment then(const Operand& operand, const char* row) const {
     const auto address = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(row));
     return {operand.col_stride == 0 ? element : address >> (operand.bytes / 2), packs};
@@ -40,7 +41,8 @@ class ThreadGroup {
   // `size` is a power of two. Above a warp it is the block's size.
   LOSSOPS_INLINE explicit ThreadGroup(int size) : size_(size) {}
 
-  // A warp or more. Knowing that at compile time, the shuffles within a warp are unrolled.
+  // Makes a group of a warp or more. As that is known at compile time, a warp's shuffles are
+  // unrolled.
   static LOSSOPS_INLINE ThreadGroup of_whole_warps(int size) {
     ThreadGroup group(size);
     group.whole_warps_ = true;
@@ -52,14 +54,14 @@ class ThreadGroup {
   LOSSOPS_INLINE int index() const { return threadIdx.x >> (__ffs(size_) - 1); }
   LOSSOPS_INLINE int per_block() const { return blockDim.x >> (__ffs(size_) - 1); }
 
-  // A warp's writes should not straddle cache lines. A large team has the lanes to spare for the
+  // A warp's stores should not straddle cache lines. A large group has the lanes to spare for the
   // columns before the first whole line.
   LOSSOPS_INLINE Alignment store_alignment() const {
     return {0, size_ >= 4 * kWarp ? kLineBytes / uint32_t{sizeof(uint4)} : 1};
   }
 
-  // Every lane gets the same bits, in an order that depends only on the team's size. All teams of a
-  // warp call these together, as shuffles among different lanes would run one after the other.
+  // Every lane gets the same bits, in an order that depends only on the group's size. All groups of
+  // a warp call these together, as shuffles among different lanes would run one after the other.
   template <class T, int kCount>
   LOSSOPS_INLINE Array<T, kCount> total(const Array<T, kCount>& values) const {
     return combine(values, [](T a, T b) { return a + b; });
@@ -146,7 +148,7 @@ class ThreadGroup {
       }
       __syncthreads();
       values = of_warp[threadIdx.x & (warps - 1)];
-      __syncthreads();  // the next row writes here too
+      __syncthreads();  // The next row writes this memory too.
       butterfly(values, warps, /*whole_warp=*/false, combine);
     }
     return values;

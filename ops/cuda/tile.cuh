@@ -1,11 +1,11 @@
-// A thread's share of a row: a few packs of each operand, all loaded before any is used.
+// A tile is a thread's share of a row: a few packs of each operand, all loaded before any is used.
 #pragma once
 
 #include "ops/cuda/load_policy.cuh"
 
 namespace lossops::cuda {
 
-// Where a tile lies. Its packs are `gap` columns apart, and those from `end` on do not exist.
+// Says where a tile lies. Its packs are `gap` columns apart, and those from `end` on do not exist.
 // A whole tile is known to have them all.
 template <int kPackWidth, int kPackCount, bool kWhole = false>
 struct TileIndex {
@@ -102,7 +102,7 @@ class VectorizedTile {
     }
   }
 
-  // From an aligned copy of the row in shared memory.
+  // Loads from an aligned copy of the row in shared memory.
   LOSSOPS_INLINE void load_shared(const char* row, const Indexing& tile_index) {
     for_packs(tile_index, [&](int pack) {
       packs_[pack] =
@@ -245,7 +245,7 @@ LOSSOPS_INLINE void store_pack(const Operand& operand, char* row, const Indexing
   }
 }
 
-// The same for all gradients: `gradients(i)` gives each one's element i.
+// Does the same for all gradients: `gradients(i)` gives each one's element i.
 template <class LoadPolicy, int kGrads, class Indexing, class Gradients>
 LOSSOPS_INLINE void store_gradients(const KernelArgs& args, const Array<char*, kGrads>& rows,
                                     const Indexing& tile_index, int pack, Gradients gradients) {

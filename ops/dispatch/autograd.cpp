@@ -41,7 +41,7 @@ ArgumentSet edges_of(const Operator& op, c10::ArrayRef<c10::IValue> values) {
              : 0;
 }
 
-// The upstream gradient to write gradients for in forward, if that was asked for and can help.
+// Returns the grad_output to write gradients for in forward, if that was asked for and can help.
 // Under saved-tensor hooks it cannot: checkpointing exists to keep such tensors out of memory.
 std::optional<double> usable_expected_grad(const Operator& op, const Call& call, const Plan& plan) {
   if (op.expected_grad < 0 || call.values()[op.expected_grad].isNone()) {
@@ -96,8 +96,8 @@ struct Record {
 };
 
 // A backward that is replayed from a CUDA graph without its forward would find, in place of the
-// early gradients, what its last replay left. So they only serve within one capture, or outside
-// any.
+// precomputed gradients, what its last replay left. So they serve only within one capture, or
+// outside any.
 int64_t capture_of([[maybe_unused]] const Tensor& tensor) {
 #ifdef LOSSOPS_WITH_CUDA
   if (tensor.is_cuda()) {
@@ -107,7 +107,8 @@ int64_t capture_of([[maybe_unused]] const Tensor& tensor) {
   return 0;
 }
 
-// Each under a key of its own: compiled autograd cannot trace a list of tensors in `saved_data`.
+// Each gradient has a key of its own, as compiled autograd cannot trace a list of tensors in
+// `saved_data`.
 void keep_precomputed_grads(AutogradContext& context, Tensors grads) {
   context.saved_data["capture"] = capture_of(grads.front());
   for (size_t i = 0; i < grads.size(); ++i) {
@@ -115,8 +116,8 @@ void keep_precomputed_grads(AutogradContext& context, Tensors grads) {
   }
 }
 
-// The gradients of the one pass, if nothing else holds them. Taking them out of the context lets
-// autograd move them into `.grad`, and keeps a second backward from overwriting them.
+// Returns the precomputed gradients, if nothing else holds them. Taking them out of the context
+// lets autograd move them into `.grad`, and keeps a second backward from overwriting them.
 Tensors take_precomputed_grads(AutogradContext& context) {
   auto& data = context.saved_data;
   Tensors grads;

@@ -22,7 +22,7 @@ bool expect_equal(const c10::SymInt& a, const c10::SymInt& b) {
   return a.sym_eq(b).expect_true(__FILE__, __LINE__);
 }
 
-// "a, b and c"
+// Joins the items as in "a, b and c".
 template <class Items, class Print>
 std::string listed(const Items& items, const char* conjunction, Print print) {
   std::ostringstream text;

@@ -33,7 +33,7 @@ class Call {
   [[nodiscard]] c10::ArrayRef<c10::IValue> values() const { return values_; }
   [[nodiscard]] const std::string& name(int argument) const;
 
-  // Undefined if the argument is None, or no tensor.
+  // The tensor is undefined if the argument is None, or no tensor.
   [[nodiscard]] const Tensor& tensor(int argument) const;
   [[nodiscard]] bool has(int argument) const { return tensor(argument).defined(); }
   [[nodiscard]] bool flag(int argument) const { return values_[argument].toBool(); }
@@ -43,15 +43,16 @@ class Call {
   // These check what they return. A number is never NaN.
   [[nodiscard]] double number(int argument) const;
   [[nodiscard]] double finite_number(int argument) const;
-  [[nodiscard]] double exponent(int argument) const;         // finite, and at least 0
-  [[nodiscard]] double positive_number(int argument) const;  // finite, and above 0
+  [[nodiscard]] double exponent(int argument) const;  // An exponent is finite and at least 0.
+  [[nodiscard]] double positive_number(int argument) const;  // This one is finite and above 0.
   [[nodiscard]] int choice(int argument, std::initializer_list<std::string_view> choices) const;
   [[nodiscard]] Reduction reduction(int argument) const;
 
-  // A ValueError unless `holds`: "expected <argument> to be <expected>, but got <its value>".
+  // Throws a ValueError unless `holds`: "expected <argument> to be <expected>, but got <its
+  // value>".
   void check_option(int argument, bool holds, std::string_view expected) const;
 
-  // TypeErrors. These and the checks below pass over an argument that is None.
+  // These throw a TypeError. They and the checks below pass over an argument that is None.
   void check_floating(Arguments arguments) const;
   void check_labels(int argument) const;
   void check_signs(int argument) const;
@@ -64,7 +65,7 @@ class Call {
   // Where symbolic sizes cannot tell, this is true, and becomes an assertion at run time.
   [[nodiscard]] bool has_shape(int argument, c10::SymIntArrayRef shape) const;
 
-  // RuntimeErrors.
+  // These throw a RuntimeError.
   void check_dims(int argument, int64_t dims) const;
   void check_same_dims(Arguments arguments) const;
   void check_shape(int argument, c10::SymIntArrayRef shape) const;
@@ -80,9 +81,10 @@ class Call {
   // too.
   [[nodiscard]] at::Device device(bool host_scalars) const;
 
-  // Sharded training frees a tensor's storage and keeps its shape. Not for meta tensors.
+  // Sharded training frees a tensor's storage and keeps its shape. The tensors must not be meta.
   void check_memory() const;
-  void check_memory(const Tensor& tensor, std::string_view name) const;  // that is no argument
+  // This form is for a tensor that is no argument.
+  void check_memory(const Tensor& tensor, std::string_view name) const;
 
   // The start of every message: "lossops::<operator>: ".
   [[nodiscard]] std::string prefix() const { return schema_.name() + ": "; }
@@ -95,7 +97,7 @@ class Call {
   c10::ArrayRef<c10::IValue> values_;
 };
 
-// False also where symbolic sizes cannot tell.
+// These are also false where symbolic sizes cannot tell.
 bool known_equal(const c10::SymInt& a, const c10::SymInt& b);
 bool known_equal(c10::SymIntArrayRef a, c10::SymIntArrayRef b);
 

@@ -10,7 +10,7 @@
 namespace lossops {
 namespace {
 
-// The vector-Jacobian product of `function` by the `output_mask` ones of its values.
+// Returns the vector-Jacobian product of `function` by the values in `output_mask`.
 Tensors vjp(c10::function_ref<Tensors(const torch::jit::Stack&)> function, torch::jit::Stack values,
             const Tensors& grad_outputs, ArgumentSet output_mask) {
   const bool grad_mode = at::GradMode::is_enabled();
@@ -18,8 +18,8 @@ Tensors vjp(c10::function_ref<Tensors(const torch::jit::Stack&)> function, torch
   bool has_history = std::ranges::any_of(grad_outputs, requires_grad_at_any_level);
   for (int i = 0; i < std::ssize(values); ++i) {
     if (holds_tensor(values[i])) {
-      // A fresh node for each argument, or a tensor that is passed twice would count twice. It has
-      // no history if the transform that tracked it has returned, as before the backward of jacrev.
+      // Each value gets a fresh node, or a tensor that is passed twice would count twice. It has no
+      // history if the transform that tracked it has returned, as before the backward of jacrev.
       const Tensor fresh = grad_mode ? values[i].toTensor().alias() : values[i].toTensor().detach();
       has_history = has_history || requires_grad_at_any_level(fresh);
       values[i] =

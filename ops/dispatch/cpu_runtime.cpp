@@ -60,7 +60,8 @@ void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t byte
 #ifdef MADV_HUGEPAGE
   constexpr size_t kHugePage = size_t{2} << 20;
   if (std::align(kHugePage, kHugePage, data, bytes) != nullptr) {
-    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // only advice: it may be refused
+    // This is only advice, so a refusal does not matter.
+    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
   }
 #endif
 }

@@ -79,7 +79,8 @@ Expr abs(const Expr& x) { return Expr(x.tensor().abs()); }
 Expr exp(const Expr& x) { return Expr(x.tensor().exp()); }
 Expr reciprocal(const Expr& x) { return Expr(x.tensor().reciprocal()); }
 
-// Each branch gets a harmless argument where it is not taken, or its slope there could be a NaN.
+// Each branch gets a harmless argument where it is not taken, or its derivative there could be a
+// NaN.
 Expr accurate_log(const Expr& y, const Expr& excess) {
   const Expr::Mask near = abs(excess) < Expr(0.5);
   return Expr(

@@ -12,7 +12,7 @@ class Expr {
  public:
   struct Mask {
     Tensor tensor;
-    at::ScalarType compared;  // the type for a choice between two numbers
+    at::ScalarType compared;  // A choice between two numbers gets this type.
   };
 
   Expr() = default;
@@ -46,17 +46,16 @@ Expr exp(const Expr& x);
 Expr reciprocal(const Expr& x);
 Expr accurate_log(const Expr& y, const Expr& excess);
 
-// An argument in the type of the plan's arithmetic.
+// Returns an argument in the type of the plan's arithmetic.
 Tensor promoted(const Call& call, const Plan& plan, int argument);
 
-// The same for an argument that holds 1 or -1, where a bool's false is -1.
+// Does the same for an argument that holds 1 or -1, where a bool's false is -1.
 Tensor promoted_signs(const Call& call, const Plan& plan, int argument);
 
-// float64 on the devices that are known to have it, and elsewhere the type of the plan's
-// arithmetic.
+// Returns float64 on the devices that are known to have it, and elsewhere the plan's type.
 at::ScalarType widest_type(const Plan& plan);
 
-// Reduces the terms as the plan says. `weights` are needed only if it finds its divisor.
+// Reduces the losses as the plan says. `weights` are needed only if it finds its divisor.
 Tensor reduce(const Call& call, const Plan& plan, const Tensor& losses, const Tensor& weights = {});
 
 }  // namespace lossops

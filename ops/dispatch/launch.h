@@ -1,4 +1,4 @@
-// From a pass to the kernels of its device.
+// The way from an invocation to the kernels of its device.
 #pragma once
 
 #include <c10/util/FunctionRef.h>
@@ -32,14 +32,14 @@ void on_backend(const Call& call, at::Device device, Visit visit) {
   visit.template operator()<Backend::portable>();
 }
 
-// The job that gives one of the outputs, or its share of the gradients.
+// Returns the flags that give one of the outputs, or its share of the gradients.
 KernelFlags flags_of(const Invocation& invocation, int output = 0);
 
-// One pass must know its divisor before it writes a gradient. If the terms' weights give that,
-// this has `weigh` sum them, and makes it known to `flags`.
+// One pass must know its divisor before it writes a gradient. If the weights give the divisor, this
+// has `weigh` sum them, and makes it known to `flags`.
 void find_divisor_first(KernelFlags& flags, c10::function_ref<void(const KernelFlags&)> weigh);
 
-// The unreduced loss or its gradient, where the pass has one.
+// These return the unreduced loss or its gradient, or an undefined tensor if there is none.
 const Tensor& losses_of(const Invocation& invocation);
 const Tensor& grad_losses_of(const Invocation& invocation);
 

@@ -116,8 +116,8 @@ bool Layout::lies_inside(int dim, int other) const {
   return false;
 }
 
-// The dimensions other than the column's, innermost first. One that follows on from another in
-// every operand is merged into it.
+// Returns the dimensions other than the column's, innermost first. One that follows on from another
+// in every operand is merged into it.
 Layout::Dims Layout::merged_dims() {
   Dims sorted;
   for (int dim = dims_ - 1; dim >= 0; --dim) {
@@ -160,7 +160,7 @@ void Layout::finish() {
     args_.rows *= args_.sizes[i];
   }
   for (const auto& [operand, strides] : bound_) {
-    // With one column any step will do, and a contiguous one lets kernels take their fast path.
+    // With one column any stride will do, and a contiguous one lets kernels take their fast path.
     operand->col_stride = args_.cols == 1 ? operand->bytes : strides[column_dim];
     for (int i = 0; i < args_.dims; ++i) {
       operand->strides[i] = strides[dims[i]];

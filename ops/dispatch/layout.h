@@ -11,23 +11,26 @@ namespace lossops {
 
 Type type_of(const at::Tensor& tensor);
 
-// A tensor with one element.
+// The tensor must have one element.
 ScalarRef scalar_ref_of(const at::Tensor& tensor);
 
 class Layout {
  public:
   // `shape` is what all operands broadcast to. Rows run along `column_dim` or, for a pointwise
-  // sweep, which has none, along whichever dimension is innermost in memory.
+  // kernel, which has none, along whichever dimension is innermost in memory.
   Layout(KernelArgs& args, c10::IntArrayRef shape, int64_t column_dim = -1);
 
   // Each leaves the operand absent if the tensor is undefined. The first operand to tell two
   // dimensions apart decides their order.
   void bind(Operand& operand, const at::Tensor& tensor);
-  void bind_by_row(Operand& operand, const at::Tensor& tensor);     // it lacks the column dimension
-  void bind_by_column(Operand& operand, const at::Tensor& tensor);  // it has only that
-  void bind_stats(Operand& operand, const at::Tensor& tensor);      // by row, then a row's notes
+  // This tensor lacks the column dimension.
+  void bind_by_row(Operand& operand, const at::Tensor& tensor);
+  // This tensor has only the column dimension.
+  void bind_by_column(Operand& operand, const at::Tensor& tensor);
+  // This tensor has the rows' dimensions, and then one for a row's stats.
+  void bind_stats(Operand& operand, const at::Tensor& tensor);
 
-  // Writes the sizes and strides into the work.
+  // Writes the sizes and strides into the kernel's arguments.
   void finish();
 
  private:
@@ -36,7 +39,7 @@ class Layout {
 
   struct Bound {
     Operand* operand;
-    Strides strides;  // in bytes
+    Strides strides;  // These are in bytes.
   };
 
   Strides& add(Operand& operand, const at::Tensor& tensor);

@@ -22,7 +22,8 @@ std::deque<Operator>& operators() {
   return all;
 }
 
-// Boxed, because calls from Python and TorchScript arrive so, and one kernel then fits any schema.
+// The kernel is boxed, because calls from Python and TorchScript arrive so, and it then fits any
+// schema.
 class Kernel : public c10::OperatorKernel {
  public:
   Kernel(const Operator& op, Handler handler) : op_(op), handler_(handler) {}
@@ -145,7 +146,7 @@ void define_loss(torch::Library& library, const Loss& loss) {
                  torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(
                                           std::make_unique<Kernel>(op, handler))));
   };
-  // A build without CUDA takes that key too, to say how to get one with.
+  // A build without CUDA takes that key too, so that it can say how to get a build with CUDA.
   for (const DispatchKey key : {DispatchKey::CPU, DispatchKey::CUDA, DispatchKey::Meta}) {
     serve(op.loss_op, key, run_loss);
     serve(op.forward, key, forward);
@@ -165,7 +166,7 @@ void define_no_grad_op(torch::Library& library, const NoGradOp& op) {
   library.impl(op.name, torch::dispatch(DispatchKey::CompositeExplicitAutograd,
                                         torch::CppFunction::makeFromBoxedFunctor(
                                             std::make_unique<NoGradKernel>(op))));
-  // So the outputs never require a gradient.
+  // With this fallthrough the outputs never require a gradient.
   library.impl(op.name,
                torch::dispatch(DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
   refuse_nested_tensors(library, op.name);

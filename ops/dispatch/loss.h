@@ -29,24 +29,26 @@ constexpr bool contains(ArgumentSet set, int argument) { return (set >> argument
 struct Buffer {
   Shape shape;
   at::ScalarType type;
-  int like = -1;  // an argument of that shape, whose order in memory it follows
+  // If this names an argument of that shape, the buffer follows its order in memory.
+  int like = -1;
 };
 
 // What a checked call will do. It depends on no tensor's values or strides.
 struct Plan {
   at::Device device = at::kCPU;
-  Buffer losses{};  // the unreduced loss
+  Buffer losses{};  // This describes the unreduced loss.
   int outputs = 1;
 
   Reduction reduction = Reduction::mean;
-  Mean mean = Mean::known;  // the number of terms, unless there is a normalizer
-  int normalizer = -1;      // the argument that replaces the divisor, if it is given
+  // The known divisor is the number of losses, unless there is a normalizer.
+  Mean mean = Mean::known;
+  int normalizer = -1;  // This argument, if it is given, replaces the divisor.
 
-  // What forward leaves for backward, which must also work without.
+  // Forward saves these stats for backward, which must also work without them.
   c10::SmallVector<Buffer, 1> stats;
 
-  bool fused = true;     // false for the rare calls that only the composite serves
-  bool one_pass = true;  // whether the kernels can give the loss and its gradients together
+  bool fused = true;     // This is false for the rare calls that only the composite serves.
+  bool one_pass = true;  // The kernels can give the loss and its gradients together.
 
   [[nodiscard]] bool finds_divisor() const {
     return reduction == Reduction::mean && needs_weights(mean);
@@ -62,15 +64,16 @@ struct Invocation {
   const Call& call;
   const Plan& plan;
 
-  c10::ArrayRef<Tensor> outputs{};  // to be written; none in backward
-  Tensor divisor{};                 // written by forward, if the plan finds one
-  c10::ArrayRef<Tensor> stats{};    // written by forward, if a backward will follow
+  c10::ArrayRef<Tensor> outputs{};  // Forward writes these. Backward has none.
+  Tensor divisor{};                 // Forward writes this, if the plan finds a divisor.
+  c10::ArrayRef<Tensor> stats{};    // Forward writes these, if a backward will follow.
 
-  c10::ArrayRef<Tensor> grad_outputs{};       // the outputs' gradients; none in forward
-  std::array<Tensor, kMaxArguments> grads{};  // to be written, by argument
+  c10::ArrayRef<Tensor> grad_outputs{};  // These are the outputs' gradients. Forward has none.
+  // The kernels write those that are defined. They are indexed by argument.
+  std::array<Tensor, kMaxArguments> grads{};
 
-  // In forward, the upstream gradient to write `grads` for. In backward, the one they were written
-  // for.
+  // In forward, this is the grad_output to write `grads` for. In backward, it is the one that they
+  // were written for.
   std::optional<double> expected_grad{};
 
   [[nodiscard]] bool is_forward() const { return !outputs.empty(); }
@@ -78,24 +81,25 @@ struct Invocation {
 
 struct Loss {
   const char* name;
-  const char* arguments;  // as in a schema. Saved models depend on them: only ever append.
+  // These are written as in a schema. Saved models depend on them, so only ever append.
+  const char* arguments;
   const char* returns = "Tensor";
 
-  ArgumentSet predictions;         // decide the result's type, and get gradients from the kernels
-  ArgumentSet differentiable = 0;  // other arguments that get gradients, from the composite
-  ArgumentSet fused_targets = 0;   // those among them that get theirs from kernels, in backward
+  ArgumentSet predictions;  // These decide the result's type, and get gradients from the kernels.
+  ArgumentSet differentiable = 0;  // These other arguments get gradients from the composite.
+  ArgumentSet fused_targets = 0;   // These among them get theirs from kernels too, in backward.
 
   // Checks the arguments, and completes a plan that already has its device and type.
   void (*plan)(const Call& call, Plan& plan);
 
   void (*run)(const Invocation& invocation);
 
-  // The same loss from ATen operators, for second derivatives, forward mode, vmap, rare
+  // Computes the same loss from ATen operators, for second derivatives, forward mode, vmap, rare
   // gradients and devices that have no kernels.
   std::vector<Tensor> (*composite)(const Call& call, const Plan& plan);
 
   MistakeChecks mistakes{};
-  bool takes_host_scalars = false;  // see Call::device
+  bool takes_host_scalars = false;  // See Call::device.
 
   [[nodiscard]] constexpr ArgumentSet fused_grads() const { return predictions | fused_targets; }
 };

@@ -7,7 +7,8 @@ namespace lossops {
 
 struct NoGradOp {
   const char* name;
-  const char* arguments;  // as in a schema. Saved models depend on them: only ever append.
+  // These are written as in a schema. Saved models depend on them, so only ever append.
+  const char* arguments;
   const char* returns;
 
   // Checks the arguments, and says what the outputs are.

@@ -23,7 +23,7 @@ Buffer output_of(const Plan& plan) {
   return plan.reduction == Reduction::none ? plan.losses : scalar_of(plan);
 }
 
-// The outputs, then the divisor if there is one to find and `saves`.
+// Allocates the outputs, and then the divisor if there is one to find and `saves`.
 Tensors allocate_results(const Call& call, const Plan& plan, bool saves) {
   Tensors results;
   results.reserve(plan.outputs + 1 + plan.stats.size());
@@ -185,7 +185,8 @@ Tensors Operator::composite(const Call& call, const Plan& plan) const {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   Tensors outputs = loss.composite(Call(call.schema(), values), plan);
   for (Tensor& output : outputs) {
-    output = plan.fused ? output : output.contiguous();  // as the meta kernel says it is
+    // The meta kernel says that such an output is contiguous.
+    output = plan.fused ? output : output.contiguous();
   }
   return outputs;
 }

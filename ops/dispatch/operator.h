@@ -2,9 +2,10 @@
 //
 //   name(arguments) -> outputs
 //   _name_forward(arguments) -> [outputs..., saved...]
-//   _name_backward([gradients of outputs], [saved], wanted, arguments) -> [wanted gradients]
+//   _name_backward([grad_outputs], [saved], output_mask, arguments) -> [gradients]
 //
-// Backward is an operator of its own so that torch.compile can trace it.
+// Bit i of output_mask asks for the gradient of argument i. Backward is an operator of its own so
+// that torch.compile can trace it.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -20,8 +21,8 @@ struct Operator {
   c10::OperatorHandle loss_op;
   c10::OperatorHandle forward;
   c10::OperatorHandle backward;
-  int index;          // for `operator_at`
-  int expected_grad;  // the position of that argument, or -1
+  int index;          // `operator_at` finds the operator by this.
+  int expected_grad;  // This is the position of that argument, or -1.
   MistakeChecker mistakes;
 
   // The call whose arguments are on top of the stack.
@@ -41,8 +42,8 @@ struct Operator {
   [[nodiscard]] Tensors run_backward(const Call& call, const Tensors& grad_outputs,
                                      const Tensors& saved, int64_t output_mask) const;
 
-  // Forward that also writes the `output_mask` gradients for an `expected_grad` upstream gradient,
-  // into `grads`; and the backward that corrects those if another has come.
+  // The first is a forward that also writes `grads` for a grad_output of `expected_grad`. The
+  // second is the backward that corrects them if another has come.
   [[nodiscard]] Tensors run_one_pass(const Call& call, const Plan& plan, ArgumentSet output_mask,
                                      double expected_grad, Tensors& grads) const;
   void confirm_one_pass(const Call& call, const Tensors& grad_outputs, const Tensors& saved,

@@ -1,5 +1,5 @@
-// What a kernel is told: pointers, strides and sizes. No torch headers, which would make each
-// kernel file ten times slower to compile.
+// What a kernel is told: pointers, strides and sizes. Kernels include no torch header, which would
+// make each file ten times slower to compile.
 #pragma once
 
 #include <cstdint>
@@ -66,7 +66,7 @@ LOSSOPS_INLINE auto visit_integer_type(Type type, Visit visit) {
   }
 }
 
-// The same for any type. Each back end has its own two half types.
+// Does the same for any type. Each back end has its own two half types.
 template <class Half, class BFloat, class Visit>
 LOSSOPS_INLINE auto visit_type(Type type, Visit visit) {
   switch (type) {
@@ -101,7 +101,7 @@ LOSSOPS_INLINE int64_t integer_at(const char* at, Type type) {
 struct IndexName {
   const char* op;
   const char* argument;
-  const char* exception;  // the value that is allowed all the same
+  const char* exception;  // This names the value that is allowed all the same.
 };
 
 inline constexpr int kMaxDims = 8;
@@ -110,12 +110,12 @@ inline constexpr int kMaxGrads = 3;
 
 // A tensor seen as rows of columns. Strides are in bytes, and 0 where it is broadcast.
 struct Operand {
-  char* data = nullptr;                // null if absent
-  int64_t col_stride = 0;              // between columns
-  int64_t strides[kMaxDims - 1] = {};  // between rows, innermost dimension first
-  float fill = 0;                      // what an absent input reads as
+  char* data = nullptr;  // This is null if the operand is absent.
+  int64_t col_stride = 0;
+  int64_t strides[kMaxDims - 1] = {};  // These step between rows, innermost dimension first.
+  float fill = 0;                      // An absent input reads as this.
   Type type = Type::f32;
-  uint8_t bytes = 4;  // of an element
+  uint8_t bytes = 4;  // An element has this many bytes.
 
   // Makes a bool read as 1 or -1.
   LOSSOPS_ANYWHERE void read_as_signs() { type = type == Type::boolean ? Type::sign : type; }
@@ -128,50 +128,50 @@ struct ScalarRef {
   double value = 1;
 };
 
-// The operands of one sweep over `rows` x `width` elements. A term of the loss is an element for
-// the pointwise kernels, and a row for the row kernels.
+// The operands of one loop over `rows` x `cols` elements. Each element has a loss in the pointwise
+// kernels, and each row in the row kernels.
 struct KernelArgs {
   int64_t rows = 1;
   int64_t cols = 1;
-  int dims = 0;  // that rows have, after merging
+  int dims = 0;  // The rows have this many dimensions, after merging.
   int64_t sizes[kMaxDims - 1] = {1};
-  bool column_major = false;  // neighbours in memory are in different rows, as in [N, C, H, W]
+  bool column_major = false;  // Neighbours in memory are in different rows, as in [N, C, H, W].
 
   Operand inputs[kMaxInputs];
-  Operand grads[kMaxGrads];  // of the first inputs; absent if not wanted
-  Operand losses;            // the unreduced loss
-  Operand grad_output;       // its gradient
-  Operand stats;             // what forward leaves for backward
+  Operand grads[kMaxGrads];  // The first inputs have these. Each is absent if it is not wanted.
+  Operand losses;            // This is the unreduced loss.
+  Operand grad_output;       // This is the gradient of `losses`.
+  Operand stats;             // Forward saves these for backward.
 
-  Operand target;        // a number or a class label for each row
-  Operand class_weight;  // indexed by label
+  Operand target;        // Each row has a number or a class label here.
+  Operand class_weight;  // This is indexed by label.
   int64_t ignore_index = 0;
 };
 
-// What the sum of the terms is divided by.
+// Says what the sum of the losses is divided by.
 enum class Mean : uint8_t {
-  known,           // Job::divisor
-  known_or_one,    // the same, but 0 counts as 1
-  weights,         // the sum of the terms' weights, which is written to Job::divisor
-  weights_or_one,  // the same, but at least 1
+  known,         // It is KernelFlags::divisor.
+  known_or_one,  // It is the same, but 0 counts as 1.
+  weights,       // It is the sum of the losses' weights, which is written to KernelFlags::divisor.
+  weights_or_one,  // It is the same, but at least 1.
 };
 
 LOSSOPS_ANYWHERE constexpr bool needs_weights(Mean mean) {
   return mean == Mean::weights || mean == Mean::weights_or_one;
 }
 
-// What to compute. Forward sets `loss`, backward `gradients`, and one pass both.
+// Says what to compute. Forward sets `loss`, backward `gradients`, and one pass both.
 struct KernelFlags {
   bool loss = false;
   bool gradients = false;
-  bool reduces = false;  // the terms are summed into `total`
+  bool reduces = false;  // The losses are summed into `total`.
   bool in_double = false;
   Mean mean = Mean::known;
   ScalarRef total;
   ScalarRef divisor;
-  ScalarRef grad_output;  // the gradient of `total`
+  ScalarRef grad_output;  // This is the gradient of `total`.
 
-  // The gradients already hold the result for an upstream gradient within `tolerance` of this.
+  // The gradients already hold the result for a grad_output within `tolerance` of this.
   double expected_grad = 0;
   double tolerance = -1;
 };
@@ -180,7 +180,7 @@ LOSSOPS_ANYWHERE constexpr bool may_be_done(const KernelFlags& flags) {
   return flags.tolerance >= 0;
 }
 
-// Where one row starts in each operand.
+// Points to the start of one row in each operand.
 template <int kInputs, int kGrads>
 struct RowPointers {
   Array<char*, kInputs> inputs;
@@ -190,7 +190,7 @@ struct RowPointers {
   char* stats;
   char* target;
 
-  // A 32-bit index, where the work has few enough rows, halves the arithmetic.
+  // A 32-bit index, where rows are few enough for one, halves the arithmetic.
   template <class Index>
   LOSSOPS_INLINE RowPointers(const KernelArgs& args, Index row) {
     each(args, [](char*& at, const Operand& operand) { at = operand.data; });

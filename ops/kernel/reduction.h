@@ -1,6 +1,6 @@
-// The two ends of a job, the same on every back end: the scale of its gradients, and its total.
-// `Memory` reads and writes the device's memory, with static `get<Real>(scalar)` and `put(scalar,
-// x)`, and reports an index out of range with `reject`.
+// What every back end does alike at a kernel's start and end: it finds the scale of the gradients,
+// and writes the total. `Memory` reads and writes the device's memory, with static
+// `get<Real>(scalar)` and `put(scalar, x)`, and reports an index out of range with `reject`.
 #pragma once
 
 #include "ops/kernel/args.h"
@@ -13,13 +13,13 @@ LOSSOPS_INLINE Real known_divisor(const KernelFlags& flags) {
   return flags.mean == Mean::known_or_one && divisor == 0 ? 1 : divisor;
 }
 
-// Applied before a gradient is rounded to half precision, or loss scaling could not save it.
+// Kernels apply this scale before they round a gradient to half, or loss scaling could not save it.
 template <class Memory, class Real>
 LOSSOPS_INLINE Real gradient_scale(const KernelFlags& flags) {
   return Memory::template get<Real>(flags.grad_output) / known_divisor<Memory, Real>(flags);
 }
 
-// True if forward has already written the gradients that this backward would.
+// Returns whether forward has already written the gradients that this backward would.
 template <class Memory>
 LOSSOPS_INLINE bool is_done(const KernelFlags& flags) {
   if (!may_be_done(flags)) {

@@ -1,4 +1,4 @@
-// The vocabulary that formulas share with every back end. No torch headers: kernels include this.
+// The macros and small types that formulas share with every back end.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@
 #define LOSSOPS_NO_UNROLL _Pragma("unroll 1")
 #define LOSSOPS_INLINE_LAMBDA
 #else
-// Always inlined, so that no copy built for AVX-512 is left for portable code to link to.
+// Functions are always inlined, so that portable code cannot link to a copy built for AVX-512.
 #define LOSSOPS_INLINE inline __attribute__((always_inline))
 #define LOSSOPS_ANYWHERE LOSSOPS_INLINE
 #define LOSSOPS_UNROLL _Pragma("GCC unroll 16")

@@ -3,8 +3,8 @@
 //
 // Each V brings arithmetic, comparisons, `V(number)` and these primitives:
 //   select(condition, a, b), exp, sqrt, pow, abs, reciprocal,
-//   larger(a, b)        b if it is greater than a, else a: a NaN in b is passed over
-//   accurate_log(y, y - 1)  log(y), which keeps its precision near 1 by being told the difference
+//   max(a, b)                b if it is greater than a, else a: a NaN in b is passed over
+//   accurate_log(y, y - 1)   log(y), which keeps its precision near 1 by being told the difference
 #pragma once
 
 #include <type_traits>
@@ -19,13 +19,13 @@
 
 namespace lossops {
 
-// max(x, 0), but a NaN stays one, and autograd finds a slope of 0 at 0.
+// Returns max(x, 0), but a NaN stays one, and autograd finds a derivative of 0 at 0.
 template <class V>
 LOSSOPS_INLINE V relu(V x) {
   return select(x <= V(0), V(0), x);
 }
 
-// The slope of relu.
+// This is the derivative of relu.
 template <class V>
 LOSSOPS_INLINE V heaviside(V x) {
   return select(x > V(0), V(1), V(0));
@@ -60,7 +60,7 @@ LOSSOPS_INLINE V square(V x) {
 template <class V>
 struct Logistic {
   V sigmoid;
-  V complement;  // 1 - sigmoid, with no cancellation
+  V complement;  // This is 1 - sigmoid, with no cancellation.
   V softplus;
 };
 
@@ -68,8 +68,8 @@ struct Logistic {
 template <class V>
 inline constexpr bool kIsSingle = std::is_same_v<V, float>;
 
-// log(1 + x) for x in [0, 1], within 4e-7, relative: a minimax fit, at half the cost of
-// accurate_log.
+// Returns log(1 + x) for x in [0, 1], within 4e-7, relative. It is a minimax fit, at half the cost
+// of accurate_log.
 template <class V>
 LOSSOPS_INLINE V fitted_log1p(V x) {
   V fit = V(-0.00877894297);
@@ -82,7 +82,7 @@ LOSSOPS_INLINE V fitted_log1p(V x) {
   return (fit * x + V(1)) * x;
 }
 
-// For x <= 0.
+// `x` must be at most 0.
 template <class V>
 LOSSOPS_INLINE Logistic<V> lower_logistic(V x) {
   const V decay = exp(x);
@@ -91,8 +91,8 @@ LOSSOPS_INLINE Logistic<V> lower_logistic(V x) {
           kIsSingle<V> ? fitted_log1p(decay) : accurate_log(V(1) + decay, decay)};
 }
 
-// abs, but for autograd one condition picks the branch, so that a smooth function of it and of
-// that condition stays smooth at 0.
+// This is abs, but for autograd one condition picks the branch, so that a smooth function of it and
+// of that condition stays smooth at 0.
 template <class V>
 LOSSOPS_INLINE V smooth_abs(V x) {
   return kIsSingle<V> ? abs(x) : select(x > V(0), x, -x);

@@ -26,7 +26,8 @@ struct FixedPower {
   }
 };
 
-// Of the base's size, and at least 0. By exp and log, which unlike pow are vectorised.
+// Raises the base's magnitude to an exponent of at least 0. It uses exp and log, which unlike pow
+// are vectorized.
 struct AnyPower {
   static constexpr bool kSpecializeDtypes = false;
 
@@ -40,7 +41,7 @@ struct AnyPower {
   template <class V>
   LOSSOPS_INLINE V operator()(V base) const {
     if (value.f32 == 0) {
-      return V(1) + V(0) * base;  // which passes a NaN on
+      return V(1) + V(0) * base;  // The product passes a NaN on.
     }
     // Each branch gets a harmless argument where it is not taken, for autograd's sake.
     const auto vanishes = abs(base) <= V(smallest_normal());

@@ -1,4 +1,4 @@
-// What the mining kernels are told, and which there are. passes.h says in what order they run.
+// What the mining kernels are told, and which there are. pipeline.h says in what order they run.
 #pragma once
 
 #include "ops/kernel/args.h"
@@ -8,13 +8,13 @@ namespace lossops::mining {
 
 enum class Mining : uint8_t { hard, semihard, all };
 
-// Of any floating type and any strides.
+// A matrix of any floating type and any strides.
 struct Matrix {
   char* data = nullptr;
   int64_t rows = 0;
   int64_t columns = 0;
-  int64_t stride = 0;      // between rows, in bytes
-  int64_t col_stride = 4;  // between columns, in bytes
+  int64_t stride = 0;      // Rows are this many bytes apart.
+  int64_t col_stride = 4;  // Columns are this many bytes apart.
   Type type = Type::f32;
   uint8_t bytes = 4;
 
@@ -34,13 +34,13 @@ struct Matrix {
 // Rows of scratch are padded to a multiple of this, the most lanes that a vector has.
 inline constexpr int64_t kPadding = 16;
 
-// A matrix of sums in scratch. Where it is too small to occupy a GPU, each sum is split into parts,
-// which lie in planes of their own until they are read.
+// A matrix of sums in scratch. Where it is too small to occupy a GPU, each sum is split along its
+// depth, as in a split-K product. Each split has a matrix of its own until they are read.
 template <class Real>
 struct SplitK {
   Real* data = nullptr;
-  int64_t pitch = 0;  // between rows, in elements
-  int64_t gap = 0;    // between planes
+  int64_t pitch = 0;  // Rows are this many elements apart.
+  int64_t gap = 0;    // Splits are this many elements apart.
   int count = 0;
 
   [[nodiscard]] LOSSOPS_ANYWHERE Real* row(int64_t index) const { return data + index * pitch; }
@@ -68,9 +68,10 @@ struct SplitK {
 // The anchors, or the references that their positives and negatives come from.
 struct PointSet {
   Matrix input;
-  Matrix points;  // what distances are taken between: the input or, for cosine, its unit vectors
+  Matrix points;  // Distances are taken between these: the input or, for cosine, its unit vectors.
   const int64_t* labels = nullptr;
-  double* lengths = nullptr;  // of the input's rows; null unless for cosine
+  // These are the norms of the input's rows, or null unless the distance is cosine.
+  double* lengths = nullptr;
 
   [[nodiscard]] LOSSOPS_INLINE bool is_zero(int64_t row) const {
     return lengths != nullptr && lengths[row] == 0;
@@ -82,11 +83,12 @@ enum class Role : uint8_t { positive, negative, itself };
 struct Batch {
   PointSet anchors;
   PointSet references;
-  int64_t offset;  // of the anchors among the references; negative if they are not there
+  // The anchors start at this reference. It is negative if they are not among them.
+  int64_t offset;
   Distance distance;
   Cost cost;
 
-  // The reference that is the anchor itself, if any.
+  // Returns the reference that is the anchor itself, or -1.
   [[nodiscard]] LOSSOPS_INLINE int self_index_of(int64_t anchor) const {
     return offset < 0 ? -1 : static_cast<int>(offset + anchor);
   }
@@ -112,8 +114,8 @@ struct Batch {
 // The sum of an anchor's costs, and how many of them count towards the mean.
 using SumCount = Array<double, 2>;
 
-// What hard mining leaves for backward: for each anchor its positive, then its negative. An index
-// that is no reference's stands for a pull of 0.
+// What hard mining saves for backward: for each anchor its positive, then its negative. An index
+// that is no reference's stands for a pair_grad of 0.
 template <class Real>
 struct Choices {
   int32_t* indices = nullptr;
@@ -127,12 +129,13 @@ struct Tile {
   int64_t first = 0;
   int64_t rows = 0;
   SplitK<Real> sq_dists{};
-  uint8_t* pending = nullptr;  // by row: what the screen left to do. Null without a screen.
+  // The prefilter marks here the rows that it leaves to the exact kernels. Without one it is null.
+  uint8_t* pending = nullptr;
 
-  // Results. Each is null if it is not wanted.
-  SumCount* sum_counts = nullptr;  // by anchor
-  Choices<Real> choices{};         // by anchor
-  SplitK<Real> pair_grads{};       // by row and reference, in one plane
+  // The results follow. Each is null if it is not wanted.
+  SumCount* sum_counts = nullptr;  // Each anchor has one.
+  Choices<Real> choices{};         // Each anchor has two.
+  SplitK<Real> pair_grads{};       // Each row has one for each reference, in one split.
 };
 
 // out[i][j] is the sum over k of a term of left[i][k], right[j][k] and own[i][j]. See
@@ -143,12 +146,13 @@ struct PairSums {
   Matrix right;
   Matrix own{};
   SplitK<Real> out;
-  bool symmetric = false;            // left is right, so half of the work will do
-  bool adds = false;                 // to what `out` holds
-  const uint8_t* pending = nullptr;  // if given, the only rows that are needed
+  bool symmetric = false;            // `left` is `right`, so half of the work will do.
+  bool adds = false;                 // The sums are added to what `out` holds.
+  const uint8_t* pending = nullptr;  // If this is given, only the rows that it marks are needed.
 };
 
-// They are computed in square patches: of a symmetric result, those on and above the diagonal.
+// PairSums are computed in square block tiles of this size. A symmetric result needs only those on
+// and above the diagonal.
 inline constexpr int kBlockTile = 64;
 
 LOSSOPS_ANYWHERE int64_t block_tiles_of(int64_t rows, int64_t columns, bool symmetric) {
@@ -156,7 +160,7 @@ LOSSOPS_ANYWHERE int64_t block_tiles_of(int64_t rows, int64_t columns, bool symm
   return symmetric ? down * (down + 1) / 2 : down * ceil_div<int64_t>(columns, kBlockTile);
 }
 
-// A patch's first row and column.
+// Returns a block tile's first row and column.
 template <class Index>
 LOSSOPS_INLINE Array<int64_t, 2> corner_of(Index block_tile, int64_t rows, bool symmetric) {
   Index column_major = 0;
@@ -172,16 +176,16 @@ LOSSOPS_INLINE Array<int64_t, 2> corner_of(Index block_tile, int64_t rows, bool 
   return {int64_t{block_tile} * kBlockTile, int64_t{column_major} * kBlockTile};
 }
 
-// The gradient of one side's points from the choices of hard mining, scaled as `flags` says.
+// The gradient of one point set from the choices of hard mining, scaled as `flags` says.
 template <class Real>
 struct Gather {
   Batch batch;
   Choices<Real> choices;
   bool as_anchors;
-  bool as_references;  // both if the anchors are their own references
+  bool as_references;  // Both are set if the anchors are their own references.
   KernelFlags flags;
   Matrix out;
-  // Each plane takes a share of the anchors, where they far outnumber the references.
+  // Each split takes a share of the anchors, where they far outnumber the references.
   int splits = 1;
   int64_t split_bytes = 0;
 
@@ -190,7 +194,7 @@ struct Gather {
   }
 };
 
-// The last step of a gradient: from sums of pulls to the input's type and strides.
+// The last stage of a gradient, which turns sums over pairs into the input's type and strides.
 template <class Real>
 struct Finish {
   PointSet point_set;
@@ -200,13 +204,13 @@ struct Finish {
   Matrix grad;
 };
 
-// Defined in cpu.cpp and cuda.cu, for float and double.
+// cpu.cpp and cuda.cu define these, for float and double.
 template <Backend kBackendTag, class Real>
 struct Kernels {
   static void find_centre(const Matrix& points, bool of_units, Real* centre);
   static void normalize(const PointSet& point_set, const Real* centre);
 
-  // The planes that PairSums of this shape should have.
+  // Returns the number of splits that PairSums of this shape should have.
   static int splits_for(int64_t rows, int64_t columns, int64_t depth, bool symmetric);
   static void sum_sq_dists(const PairSums<Real>& sums);
   static void sum_pair_grads(const PairSums<Real>& sums);
@@ -219,23 +223,23 @@ struct Kernels {
   static void finish(const Finish<Real>& finish);
 };
 
-// What the screen knows of a point, besides its coordinates in bfloat16.
+// What the prefilter knows of a point, besides its coordinates in bfloat16.
 struct alignas(16) RoundedPoint {
   int64_t label;
-  float sq_norm;      // of the rounded point's length
-  float error_bound;  // at least its distance from the real point
+  float sq_norm;      // This is the rounded point's squared norm.
+  float error_bound;  // The rounded point is at most this far from the real one.
 };
 
-// Hard mining from matrix products, in CUDA and float only. See cuda/screen.cuh.
+// Hard mining from matrix products, in CUDA and float only. See cuda/prefilter.cuh.
 struct PrefilterKernels {
-  // Whether it beats the exact kernels on so many squared differences.
+  // Returns whether the prefilter beats the exact kernels on this many squared differences.
   static bool pays_for(double losses);
 
-  // Fills `rounded`, which is padded, and a sketch for each of the side's rows.
+  // Fills `rounded`, which is padded, and a RoundedPoint for each row of the set.
   static void round_points(const PointSet& point_set, const float* centre, const Matrix& rounded,
                            RoundedPoint* rounded_points);
 
-  // Finds products in place of the tile's squares. Mines each row, or marks it as pending.
+  // The tile's `sq_dists` hold matrix products here. This mines each row, or marks it as pending.
   static void mine(const Tile<float>& tile, const RoundedPoint* anchors,
                    const RoundedPoint* references);
 };

@@ -77,7 +77,7 @@ class Composite {
     const Tensor x = finite(left).sub(centre);
     const Tensor y = finite(right).sub(centre);
     const Tensor expanded = x.square().sum(1, true).add(y.square().sum(1)).sub(x.mm(y.t()), 2);
-    // Rounded as the kernels' are, which also undoes the error of cdist's root.
+    // The values are rounded as the kernels' are, which also undoes the error of cdist's root.
     return exact.to(type_).to(exact.scalar_type()).add(expanded.sub(expanded.detach()));
   }
 
@@ -98,7 +98,8 @@ class Composite {
     return at::where(smooth, at::where(smooth, sq_dist, 1).sqrt(), sq_dist.detach());
   }
 
-  // And which rows are zero. Those, and rows that are not finite, are constants.
+  // Returns the unit vectors, and which rows are zero. Those, and rows that are not finite, are
+  // constants.
   static std::pair<Tensor, Tensor> units(const Tensor& rows) {
     const Tensor length = at::linalg_vector_norm(rows.detach(), 2, 1, /*keepdim=*/true);
     const Tensor smooth = length.gt(0).logical_and(length.isfinite());
@@ -119,7 +120,7 @@ class Composite {
     return mean_of(at::where(counts, costs, 0).sum(), counts);
   }
 
-  // Unlike amax, it gives a tie's whole gradient to the lowest index.
+  // Unlike amax, this gives a tie's whole gradient to the lowest index.
   static Tensor largest(const Tensor& role, const Tensor& values) {
     const Tensor masked = at::where(role, values, -kFar);
     return masked.gather(1, masked.detach().argmax(1, true));
@@ -129,7 +130,7 @@ class Composite {
     return std::get<0>(at::where(role, values, otherwise).sort(/*stable=*/true, 1, false));
   }
 
-  // How many of each row's sorted values lie below each limit or, with `or_equal`, not above it.
+  // Counts each row's sorted values that lie below each limit or, with `or_equal`, not above it.
   static Tensor below(const Tensor& sorted, const Tensor& limits, bool or_equal) {
     return at::searchsorted(sorted.detach().contiguous(), limits.detach().contiguous(),
                             /*out_int32=*/false, or_equal);
@@ -148,7 +149,7 @@ class Composite {
                      at::where(has_farther, farther, largest(negative_, distances)));
   }
 
-  // By counting, as AllHinges does.
+  // This counts the active triplets, as AllHinges does.
   [[nodiscard]] Tensor all_hinges(const Tensor& distances) const {
     const Tensor limits = distances.add(options_.cost.margin.f64);
     const Tensor of_positive =
@@ -171,9 +172,10 @@ class Composite {
   at::ScalarType type_;
   Tensor anchors_;
   Tensor references_;
-  Tensor positive_;  // by anchor and reference
+  Tensor positive_;  // This and `negative_` are indexed by anchor and reference.
   Tensor negative_;
-  Tensor valid_;  // by anchor: it has both. The two above are false where it has not.
+  // An anchor is valid if it has both. The two masks above are false where it is not.
+  Tensor valid_;
 };
 
 }  // namespace lossops::mining

@@ -9,11 +9,12 @@ void each_row(const RowOp& row_op, int64_t rows, int64_t width) {
   if constexpr (std::is_same_v<RowOp, MineHard<Real>>) {
     return each_row<kBackendTag, Real>(cpu::HardestScan<Real>(row_op.tile), rows, width);
   }
-  // A step does far more for an element than a pointwise kernel.
+  // A row operation does far more for an element than a pointwise kernel, so its tasks are shorter.
   const int64_t task_rows = ceil_div(cpu::kTaskElements / 4, width + 1);
   cpu::each_task(
       ceil_div(rows, task_rows), [&](int64_t task) __attribute__((flatten)) {
-        const RowOp own = row_op;  // which no store can change, so its fields stay in registers
+        // No store can change this copy, so its fields stay in registers.
+        const RowOp own = row_op;
         for (int64_t row = task * task_rows; row < min(rows, (task + 1) * task_rows); ++row) {
           if constexpr (NeedsSharedStorage<RowOp>) {
             typename RowOp::SharedStorage storage;

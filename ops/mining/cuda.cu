@@ -57,7 +57,7 @@ bool PrefilterKernels::pays_for(double losses) {
   int major = 0;
   cuda::check(cudaGetDevice(&device));
   cuda::check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
-  return major >= 8;  // the first with bfloat16 products
+  return major >= 8;  // Ampere is the first with bfloat16 products.
 }
 
 void PrefilterKernels::round_points(const PointSet& point_set, const float* centre,
@@ -72,7 +72,7 @@ void PrefilterKernels::mine(const Tile<float>& tile, const RoundedPoint* anchors
   const Matrix& points = tile.batch.references.points;
   // Tensor cores may truncate where they add, which costs a whole unit in the last place.
   const float sum_error = static_cast<float>(points.columns + 32) * 0x1p-23F;
-  // Beyond this, the exact kernels are about as quick.
+  // With more candidates than this, the exact kernels are about as quick.
   const auto max_candidates = static_cast<int>(32 + points.rows / 128);
   const Matrix& own_points = tile.batch.anchors.points;
   with_alignment<float>({own_points, points}, [&](auto aligned_f32) {

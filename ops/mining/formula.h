@@ -26,10 +26,10 @@ struct Cost {
   }
 };
 
-// Each is a rising function of |x - y|^2, a pair's "square". For cosine, x and y are unit vectors.
+// Each distance is a rising function of sq_dist = |x - y|^2. For cosine, x and y are unit vectors.
 enum class Distance : uint8_t { euclidean, squared, cosine };
 
-// The square of two unit vectors whose cosine is 0.
+// Two unit vectors whose cosine is 0 have this squared distance.
 inline constexpr float kOrthogonal = 2;
 
 template <class V>
@@ -41,8 +41,8 @@ LOSSOPS_INLINE V distance_of(Distance kind, V sq_dist) {
   return kind == Distance::squared ? sq_dist : sq_dist * V(0.5);
 }
 
-// A pair's "pull": it adds pull * (x - y) to the gradient of x, and the opposite to that of y.
-// `derivative` is the loss's, by the pair's distance.
+// A pair adds pair_grad * (x - y) to the gradient of x, and the opposite to that of y. `derivative`
+// is the loss's, by the pair's distance.
 template <class V>
 LOSSOPS_INLINE V pair_grad_of(Distance kind, V distance, V derivative) {
   if (kind == Distance::euclidean) {
@@ -53,12 +53,12 @@ LOSSOPS_INLINE V pair_grad_of(Distance kind, V distance, V derivative) {
 }
 
 // Note [Differences, not products]
-// Squares and gradients are sums that have the shape of a matrix product. Expanding them into one
-// (|x|^2 + |y|^2 - 2 x.y) would halve the arithmetic, but cancels for points that are closer to
-// each other than to the origin. So these two subtract first, and only the screen
-// (cuda/screen.cuh) takes real products, to rule pairs out.
+// Squared distances and gradients are sums that have the shape of a matrix product. Expanding them
+// into one (|x|^2 + |y|^2 - 2 x.y) would halve the arithmetic, but cancels for points that are
+// closer to each other than to the origin. So these two subtract first, and only the prefilter
+// (cuda/prefilter.cuh) takes real products, to rule pairs out.
 
-// Summed over the coordinates of the points `left` and `right`.
+// This term is summed over the coordinates of the points `left` and `right`.
 struct SqDistTerm {
   static constexpr bool kIsPairGrad = false;
 
@@ -68,7 +68,7 @@ struct SqDistTerm {
   }
 };
 
-// Summed over the partners of the point `own`.
+// This term is summed over the partners of the point `own`.
 struct PairGradTerm {
   static constexpr bool kIsPairGrad = true;
 
@@ -77,8 +77,8 @@ struct PairGradTerm {
     return sum + pair_grad * (own - partner);
   }
 
-  // Kernels read coordinates through this, so that a pull of 0 adds 0. Whatever it changes has no
-  // finite distance, and so a pull of 0 or NaN.
+  // Kernels read coordinates through this, so that a pair_grad of 0 adds 0. A point that it changes
+  // has no finite distance, and so a pair_grad of 0 or NaN.
   template <class Real, class V>
   static LOSSOPS_INLINE V finite_or_zero(V coordinate) {
     return select(abs(coordinate) < V(sizeof(Real) == 4 ? 0x1p126 : 0x1p1022), coordinate, V(0));

@@ -45,7 +45,8 @@ void plan(const Call& call, Plan& plan) {
     plan.stats = {{{anchors, 2}, at::kInt}, {{anchors, 2}, plan.losses.type}};
     return;
   }
-  // Room for padded rows. A branch on the sizes would make torch.compile start again for others.
+  // The buffer has room for padded rows. A branch on the sizes would make torch.compile start again
+  // for others.
   const c10::SymInt references =
       options.has_references ? call.tensor(kRefLabels).sym_size(0) : anchors;
   plan.stats = {{{(anchors * (references + kPadding)).min(kMaxSavedPairGrads)}, plan.losses.type}};

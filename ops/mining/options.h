@@ -18,15 +18,15 @@ enum : uint8_t {
   kRefOffset,
 };
 
-// "semihard" and "all" leave every pair's pull for backward, if there are no more than this.
+// "semihard" and "all" save every pair_grad for backward, if there are no more than this.
 inline constexpr int64_t kMaxSavedPairGrads = 1 << 21;
 
 struct Options {
   Mining mining;
   Distance distance;
   Cost cost;
-  bool has_references;  // else the anchors are their own
-  int64_t offset;       // of the anchors among the references, or -1
+  bool has_references;  // Without references, the anchors are their own.
+  int64_t offset;       // The anchors start at this reference, or it is -1.
 
   explicit Options(const Call& call)
       : mining(static_cast<Mining>(call.choice(kMining, {"hard", "semihard", "all"}))),

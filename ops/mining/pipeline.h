@@ -1,8 +1,8 @@
 // The order of the kernels in forward and backward, and their scratch.
 //
-// Anchors are taken a tile at a time: their squares against every reference, then the mining of
-// each row. Hard mining leaves its choices for backward. The others leave a pull for each pair if
-// those are few; if not, backward mines again, and sums the pulls of each tile.
+// Anchors are taken a tile at a time: their squared distances to every reference, then the mining
+// of each row. Hard mining saves its choices for backward. The others save each pair_grad if those
+// are few; if not, backward mines again, and sums the gradients of each tile.
 #pragma once
 
 #include <algorithm>
@@ -110,7 +110,7 @@ class Pipeline {
         anchors(), rows < kBlockTile ? std::max<int64_t>(rows, 1) : rows / kBlockTile * kBlockTile);
   }
 
-  // Calls `visit` with each tile, which has room for its squares, and with that room's tensor.
+  // Calls `visit` with each tile, which has memory for its squared distances, and with that tensor.
   template <class Visit>
   void each_tile(Tile<Real> tile, int splits, Visit visit) {
     const int64_t rows = tile_rows();
@@ -178,7 +178,7 @@ class Pipeline {
     }
     const Matrix grad = args.out;
     const SplitK<Real> sums = workspace_.splits<Real>(args.splits, grad.rows, width());
-    args.flags = {};  // the scale waits for the finish
+    args.flags = {};  // The scale is applied by `finish`.
     args.out = first_split(sums, grad.rows, width());
     args.split_bytes = sums.gap * int64_t{sizeof(Real)};
     Run::gather(args);
@@ -191,7 +191,7 @@ class Pipeline {
     const Tensor& of_references = invocation_.grads[kRefEmbeddings];
     const bool sums_references = has_references ? of_references.defined() : !has_saved_pair_grads();
     const int64_t rows = tile_rows();
-    // For `count` points, which are summed `at_once` at a time over `partners`.
+    // Allocates the sums of `count` points, which are summed `at_once` at a time over `partners`.
     const auto sums_for = [&](int64_t count, int64_t at_once, int64_t partners) {
       const int64_t max_splits = 64 * kMebibyte / (count * width() * int64_t{sizeof(Real)});
       const int splits = Run::splits_for(at_once, width(), partners, /*symmetric=*/false);

@@ -1,4 +1,4 @@
-// The host's side of cuda/screen.cuh: when it pays, and its matrix products.
+// The host's side of cuda/prefilter.cuh: when it pays, and its matrix products.
 #pragma once
 
 #include <ATen/ops/mm.h>
@@ -10,7 +10,7 @@ namespace lossops::mining {
 template <Backend kBackendTag>
 class Prefilter {
  public:
-  // Below these sizes, its own launches and measurements cost more than it saves.
+  // Below these sizes, the prefilter's own launches and measurements cost more than it saves.
   static bool pays_for(const Batch& batch) {
     constexpr int64_t kMinReferences = 256;
     const Matrix& references = batch.references.points;
@@ -26,7 +26,7 @@ class Prefilter {
     references_ = has_references ? round_points(batch.references, centre, workspace) : anchors_;
   }
 
-  // `sq_dists` is the memory of the tile's.
+  // `sq_dists` is the tensor behind the tile's.
   void mine(const Tile<float>& tile, const at::Tensor& sq_dists) const {
     at::Tensor products = sq_dists.select(0, 0).narrow(0, 0, tile.rows);
     at::mm_out(products, anchors_.rounded.narrow(0, tile.first, tile.rows), references_.rounded.t(),
@@ -36,7 +36,7 @@ class Prefilter {
 
  private:
   struct RoundedSet {
-    at::Tensor rounded;  // padded both ways, which cuBLAS's best kernels need
+    at::Tensor rounded;  // This is padded both ways, which cuBLAS's best kernels need.
     RoundedPoint* rounded_points = nullptr;
   };
 

@@ -1,4 +1,4 @@
-// Tensors as the kernels see them, and the scratch of one pass.
+// Tensors as the kernels see them, and the scratch of one invocation.
 #pragma once
 
 #include <ATen/ops/empty.h>

@@ -18,7 +18,7 @@
 #include "lossops_build_config.h"
 #include "ops/startup/torch_imports.h"
 
-// Part of torch's stable C interface; null under releases that predate it.
+// This is part of torch's stable C interface, and null under releases that predate it.
 extern "C" [[gnu::weak, gnu::visibility("default")]] uint64_t aoti_torch_abi_version();
 
 namespace lossops {

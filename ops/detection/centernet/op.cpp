@@ -47,7 +47,7 @@ void plan(const Call& call, Plan& plan) {
   const c10::SymIntArrayRef sizes = call.tensor(kPredHm).sym_sizes();
   call.check_shape(kGtHm, sizes);
   for (const L1Term& l1 : kL1Terms) {
-    static_cast<void>(l1.formula(call));  // checks the weight
+    static_cast<void>(l1.formula(call));  // This checks the weight.
     const int prediction = l1.inputs[0];
     call.check_dims(prediction, 4);
     const Shape shape{sizes[0], call.tensor(prediction).sym_size(1), sizes[2], sizes[3]};

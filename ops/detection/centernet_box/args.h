@@ -10,7 +10,7 @@ namespace lossops {
 struct BoxTargets {
   Boxes boxes;
   bool offsets;
-  const Object* objects = nullptr;  // set by the kernels, once they have read the slots
+  const Object* objects = nullptr;  // The kernels set this once they have read the slots.
 
   template <class Memory>
   [[nodiscard]] LOSSOPS_INLINE int64_t cell(int64_t image, int64_t slot) const {
@@ -28,14 +28,14 @@ struct BoxTargets {
 using BoxRegressions = Array<Regression<BoxTargets>, 2>;
 
 // Note [Unused outputs]
-// A term that the caller leaves out of its loss arrives with an upstream gradient of 0. Its
-// prediction must get zeros, even where the slope is NaN, as at an infinite logit. The kernels test
-// the value, as torch.compile cannot tell them which outputs were used.
+// A term that the caller leaves out of its loss arrives with a grad_output of 0. Its prediction
+// must get zeros, even where the derivative is NaN, as at an infinite logit. The kernels test the
+// value, as torch.compile cannot tell them which outputs were used.
 struct BoxLoss {
   static constexpr const char* kName = "centernet_box_loss";
   using Focal = GaussianFocal<FromLogit>;
 
-  KernelFlags flags;  // of the focal term
+  KernelFlags flags;  // These are the focal term's.
   View logits;
   View grad;
   Boxes boxes;

@@ -8,7 +8,7 @@ namespace cpu {
 inline namespace LOSSOPS_ISA {
 namespace {
 
-// Hands a piece to the pointwise family, in runs whose elements are evenly spaced.
+// Hands a chunk to the pointwise family, in runs whose elements are evenly spaced.
 Sums run_chunk(const BoxLoss& loss, const ObjectTable& table, const Chunk& chunk) {
   const Extent& map = loss.boxes.heatmap;
   alignas(kVectorBytes) float target_tile[kChunkElements];
@@ -16,7 +16,7 @@ Sums run_chunk(const BoxLoss& loss, const ObjectTable& table, const Chunk& chunk
   const bool dense = map.is_dense(loss.logits) && map.is_dense(loss.grad);
   const int64_t run = dense ? map.elements() : map.channels_last ? map.channels : map.width;
 
-  // Absent logits read as 0, whose slopes are finite. See Note [Unused outputs].
+  // Absent logits read as 0, whose derivatives are finite. See Note [Unused outputs].
   const bool unused = loss.flags.gradients && gradient_scale<Memory, double>(loss.flags) == 0;
 
   BoundFormula<BoxLoss::Focal> bound{};

@@ -1,5 +1,5 @@
-// One kernel reads the boxes, and another sweeps the logits. Forward sums the L1 terms in the
-// first, and backward scatters their gradients in further blocks of the second.
+// One kernel reads the boxes, and another the logits. Forward sums the L1 terms in the first, and
+// backward scatters their gradients in further blocks of the second.
 #include "ops/detection/centernet_box/fragments.cuh"
 #include "ops/detection/shared/cuda/regression.cuh"
 
@@ -7,7 +7,8 @@ namespace lossops {
 namespace cuda {
 namespace {
 
-using SlotSums = Array<double, 3>;  // of the two L1 terms, and of the objects
+// These are the sums of the two L1 terms, and the number of objects.
+using SlotSums = Array<double, 3>;
 
 // What the first kernel leaves to the second in forward.
 struct SlotTotals {
@@ -81,7 +82,7 @@ __global__ void __launch_bounds__(kDrawThreads, Fragment::kBlocks)
   grid_reduce(reduction, sums);
 }
 
-// Where each kind of work ends among the blocks' turns.
+// Says where each kind of work ends among the items that the blocks share.
 struct WorkEnds {
   int64_t wh, reg, logits;
 };
@@ -103,7 +104,7 @@ __global__ void __launch_bounds__(kDrawThreads, Fragment::kBlocks)
     scatter_gradient(regressions[reg], reg ? item - ends.wh : item, shared.range);
   }
   for (; item < ends.logits; item += gridDim.x) {
-    // From the end, which forward may have left in L2.
+    // Backward starts at the end, which forward may have left in L2.
     const Chunk chunk(table.map, ends.logits - 1 - item);
     const Fragment fragment(loss, chunk);
     const Real scale = gradient_scale<Memory, Real>(loss.flags);
@@ -118,7 +119,7 @@ __global__ void __launch_bounds__(kDrawThreads, Fragment::kBlocks)
   }
 }
 
-// Calls `visit` with the share that fits the logits.
+// Calls `visit` with the fragment type that fits the logits.
 template <bool kGradients, class Visit>
 void with_fragment(const BoxLoss& loss, Visit visit) {
   using Vectorized = VectorizedFragment<float, kGradients>;

@@ -1,5 +1,5 @@
-// A thread's share of a piece of the logits. `map` gives each logit and its target to `visit`, and
-// in backward stores what that returns. A null canvas is all background.
+// A fragment is a thread's share of a chunk of the logits. `map` gives each logit and its target to
+// `visit`, and in backward stores what that returns. A null target tile is all background.
 #pragma once
 
 #include "ops/detection/centernet_box/args.h"
@@ -7,12 +7,13 @@
 
 namespace lossops::cuda {
 
-// For dense, aligned logits, which are on their way while the piece is painted.
+// This takes dense, aligned logits. Their loads are in flight while the chunk's targets are drawn.
 template <class T, bool kGradients>
 class VectorizedFragment {
  public:
   using Real = float;
-  static constexpr int kBlocks = sizeof(T) == 2 ? 4 : 3;  // on a multiprocessor, without spilling
+  // This many blocks fit an SM without spilling registers.
+  static constexpr int kBlocks = sizeof(T) == 2 ? 4 : 3;
 
   static bool suits(const Extent& map, const View& view) {
     const int64_t starts = reinterpret_cast<int64_t>(view.data) | view.strides[0];
@@ -77,7 +78,7 @@ class VectorizedFragment {
   Logits logits_[kPacks];
 };
 
-// For every other type and stride.
+// This takes every other type and stride.
 template <class RealType, bool kGradients>
 struct StridedFragment {
   using Real = RealType;

@@ -10,7 +10,7 @@ namespace {
 enum : uint8_t { kInput, kTarget, kAlpha, kBeta, kFromLogits, kEps, kNormalizer, kReduction };
 constexpr int kInputs[] = {kInput, kTarget};
 
-// Never under the smallest normal number, whose reciprocal is finite.
+// The clamp is never under the smallest normal number, whose reciprocal is finite.
 double clamp_of(const Call& call) {
   const double eps = call.number(kEps);
   call.check_option(kEps, eps >= 0 && eps <= 0.5, "in [0, 0.5]");

@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kThreads = 256;
 
-// At least one for each slot, so that every index is checked and counted.
+// Each slot gets at least one thread, so that every index is checked and counted.
 LOSSOPS_ANYWHERE int64_t threads_per_slot(const Extent& map) {
   return map.channels > 0 ? map.channels : 1;
 }

@@ -9,26 +9,27 @@ struct PeakSearch {
   View heatmap;
   Extent map;
   int64_t k;
-  int64_t radius;  // of the neighbourhood, to each side
+  int64_t radius;  // The window reaches this many cells to each side.
   bool from_logits;
 
-  // Contiguous, [images, k]. Decoding has no `index`.
+  // These outputs are contiguous, [images, k]. Decoding has no `index`.
   float* scores;
   int64_t* labels;
   int64_t* index;
 
-  // Absent unless decoding.
+  // These views are absent unless decoding.
   View pred_wh;
   View pred_reg;
   View boxes;
   double stride;  // The boxes are in pixels, and a cell is this many wide.
 
-  // Ties go to the lowest of these, whatever the layout.
+  // Of equal peaks the one with the lowest position wins, whatever the layout.
   [[nodiscard]] LOSSOPS_INLINE int64_t position(int64_t channel, int64_t y, int64_t x) const {
     return (channel * map.height + y) * map.width + x;
   }
 
-  // Kernels test the nearest neighbours of every cell, and these only for a cell that is left.
+  // Kernels test the nearest neighbours of every cell, and the whole window only for a cell that
+  // passes.
   template <class Memory, class Real>
   [[nodiscard]] LOSSOPS_INLINE bool is_max_of_window(Real value, int64_t image, int64_t channel,
                                                      int64_t y, int64_t x) const {

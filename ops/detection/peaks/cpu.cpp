@@ -27,7 +27,7 @@ class TopK {
  public:
   explicit TopK(int64_t k) : k_(k) {}
 
-  // What a newcomer has to beat.
+  // Returns the peak that a new one has to beat.
   [[nodiscard]] Peak threshold() const {
     return is_full() ? heap_.front() : Peak{kLowest, INT64_MAX};
   }
@@ -44,7 +44,7 @@ class TopK {
     std::push_heap(heap_.begin(), heap_.end());
   }
 
-  // Best first. Nothing may be offered afterwards.
+  // Returns the peaks, best first. Nothing may be pushed afterwards.
   const std::vector<Peak>& ranked() {
     std::sort_heap(heap_.begin(), heap_.end());
     return heap_;
@@ -54,7 +54,7 @@ class TopK {
   [[nodiscard]] bool is_full() const { return static_cast<int64_t>(heap_.size()) == k_; }
 
   int64_t k_;
-  std::vector<Peak> heap_;  // the worst on top
+  std::vector<Peak> heap_;  // The worst peak is on top.
 };
 
 // Goes down some columns of one plane, with the last three rows at hand.
@@ -100,8 +100,8 @@ class StripScan {
 
  private:
   struct Line {
-    V cells[kTileVectors + 2];   // with a vector of margin on each side
-    V row_maxima[kTileVectors];  // of each cell and its neighbours to the left and right
+    V cells[kTileVectors + 2];   // These have a vector of margin on each side.
+    V row_maxima[kTileVectors];  // Each is the maximum of a cell and its left and right neighbours.
   };
 
   Line& line(int64_t y) { return lines_[(y + 1) % 3]; }
@@ -173,7 +173,8 @@ void scan_rows(const PeakSearch& search, int64_t image, int64_t row, int64_t end
 template <Backend kBackendTag>
 void PeakKernels<kBackendTag>::run(const PeakSearch& search) {
   using namespace cpu;
-  // A longer task has a higher bar, so tasks are only as many as can keep the threads busy.
+  // A longer task reaches a higher threshold and so skips more cells. Tasks are therefore only as
+  // many as keep the threads busy.
   constexpr int64_t kWantedTasks = 32;
   const Extent& map = search.map;
   const int64_t rows = map.channels * map.height;

@@ -1,5 +1,5 @@
-// The heatmap is read once: several blocks shortlist a part of each image, and one more ranks their
-// lists. A `k` above kMaxK takes further rounds, each for the peaks below the last.
+// The heatmap is read once: several blocks each take the top k of a part of an image, and one more
+// ranks their lists. A `k` above kMaxK takes further rounds, each for the peaks below the last.
 #include "ops/cuda/launch.cuh"
 #include "ops/detection/peaks/args.h"
 #include "ops/detection/peaks/top_k.cuh"
@@ -17,7 +17,7 @@ struct Keys {
 
   static LOSSOPS_INLINE Key of(Real value, int64_t position) {
     constexpr Half kSign = Half{1} << (kBits - 1);
-    const Real canonical = value == 0 ? 0 : value;  // -0 ties with 0
+    const Real canonical = value == 0 ? 0 : value;  // -0 must tie with 0.
     Half bits;
     memcpy(&bits, &canonical, sizeof(bits));
     const Half ordered = (bits & kSign) != 0 ? ~bits : bits | kSign;
@@ -32,13 +32,13 @@ using LongKeys = Keys<double, uint64_t, unsigned __int128>;
 
 template <class Key>
 struct Round {
-  int64_t first;  // the ranks that it fills
+  int64_t first;  // The round fills the ranks from `first` to `end`.
   int64_t end;
-  int k;          // of each list
-  int parts;      // of each image
-  int64_t tiles;  // in each image
-  Key* lists;     // [images, parts, places], padded with 0
-  Key* ceilings;  // [images]: the last key of the round before, or 0 if that ran out
+  int k;          // Each list holds this many keys.
+  int parts;      // Each image is cut into this many parts.
+  int64_t tiles;  // Each image has this many tiles.
+  Key* lists;     // The shape is [images, parts, k], padded with 0.
+  Key* ceilings;  // Each image has the last key of the round before, or 0 if that ran out.
 };
 
 // A thread's tile is a few rows of one column. T is void for any type.
@@ -51,7 +51,7 @@ struct Column {
     return ceil_div<int64_t>(map.height, kRows);
   }
 
-  // Calls `visit(value, y)` for the cells that top their nearest neighbours.
+  // Calls `visit(value, y)` for the cells that are at least as high as their nearest neighbours.
   template <class Visit>
   static LOSSOPS_INLINE void scan(const PeakSearch& search, int64_t image, int64_t channel,
                                   int64_t top, int64_t x, Visit visit) {
@@ -182,7 +182,8 @@ __global__ void __launch_bounds__(kTopKThreads)
 template <class Coding, class T>
 void find_peaks(const PeakSearch& search) {
   using Key = typename Coding::Key;
-  constexpr int64_t kMaxListed = 16384;  // for each image, as one block ranks them
+  // An image lists at most this many keys, as one block ranks them.
+  constexpr int64_t kMaxListed = 16384;
   const Extent& map = search.map;
   const int64_t wanted_peaks = std::clamp<int64_t>(map.elements(), 1, search.k);
   Round<Key> round{};

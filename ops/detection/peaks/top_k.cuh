@@ -1,5 +1,5 @@
-// A block's running choice of the largest keys that its threads offer. Keys are distinct unsigned
-// integers above 0, so the choice does not depend on the order in which they come.
+// A block's running top k of the keys that its threads push. Keys are distinct unsigned integers
+// above 0, so the result does not depend on the order in which they come.
 #pragma once
 
 #include "ops/cuda/thread_group.cuh"
@@ -13,19 +13,19 @@ template <class Key>
 class TopK {
  public:
   static constexpr int kCapacity = (32 << 10) / sizeof(Key);
-  // What a thread may offer between two calls of `prune_if_full`.
+  // A thread may push this many keys between two calls of `prune_if_full`.
   static constexpr int kMaxPushes = kCapacity / 2 / kTopKThreads;
   static_assert(kMaxK <= kCapacity / 2);
 
   struct Shared {
     Key keys[kCapacity];
-    int histogram[kTopKThreads + 1];  // the last bin takes the keys that are not counted
+    int histogram[kTopKThreads + 1];  // The last bin takes the keys that are not counted.
     int count;
   };
 
   // All threads call every function but `passes_threshold` and `push` together.
   LOSSOPS_INLINE TopK(Shared& shared, int k) : shared_(shared), k_(k) {
-    __syncthreads();  // the last list may still be being read
+    __syncthreads();  // Threads may still be reading the last list.
     if (threadIdx.x == 0) {
       shared.count = 0;
     }
@@ -40,7 +40,7 @@ class TopK {
     is_full_ |= at >= kCapacity / 2;
   }
 
-  // Makes room for the next offers.
+  // Makes room for the next pushes.
   LOSSOPS_INLINE void prune_if_full() {
     if (__syncthreads_or(is_full_)) {
       threshold_ = prune(shared_, k_);
@@ -58,11 +58,11 @@ class TopK {
   }
 
  private:
-  using ThreadKeys = Array<Key, kCapacity / kTopKThreads>;  // a thread's keys, padded with 0
+  using ThreadKeys = Array<Key, kCapacity / kTopKThreads>;  // A thread's keys are padded with 0.
 
-  // A bar that exactly `k` of the keys reach, found a byte at a time from the top.
+  // Returns a threshold that exactly `k` of the keys reach, by radix select from the top byte.
   static LOSSOPS_INLINE Key find_threshold(Shared& shared, const ThreadKeys& own_keys, int k) {
-    constexpr int kBins = kTopKThreads / kWarp;  // of a lane
+    constexpr int kBins = kTopKThreads / kWarp;  // A lane takes this many bins.
     const int lane = threadIdx.x % kWarp;
     Key threshold = 0;
     LOSSOPS_NO_UNROLL
@@ -72,7 +72,7 @@ class TopK {
       LOSSOPS_UNROLL
       for (const Key key : own_keys.items) {
         const Key digit = (key ^ threshold) >> shift;
-        // It counts if the bytes above it match the bar's. A branch would cost more than the
+        // A key counts if its higher bytes match the threshold's. A branch would cost more than the
         // atomic.
         const bool counts = key != 0 && digit < kTopKThreads;
         atomicAdd(shared.histogram + (counts ? static_cast<int>(digit) : kTopKThreads), 1);
@@ -109,7 +109,7 @@ class TopK {
       bin = __shfl_sync(~0U, bin, owner);
       k = __shfl_sync(~0U, left, owner);
       const bool exact = __shfl_sync(~0U, size, owner) == k;
-      __syncthreads();  // the next byte clears the histogram
+      __syncthreads();  // The next byte clears the histogram.
       threshold |= static_cast<Key>(bin) << shift;
       if (exact) {
         return threshold;
@@ -117,7 +117,7 @@ class TopK {
     }
   }
 
-  // Keeps the best `k` of more keys than that, and returns the bar.
+  // Keeps the best `k` of more keys than that, and returns the threshold.
   static __device__ __noinline__ Key prune(Shared& shared, int k) {
     __builtin_assume(__isShared(&shared));
     const int count = shared.count;

@@ -7,10 +7,10 @@
 namespace lossops {
 
 struct Boxes {
-  View corners;  // [images, slots, 4]
-  View labels;   // [images, slots]
+  View corners;  // The shape is [images, slots, 4].
+  View labels;   // The shape is [images, slots].
   int64_t slots;
-  Extent heatmap;  // its height, and its width times its classes, fit an int32_t
+  Extent heatmap;  // Its height, and its width times its classes, fit an int32_t.
   double min_overlap;
   int32_t min_radius;
   bool exact_radius;
@@ -18,7 +18,7 @@ struct Boxes {
 };
 
 struct alignas(16) Object {
-  int32_t label = -1;  // which marks an empty slot
+  int32_t label = -1;  // A label of -1 marks an empty slot.
   int32_t x = 0;
   int32_t y = 0;
   int32_t radius = 0;
@@ -38,7 +38,7 @@ struct Interval {
     return {(low + high) / 2, high - low};
   }
 
-  // False also if a corner is not finite.
+  // This is also false if a corner is not finite.
   [[nodiscard]] LOSSOPS_INLINE bool lies_within(int64_t cells) const {
     return size > 0 && centre >= 0 && centre < static_cast<double>(cells);
   }
@@ -48,7 +48,7 @@ struct Interval {
   }
 };
 
-// Never fused into an addition: that would move some radii across a whole number.
+// This product is never fused into an addition: that would move some radii across a whole number.
 LOSSOPS_INLINE double rounded_product(double a, double b) {
 #ifdef __CUDACC__
   return __dmul_rn(a, b);
@@ -58,8 +58,9 @@ LOSSOPS_INLINE double rounded_product(double a, double b) {
 #endif
 }
 
-// How far a box's corners may move while it keeps `min_overlap` with the truth: the least root of
-// three quadratics. The original rule picks and scales those roots wrongly, and is the usual one.
+// Returns how far a box's corners may move while it keeps `min_overlap` with the truth: the least
+// root of three quadratics. The original rule picks and scales those roots wrongly, and is the
+// usual one.
 LOSSOPS_INLINE double radius_of(const Boxes& boxes, double width, double height) {
   const double overlap = boxes.min_overlap;
   const double sum = width + height;
@@ -91,7 +92,7 @@ LOSSOPS_INLINE Slot read_slot(const Boxes& boxes, int64_t image, int64_t slot, c
   if (label < 0 || !x.lies_within(map.width) || !y.lies_within(map.height)) {
     return {};
   }
-  // At the limit, a Gaussian is flat on any map. An overflow's NaN gets that too.
+  // At the largest radius a Gaussian is flat on any map. An overflow's NaN gets that radius too.
   const double radius = min<double>(radius_of(boxes, x.size, y.size), INT32_MAX);
   return {
       {static_cast<int32_t>(label), static_cast<int32_t>(x.centre), static_cast<int32_t>(y.centre),
@@ -99,7 +100,7 @@ LOSSOPS_INLINE Slot read_slot(const Boxes& boxes, int64_t image, int64_t slot, c
       {x, y}};
 }
 
-// y * width + x, or -1 for an empty slot.
+// Returns y * width + x, or -1 for an empty slot.
 LOSSOPS_INLINE int64_t cell_of(const Object& object, const Extent& map) {
   return object.label < 0 ? -1 : object.y * map.width + object.x;
 }

@@ -1,5 +1,5 @@
-// The target heatmap, a piece at a time. Kernels paint the few Gaussians that reach a piece into a
-// canvas in the cache, so a loss never has to store the heatmap.
+// The target heatmap, a chunk at a time. Kernels draw the few Gaussians that reach a chunk into a
+// tile in the cache or in shared memory, so a loss never has to store the heatmap.
 #pragma once
 
 #include "ops/detection/shared/boxes.h"
@@ -11,7 +11,7 @@ inline constexpr int kChunkElements = 8192;
 // Consecutive elements of one image, in the extent's order.
 struct Chunk {
   int64_t image;
-  uint32_t number;  // in the image
+  uint32_t number;  // This counts the chunks of one image.
   int count;
 
   static LOSSOPS_ANYWHERE int64_t in_image(const Extent& map) {
@@ -39,8 +39,8 @@ struct Window {
         bottom(object.y + min(object.radius, static_cast<int>(map.height) - 1 - object.y)) {}
 };
 
-// The pieces from a window's first cell to its last. Every piece tests every slot's, so it is
-// small.
+// The chunks from a window's first cell to its last. Every chunk tests every slot's range, so this
+// struct is kept small.
 struct alignas(8) ChunkRange {
   uint32_t first = 0;
   uint32_t count = 0;
@@ -60,7 +60,8 @@ struct alignas(8) ChunkRange {
   }
 };
 
-// Without the rows that lie wholly outside the piece, which is within its reach.
+// Returns the object's window without the rows that lie wholly outside the chunk. The chunk must be
+// in the object's range.
 LOSSOPS_INLINE Window window_in(const Object& object, const Extent& map, const Chunk& chunk) {
   Window window(object, map);
   const int64_t pitch = map.element(0, 1, 0);

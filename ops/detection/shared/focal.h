@@ -6,12 +6,13 @@
 
 namespace lossops {
 
-// How a heatmap cell's prediction fares against the truth, which is "object" or "background".
+// What the focal loss needs of one cell, whose truth is "object" or "background". p_t is the
+// probability that the prediction gives to the truth.
 template <class V>
 struct FocalTerms {
-  V one_minus_pt;  // the probability given to the wrong answer
-  V nll;           // -log of the probability given to the right one
-  // The slope of `one_minus_pt` by the prediction, over `one_minus_pt`; and that of `nll`.
+  V one_minus_pt;
+  V nll;  // This is -log(p_t).
+  // These are the derivatives of log(1 - p_t) and of `nll` by the prediction.
   V log_derivative;
   V nll_derivative;
 };
@@ -73,7 +74,7 @@ struct GaussianFocal : PointwiseFormula {
   }
 
  private:
-  // Plays down the cells that are already right, and the background close to an object.
+  // This weight is small for cells that are already right, and for background close to an object.
   template <class V>
   LOSSOPS_INLINE V focal_weight(const FocalTerms<V>& terms, V target) const {
     return select(target == V(1), V(1), beta(V(1) - target)) * alpha(terms.one_minus_pt);

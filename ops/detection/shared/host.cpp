@@ -46,7 +46,7 @@ void check_boxes(const Call& call, const BoxArguments& at) {
   const double overlap = call.number(at.min_overlap);
   call.check_option(at.min_overlap, overlap > 0 && overlap <= 1, "in (0, 1]");
   call.check_option(at.min_radius, call.integer(at.min_radius) >= 0, "at least 0");
-  has_exact_radius(call, at);  // checks the choice
+  has_exact_radius(call, at);  // This checks the choice.
   static_cast<void>(call.positive_number(at.stride));
   call.check_floating(at.boxes);
   call.check_labels(at.labels);

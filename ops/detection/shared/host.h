@@ -6,16 +6,17 @@
 
 namespace lossops::detection {
 
-// Absent if the tensor is undefined or empty.
+// The view is absent if the tensor is undefined or empty.
 View view_of(const Tensor& tensor);
 
-// Of [B, C, H, W], counted in the order that is nearer to the tensor's own.
+// `map` is [B, C, H, W]. The extent counts elements in the order that is nearer to the tensor's
+// own.
 Extent extent_of(const Tensor& map);
 
 // Checks that `argument` is [B, 2, H, W], where `heatmap` is [B, C, H, W].
 void check_pair_map(const Call& call, int argument, int heatmap);
 
-// Where they are in an operator's schema.
+// The positions of these arguments in an operator's schema.
 struct BoxArguments {
   int boxes;
   int labels;
@@ -29,8 +30,8 @@ void check_boxes(const Call& call, const BoxArguments& at);
 void check_heatmap_size(const Call& call, c10::SymIntArrayRef shape);
 Boxes boxes_of(const Call& call, const BoxArguments& at, const Extent& heatmap);
 
-// The terms of WeightedL1, [B, K, C], from ATen operators. `index` is int64, and `weight` has three
-// dimensions.
+// Returns the losses of WeightedL1, [B, K, C], from ATen operators. `index` is int64, and `weight`
+// has three dimensions.
 Tensor regression_losses(const Tensor& input, const Tensor& index, const Tensor& target,
                          const Tensor& weight = {});
 

@@ -3,7 +3,7 @@
 
 namespace lossops {
 
-// The focal loss alone runs these too, with empty side parts.
+// gaussian_focal_loss runs these too, with no extra terms.
 template struct PointwiseKernels<kBackend, GaussianFocal<FromLogit>, MaskedL1>;
 template struct PointwiseKernels<kBackend, GaussianFocal<FromProbability>, MaskedL1>;
 

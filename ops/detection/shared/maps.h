@@ -1,4 +1,4 @@
-// How the detection kernels see tensors. They go to single cells, where Work describes sweeps.
+// How the detection kernels see tensors. They go to single cells, while KernelArgs describes loops.
 #pragma once
 
 #include "ops/kernel/reduction.h"
@@ -9,9 +9,9 @@ namespace lossops {
 // A tensor of up to four dimensions. One that is absent reads as 1.
 struct View {
   char* data = nullptr;
-  int64_t strides[4] = {};  // in bytes, and 0 where the size is 1
+  int64_t strides[4] = {};  // Strides are in bytes, and 0 where the size is 1.
   Type type = Type::f32;
-  uint8_t bytes = 4;  // of an element
+  uint8_t bytes = 4;  // An element has this many bytes.
 
   [[nodiscard]] LOSSOPS_ANYWHERE ScalarRef at(int64_t i, int64_t j = 0, int64_t k = 0,
                                               int64_t l = 0) const {
@@ -25,7 +25,7 @@ struct Extent {
   int64_t channels;
   int64_t height;
   int64_t width;
-  bool channels_last = false;  // channels last
+  bool channels_last = false;
 
   [[nodiscard]] LOSSOPS_ANYWHERE int64_t cells() const { return height * width; }
   [[nodiscard]] LOSSOPS_ANYWHERE int64_t elements() const { return channels * cells(); }
@@ -58,7 +58,7 @@ struct Extent {
   }
 };
 
-// A label or index in [0, limit), or -1 for an empty slot.
+// Returns a label or index in [0, limit), or -1 for an empty slot.
 template <class Memory>
 LOSSOPS_INLINE int64_t checked_index(const ScalarRef& cell, int64_t limit, const char* op,
                                      const char* argument) {

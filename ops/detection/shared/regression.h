@@ -1,9 +1,9 @@
 // The L1 loss of a map, read at one cell for each slot of an image.
 //
-// The kernels ask a source of targets, for any back end's Cells:
+// The kernels ask a source of targets, for any back end's Memory:
 //
-//   int64_t cell<Cells>(image, slot)                 y * width + x, or -1 for an empty slot
-//   SlotTarget target<Cells>(image, slot, channel)   of a slot that is not empty
+//   int64_t cell<Memory>(image, slot)                 y * width + x, or -1 for an empty slot
+//   SlotTarget target<Memory>(image, slot, channel)   of a slot that is not empty
 #pragma once
 
 #include "ops/detection/shared/maps.h"
@@ -34,8 +34,8 @@ template <class Source>
 struct Regression {
   KernelFlags flags;
   View input;
-  View grad;         // dense, in some order; absent if it is not wanted
-  View grad_output;  // of each term; absent if they are reduced
+  View grad;         // The gradient is dense in some order, or absent if it is not wanted.
+  View grad_output;  // This has an element for each loss, or is absent if they are reduced.
   Extent map;
   int64_t slots;
   Source source;

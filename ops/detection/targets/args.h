@@ -8,7 +8,7 @@ struct Targets {
   static constexpr const char* kName = "centernet_targets";
 
   Boxes boxes;
-  float* heatmap;  // contiguous, like `index`
+  float* heatmap;  // The heatmap and `index` are contiguous.
   int64_t* index;
   View wh;
   View reg;

@@ -3,7 +3,7 @@
 // A formula sets kInputs (2 or 3), which gives the pairs (0, 1), then (0, 2) and (1, 2), and adds:
 //
 //   V value(V target, V distances...)
-//   Values<V, pairs> slopes(V target, V distances...)   derivatives by the distances
+//   Array<V, pairs> derivatives(V target, V distances...)   by the distances
 #pragma once
 
 #include "ops/families/distance/norms.h"
@@ -22,8 +22,8 @@ struct DistanceProgram : RowProgram {
   static constexpr int kPairs = pairs_of(kInputs);
   static constexpr int kMaxima = Norm::kScaled ? kPairs : 0;
   static constexpr int kSums = kPairs;
-  static constexpr int kStats =
-      kPairs + kMaxima;  // each factor, then each distance if it is needed
+  // The stats are each pair's factor, and then its distance if the norm needs that.
+  static constexpr int kStats = kPairs + kMaxima;
   static constexpr bool kAlwaysDouble = Norm::kScaled;
 
   Norm norm;
@@ -103,7 +103,7 @@ struct DistanceProgram : RowProgram {
     Array<V, kPairs> pair_grads;
     LOSSOPS_UNROLL
     for (int pair = 0; pair < kPairs; ++pair) {
-      const V distance = coefs.stats[kMaxima + pair];  // only a scaled norm looks at it
+      const V distance = coefs.stats[kMaxima + pair];  // Only a scaled norm looks at the distance.
       pair_grads[pair] =
           mul_no_nan(coefs.stats[pair], norm.direction(difference(x, pair), distance));
     }

@@ -86,7 +86,7 @@ void launch_rows(const Invocation& invocation, Arguments inputs, const Tensor& t
 }
 
 PairTensors differences(const Call& call, const Plan& plan, const Metric& metric) {
-  // Widened once, so that a half-precision gradient is also rounded once.
+  // Each input is widened once, so that a half-precision gradient is also rounded once.
   const at::ScalarType type = is_any_norm(metric.p) ? widest_type(plan) : plan.losses.type;
   c10::SmallVector<Tensor, kMaxGrads> inputs;
   for (const int input : metric.inputs) {

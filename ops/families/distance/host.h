@@ -10,7 +10,7 @@ namespace lossops::distance {
 // What is compared, and how.
 struct Metric {
   Arguments inputs;
-  int pairs;  // the first few, that the formula looks at
+  int pairs;  // The formula looks at only this many of the first pairs.
   double p;
   double eps;
 };
@@ -20,7 +20,7 @@ c10::SymInt width_of(const Call& call, const Metric& metric, int pair);
 
 void plan(const Call& call, Plan& plan, const Metric& metric);
 
-// Lays the work out for `launch`, then sums the gradients of broadcast inputs. `target` holds a
+// Lays the operands out for `launch`, then sums the gradients of broadcast inputs. `target` holds a
 // sign for each row, if it is defined.
 void launch_rows(const Invocation& invocation, Arguments inputs, const Tensor& target,
                  c10::function_ref<void(const KernelArgs&)> launch);
@@ -33,10 +33,10 @@ void run(const Invocation& invocation, const DistanceProgram<Norm, Formula>& pro
   });
 }
 
-// The rest is from ATen operators.
+// What follows builds the composite from ATen operators.
 using PairTensors = c10::SmallVector<Tensor, pairs_of(kMaxGrads)>;
 
-// Each has a last dimension, and includes `eps`.
+// Each difference has a last dimension, and includes `eps`.
 PairTensors differences(const Call& call, const Plan& plan, const Metric& metric);
 
 Tensor norm_of(const Tensor& difference, double p);

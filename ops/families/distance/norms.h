@@ -12,7 +12,8 @@ struct NormResult {
   V factor;
 };
 
-// 0 at the kink. NaN at an infinite distance, so that loss scaling notices the overflow.
+// The factor is 0 at the kink, and NaN at an infinite distance so that loss scaling notices the
+// overflow.
 template <class V>
 LOSSOPS_INLINE V usable_factor(V factor, V distance) {
   return select(distance == V(0), V(0), factor + V(0) * distance);
@@ -57,15 +58,16 @@ struct ManhattanNorm {
   }
 };
 
-// Any other p. Differences are divided by the one that dominates (the largest, or for a negative p
-// the smallest), so no power overflows, and for an infinite p the sum counts the ties.
+// This norm takes any other p. Differences are divided by the one that dominates (the largest, or
+// for a negative p the smallest), so no power overflows, and for an infinite p the sum counts the
+// ties.
 struct AnyNorm {
   static constexpr bool kScaled = true;
 
   double p;
   bool infinite;
 
-  // The peak is the largest of these.
+  // The row's running maximum is the largest of these ranks.
   template <class V>
   LOSSOPS_INLINE V rank(V difference) const {
     return p < 0 ? -abs(difference) : abs(difference);
@@ -90,7 +92,7 @@ struct AnyNorm {
       return {sum, V(0)};
     }
     if (infinite) {
-      return {abs(row_max) + V(0) * sum, reciprocal(sum)};  // the product passes a NaN on
+      return {abs(row_max) + V(0) * sum, reciprocal(sum)};  // The product passes a NaN on.
     }
     const V distance = abs(row_max) * pow(sum, V(1 / p));
     return {distance, usable_factor(V(1), distance)};
@@ -102,7 +104,7 @@ struct AnyNorm {
   }
 
  private:
-  // Exactly 1 for equal sizes, also where both are 0 or infinite.
+  // The ratio is exactly 1 for equal magnitudes, also where both are 0 or infinite.
   template <class V>
   static LOSSOPS_INLINE V ratio(V a, V b) {
     return select(abs(a) == abs(b), V(1), abs(a / b));

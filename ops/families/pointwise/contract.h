@@ -3,7 +3,7 @@
 // A formula derives from PointwiseFormula, sets kInputs and kGrads, and adds, for any V:
 //
 //   V value(V inputs...)
-//   Values<V, kGrads> slopes(V inputs...)   derivatives by the first kGrads inputs
+//   Array<V, kGrads> derivatives(V inputs...)   by the first kGrads inputs
 #pragma once
 
 #include "ops/families/rows/contract.h"
@@ -13,14 +13,14 @@
 namespace lossops {
 
 struct PointwiseFormula {
-  // If set, a term's weight is 1 where this input is, and otherwise 0.
+  // If set, the mean divides by the number of elements where this input is 1.
   static constexpr int kCountedInput = -1;
 
-  // The first slope is nearly always -1, 0 or 1, and a second is its negative. Forward then notes
-  // it in a byte, and backward reads that in place of the inputs.
+  // If set, the first derivative is nearly always -1, 0 or 1, and a second is its negative. Forward
+  // then saves it in a byte, and backward reads that in place of the inputs.
   static constexpr bool kUnitDerivatives = false;
 
-  // If set, the value and the slopes are 0 wherever this input is not 1.
+  // If set, the value and the derivatives are 0 wherever this input is not 1.
   static constexpr int kMaskInput = -1;
 
   // An input that is left out reads as 0, but this one as 1.
@@ -29,10 +29,11 @@ struct PointwiseFormula {
   // If set, this input holds 1 or -1, and may be a bool.
   static constexpr int kSignInput = -1;
 
-  // It is often given all pairs of its first two inputs, as [N, 1] and [1, M].
+  // If set, the formula is often given all pairs of its first two inputs, as [N, 1] and [1, M].
   static constexpr bool kServesPairs = false;
 
-  static constexpr bool kSpecializeDtypes = true;  // worth the build time of every kernel variant
+  // If set, half types get vectorized kernels too, which costs build time.
+  static constexpr bool kSpecializeDtypes = true;
 };
 
 template <class Formula, class V>
@@ -56,7 +57,7 @@ LOSSOPS_INLINE V weight_at(const Formula& /*formula*/, const Array<V, Formula::k
   }
 }
 
-// The note for a slope that a byte cannot hold: backward computes it again.
+// This byte stands for any other derivative, which backward computes again.
 inline constexpr int kNotEncoded = 127;
 
 template <class V>
@@ -74,15 +75,15 @@ LOSSOPS_INLINE Array<V, kGrads> decode_derivatives(V stat) {
 }
 
 // One pass reads the counted input twice: for the divisor, and then with the others. A heatmap is
-// mostly zeros, so on CUDA the count marks the pieces that hold anything else. In the rest, the
-// sweep neither reads that input nor does its arithmetic.
+// mostly zeros, so on CUDA the count marks the chunks that hold anything else. In the rest, the
+// main kernel neither reads that input nor does its arithmetic.
 struct ZeroChunks {
-  static constexpr int kChunk = 8192;  // elements
+  static constexpr int kChunk = 8192;  // A chunk has this many elements.
 
-  char* nonzero = nullptr;  // a byte for each piece; null if nothing is marked
+  char* nonzero = nullptr;  // Each chunk has a byte here. This is null if nothing is marked.
 };
 
-// A formula of a prediction and its counted input, in a blank piece.
+// A formula of a prediction and its counted input, in a chunk where that input is all 0.
 template <class Formula>
 struct ZeroTarget : PointwiseFormula {
   static constexpr int kInputs = 1;
@@ -114,7 +115,7 @@ struct BoundFormula {
   ZeroChunks zero_chunks{};
 };
 
-// Further sweeps that add to the same total in the same launch, such as CenterNet's two L1 terms.
+// Further formulas that add to the same total in the same launch, such as CenterNet's two L1 terms.
 template <class Formula>
 struct ExtraTerms {
   static constexpr int kCount = 2;
@@ -126,8 +127,7 @@ struct ExtraTerms<void> {
   static constexpr int kCount = 0;
 };
 
-// Defined in ops/families/pointwise/cpu/pointwise.h and ops/families/pointwise/cuda/pointwise.cuh,
-// and instantiated by each loss.
+// cpu/pointwise.h and cuda/pointwise.cuh define this, and each loss instantiates it.
 template <Backend kBackendTag, class Formula, class Extra>
 struct PointwiseKernels {
   static void run(const KernelFlags& flags, const BoundFormula<Formula>& main,
@@ -140,15 +140,15 @@ struct CountOnes : PointwiseFormula {
   static constexpr int kGrads = 0;
   static constexpr int kCountedInput = 0;
 
-  // For Blanks.
+  // A chunk's sum of these is 0 only if the whole chunk is, which ZeroChunks needs to know.
   template <class V>
   LOSSOPS_INLINE V value(V input) const {
     return abs(input);
   }
 };
 
-// The gradient of a broadcast input: its slopes summed along a row, and never stored one by one.
-// The upstream gradient comes as one more input.
+// The gradient of a broadcast input: its derivatives are summed along a row, and never stored one
+// by one. grad_output comes as one more input.
 template <class Formula>
 struct DerivativeSum : RowSum {
   static constexpr int kInputs = Formula::kInputs + 1;
@@ -170,8 +170,8 @@ struct DerivativeSum : RowSum {
     if constexpr (!Formula::kUnitDerivatives) {
       LOSSOPS_UNROLL
       for (int i = 1; i < Formula::kGrads; ++i) {
-        const V candidate =
-            derivatives[i];  // read first, or nvcc indexes the slopes in local memory
+        // The candidate is read first, or nvcc would index the derivatives in local memory.
+        const V candidate = derivatives[i];
         derivative = i == input ? candidate : derivative;
       }
     }
@@ -179,7 +179,7 @@ struct DerivativeSum : RowSum {
         select(derivative == V(0), state.sums[0], state.sums[0] + derivative * x[Formula::kInputs]);
   }
 
-  // Where the second slope is the first's negative, the sign can wait until here.
+  // Where the second derivative is the first's negative, the sign can wait until here.
   template <class V>
   LOSSOPS_INLINE RowResult<V, 0> finish(const State<V, DerivativeSum>& state,
                                         const RowTarget<V>& /*target*/) const {

@@ -21,16 +21,16 @@ void plan(const Call& call, Plan& result, Arguments inputs) {
 // pairs.
 void warn_of_stray_broadcast(const Call& call, Arguments inputs, int predictions);
 
-// The sweep that gives the terms, and the gradients of the inputs that are not broadcast. `last`
-// stands in for the last input, if it is defined.
+// Returns the arguments that give the losses, and the gradients of the inputs that are not
+// broadcast. `last` stands in for the last input, if it is defined.
 KernelArgs args_of(const Invocation& invocation, Arguments inputs, c10::IntArrayRef shape,
                    const Tensor& last = {});
 
-// The rows whose DerivativeSum goes into `sums`.
+// Returns the arguments of a DerivativeSum along `dim` into `sums`.
 KernelArgs derivative_rows_of(const Invocation& invocation, Arguments inputs, const Tensor& sums,
                               int64_t dim);
 
-// The same sweep, reading one of its inputs and nothing else.
+// Returns the same loop, reading one of its inputs and nothing else.
 KernelArgs only_input(const KernelArgs& args, int input);
 
 // Makes the inputs read as the formula asks.
@@ -45,7 +45,7 @@ KernelArgs adapted_to(KernelArgs args) {
   return args;
 }
 
-// The marks of Blanks, all 0; undefined where they would not pay.
+// Returns the bytes of ZeroChunks, all 0, or an undefined tensor where they would not pay.
 Tensor zero_chunks_for(const Invocation& invocation, const KernelArgs& args, int input);
 
 template <class Formula, class Extra>
@@ -68,7 +68,7 @@ void launch(const Invocation& invocation, BoundFormula<Formula> main,
   });
 }
 
-// For a formula whose inputs all have one shape.
+// Runs a formula whose inputs all have one shape.
 template <class Formula>
 void run(const Invocation& invocation, const Formula& formula, Arguments inputs) {
   const c10::IntArrayRef shape = concrete(invocation.plan.losses.shape);
@@ -76,7 +76,8 @@ void run(const Invocation& invocation, const Formula& formula, Arguments inputs)
                         {formula, adapted_to<Formula>(args_of(invocation, inputs, shape))}, {});
 }
 
-// For a formula whose inputs broadcast. The loss also instantiates RowKernels of its DerivativeSum.
+// Runs a formula whose inputs broadcast. The loss must also instantiate RowKernels of its
+// DerivativeSum.
 template <class Formula>
 void run_broadcast(const Invocation& invocation, const Formula& formula, Arguments inputs) {
   const c10::IntArrayRef shape = concrete(invocation.plan.losses.shape);

@@ -1,17 +1,18 @@
 // The contract between the row kernels and the families that run on them.
 //
-// A row program folds each row into a State, turns that into a term of the loss and a few notes,
-// and gets the row's gradients from the notes. It derives from RowProgram and adds, for any V:
+// A row program reduces each row to a State, turns that into the row's loss and a few stats, and
+// gets the row's gradients from the stats. It derives from RowProgram and adds, for any V:
 //
-//   void raise(Values<V, kMaxima>& peaks, x)   lift the running maxima to cover the inputs x
-//   void rebase(State& state, peaks)          restate the sums for higher maxima
-//   void add(State& state, x)                 add inputs that the maxima cover
+//   void update_max(Array<V, kMaxima>& maxima, x)   raise the running maxima to cover the inputs x
+//   void rescale(State& state, maxima)              restate the sums for higher maxima
+//   void add(State& state, x)                       add inputs that the maxima cover
 //   RowResult finish(state, target)
-//   Slopes prepare(notes, scale)              any struct with a mask `active`: false if all are 0
-//   Values<V, kGrads> gradient(slopes, x)
-//   V label_gradient(slopes, target)          replaces the gradient in the label's column
+//   GradCoefs prepare(stats, scale)                 any struct with a mask `active`: false if all
+//   are 0 Array<V, kGrads> gradient(coefs, x) V label_gradient(coefs, target) replaces the gradient
+//   in the label's column
 //
-// States with equal peaks merge by adding their sums, so kernels may cut up a row as they like.
+// States with equal maxima merge by adding their sums, as in online softmax, so kernels may cut up
+// a row as they like.
 #pragma once
 
 #include <limits>
@@ -21,18 +22,20 @@
 
 namespace lossops {
 
-// Up to this width backward folds a row again: notes would add too much to its few bytes.
+// Up to this many columns, backward reduces a row again: saved stats would add too much to its few
+// bytes.
 inline constexpr int64_t kNarrowRow = 128;
 
 struct RowProgram {
   static constexpr int kGrads = 0;
   static constexpr int kMaxima = 0;
   static constexpr int kStats = 0;
-  static constexpr bool kLabelled = false;         // a row's target is a class label
-  static constexpr bool kScalesLosses = false;     // its terms are themselves gradients
-  static constexpr bool kAlwaysDouble = false;     // for accuracy
-  static constexpr bool kServesPairs = false;      // see PointwiseFormula
-  static constexpr bool kSpecializeDtypes = true;  // worth the build time of every kernel variant
+  static constexpr bool kLabelled = false;  // A row's target is a class label.
+  // The rows' results are themselves gradients, so they are scaled.
+  static constexpr bool kScalesLosses = false;
+  static constexpr bool kAlwaysDouble = false;     // The program needs float64 for its accuracy.
+  static constexpr bool kServesPairs = false;      // See PointwiseFormula.
+  static constexpr bool kSpecializeDtypes = true;  // See PointwiseFormula.
 };
 
 template <class V, class Program>
@@ -40,7 +43,7 @@ struct State {
   Array<V, Program::kMaxima> maxima;
   Array<V, Program::kSums> sums;
 
-  // Peaks start finite, so that a run of -inf never computes inf - inf.
+  // The maxima start finite, so that a run of -inf never computes inf - inf.
   template <class Real>
   static LOSSOPS_INLINE State empty() {
     constexpr Real kLowest = std::numeric_limits<Real>::lowest();
@@ -56,18 +59,18 @@ struct State {
     return state;
   }
 
-  // A state for summing some inputs apart. A long chain of additions loses accuracy, most of all
-  // when its terms are equal.
+  // Returns a state for summing some inputs apart. A long chain of additions loses accuracy, most
+  // of all when its terms are equal.
   [[nodiscard]] LOSSOPS_INLINE State with_zero_sums() const {
     State part = *this;
     LOSSOPS_UNROLL
     for (V& sum : part.sums.items) {
-      sum = V(-0.0);  // unlike + 0, this folds away
+      sum = V(-0.0);  // Adding -0, unlike adding 0, is optimised away.
     }
     return part;
   }
 
-  // `part` has the same peaks.
+  // `part` must have the same maxima.
   LOSSOPS_INLINE void add_sums(const State& part) {
     LOSSOPS_UNROLL
     for (int i = 0; i < Program::kSums; ++i) {
@@ -78,8 +81,8 @@ struct State {
 
 template <class V>
 struct RowTarget {
-  V value;   // the row's target or, if that is a label, its class weight
-  V picked;  // the first input in the label's column
+  V value;   // This is the row's target or, if that is a label, its class weight.
+  V picked;  // This is the first input in the label's column.
 };
 
 LOSSOPS_INLINE int64_t label_at(const Operand& target, const char* at) {
@@ -128,14 +131,13 @@ LOSSOPS_INLINE void merge_lanes(const Program& program, State<V, Program>& state
   state.sums = lanes.total(state.sums);
 }
 
-// Defined in ops/families/rows/cpu/rows.h and ops/families/rows/cuda/rows.cuh, and instantiated by
-// each loss.
+// cpu/rows.h and cuda/rows.cuh define this, and each loss instantiates it.
 template <Backend kBackendTag, class Program>
 struct RowKernels {
   static void run(const KernelFlags& flags, const KernelArgs& args, const Program& program);
 };
 
-// Sums the class weights of the labels into the job's divisor.
+// Sums the class weights of the labels into the flags' divisor.
 template <Backend kBackendTag>
 struct LabelKernels {
   static void weigh(const KernelFlags& flags, const KernelArgs& args);

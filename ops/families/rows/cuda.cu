@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kWeighingThreads)
   grid_reduce(reduction, sums);
 }
 
-// Whether they are int64, and lie back to back.
+// Returns whether the labels are int64, and lie back to back.
 bool has_contiguous_int64_labels(const KernelArgs& args) {
   int64_t stride = sizeof(int64_t);
   for (int dim = 0; dim < args.dims; stride *= args.sizes[dim++]) {

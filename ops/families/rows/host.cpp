@@ -5,7 +5,7 @@
 namespace lossops {
 namespace {
 
-// -1 if there is none.
+// Returns -1 if there is none.
 int64_t longest_broadcast_dim(const Tensor& tensor, c10::IntArrayRef shape) {
   const auto dims = static_cast<int64_t>(shape.size());
   int64_t longest = -1;
@@ -22,7 +22,7 @@ int64_t longest_broadcast_dim(const Tensor& tensor, c10::IntArrayRef shape) {
 }  // namespace
 
 void plan_row_stats(Plan& plan, const c10::SymInt& width, int count) {
-  // Arithmetic in place of a branch, which would tie an exported program to one side of the limit.
+  // This uses arithmetic, as a branch would tie an exported program to one side of the limit.
   const c10::SymInt is_wide = (width - kNarrowRow).max(0).min(1);
   plan.stats.push_back({plan.losses.shape, plan.losses.type});
   plan.stats.back().shape.push_back(is_wide * count);

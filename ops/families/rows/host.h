@@ -14,10 +14,10 @@ void run_rows(const Invocation& invocation, const KernelFlags& flags, const Kern
   });
 }
 
-// Has forward leave `count` notes for each row, if rows are wide enough for that to pay.
+// Makes forward save `count` stats for each row, if rows are wide enough for that to pay.
 void plan_row_stats(Plan& plan, const c10::SymInt& width, int count);
 
-// Binds the pass's terms, upstream gradient and notes, and finishes the layout. Returns the notes,
+// Binds the invocation's losses, grad_output and stats, and finishes the layout. Returns the stats,
 // which must outlive the launch.
 [[nodiscard]] Tensor finish_rows(Layout& layout, KernelArgs& args, const Invocation& invocation);
 

@@ -1,15 +1,15 @@
-// The row softmax family. With p the softmax of a row, and `target_weight` each class's weight
-// times its share of the target, a formula is a linear function of two sums:
+// The row softmax family. With p the softmax of a row, and target_weight each class's weight times
+// its share of the target, a formula is a linear function of two sums over the classes:
 //
-//   surprise = sum of mass * -log(p)          miss = sum of mass * (1 - p)
+//   nll = sum of target_weight * -log(p)        one_minus_pt = sum of target_weight * (1 - p)
 //
-//   V value(V surprise, V miss)
-//   Values<V, 2> slopes<V>()                  its two coefficients
+//   V value(V nll, V one_minus_pt)
+//   Array<V, 2> derivatives<V>()                its two coefficients
 //
 // Note [The top class]
-// In a confident row the top class has p close to 1, and both the loss and the gradient lie in
-// 1 - p. So every sum keeps the classes that equal the row's maximum apart from the rest, and
-// nothing is ever subtracted from 1.
+// In a confident row the top class has p close to 1, and both the loss and the gradient lie in 1 -
+// p. So the logsumexp and every other sum keep the classes that equal the row's maximum apart from
+// the rest, and nothing is ever subtracted from 1.
 #pragma once
 
 #include "ops/families/rows/contract.h"
@@ -19,17 +19,17 @@ namespace lossops {
 inline constexpr int kSoftmaxStats = 4;
 
 // The inputs are the first `kInputCount` of: logits, target probabilities, class weights. With the
-// logits alone only the label has mass; otherwise every class may.
+// logits alone only the label has a target weight; otherwise every class may.
 template <class Formula, int kInputCount>
 struct SoftmaxProgram : RowProgram {
-  // With e = exp(logit - peak), the sums of:
+  // With e = exp(logit - row_max), these are the sums of:
   enum : uint8_t {
     kSumExpRest,       // e, below the top
     kMaxCount,         // 1, at the top
-    kTopWeight,        // mass, at the top
-    kRestWeight,       // mass, below the top
-    kRestWeightedExp,  // mass * e, below the top
-    kWeightedGap,      // mass * (peak - logit)
+    kTopWeight,        // target_weight, at the top
+    kRestWeight,       // target_weight, below the top
+    kRestWeightedExp,  // target_weight * e, below the top
+    kWeightedGap,      // target_weight * (row_max - logit)
     kAllSums,
   };
   enum : uint8_t { kRowMax, kTopProbability, kExpCoef, kTopDerivative };
@@ -44,8 +44,8 @@ struct SoftmaxProgram : RowProgram {
   static constexpr const char* kName = Formula::kName;
 
   Formula formula;
-  Scalar label_share;    // 1 - label smoothing
-  Scalar uniform_share;  // label smoothing / classes
+  Scalar label_share;    // This is 1 - label_smoothing.
+  Scalar uniform_share;  // This is label_smoothing / classes.
 
   template <class V>
   LOSSOPS_INLINE void update_max(Array<V, 1>& maxima, const Array<V, kInputs>& x) const {
@@ -91,13 +91,14 @@ struct SoftmaxProgram : RowProgram {
     Array<V, kAllSums> sums;
     LOSSOPS_UNROLL
     for (int i = 0; i < kAllSums; ++i) {
-      sums[i] = i < kSums ? state.sums[i < kSums ? i : 0] : V(-0.0);  // unlike + 0, this folds away
+      // Adding -0, unlike adding 0, is optimised away.
+      sums[i] = i < kSums ? state.sums[i < kSums ? i : 0] : V(-0.0);
     }
     const V row_max = state.maxima[0];
     add_target_weight(sums, target.picked - row_max, V(label_share) * target.value);
 
     const V target_weight = sums[kTopWeight] + sums[kRestWeight];
-    // A row of -inf has no top class, which only matters if it has mass.
+    // A row of -inf has no top class, which only matters if it has a target weight.
     const V max_count =
         select(target_weight == V(0) && sums[kMaxCount] == V(0), V(1), sums[kMaxCount]);
     const V others = sums[kSumExpRest] + (max_count - V(1));
@@ -115,12 +116,13 @@ struct SoftmaxProgram : RowProgram {
             {row_max, top, derivatives[0] * target_weight + derivatives[1] * pt, top_derivative}};
   }
 
-  // A class's gradient is e * (pull - mass * relief) - mass * drop.
+  // A class's gradient is e * (exp_coef - target_weight * poly_coef) - target_weight * target_coef.
   template <class V>
   struct GradCoefs {
     decltype(V() == V()) active;
     V row_max, exp_coef, poly_coef, target_coef;
-    decltype(V() == V()) confident;  // the top class has no tie, and `top_gradient` is its own
+    // The top class has no tie, and `top_gradient` is its gradient.
+    decltype(V() == V()) confident;
     V top_gradient;
   };
 

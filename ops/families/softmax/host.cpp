@@ -28,13 +28,13 @@ Tensor log_softmax(const Tensor& logits) {
   }
   const Tensor top = logits.argmax(dim, /*keepdim=*/true);
   const Tensor row_max = logits.gather(dim, top);
-  // An infinite or NaN peak is not the top of anything, and makes the row NaN.
+  // An infinite or NaN maximum has no top class, and makes the row NaN.
   const Tensor is_top = class_indices(logits).eq(top).logical_and(row_max.isfinite());
   const Tensor shifted = logits.sub(row_max).masked_fill(is_top, 0);
   return shifted.sub(shifted.exp().masked_fill(is_top, 0).sum(dim, /*keepdim=*/true).log1p());
 }
 
-// Called when the target's shape does not fit its type, which is seldom the real cause.
+// The target's shape does not fit its type. That is seldom the real cause, so this looks for one.
 [[noreturn]] void fail_target(const Call& call, const Positions& at, const Shape& rows) {
   const c10::SymIntArrayRef logits = call.tensor(at.input).sym_sizes();
   const c10::SymIntArrayRef target = call.tensor(at.target).sym_sizes();
@@ -172,7 +172,7 @@ RowSums row_sums(const Call& call, const Plan& plan, const Positions& at) {
     logits = logits.masked_fill(ignored, 0);
   }
 
-  // A class with no mass adds nothing even if its logit is -inf, nor does a row of them.
+  // A class with no target weight adds nothing even if its logit is -inf, nor does a row of them.
   const Tensor unweighted = target_weight.eq(0);
   logits =
       logits.masked_fill(unweighted.logical_and(logits.isneginf()).all(dim, /*keepdim=*/true), 0);

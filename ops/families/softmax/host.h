@@ -8,7 +8,7 @@
 
 namespace lossops::softmax {
 
-// Where they are in the loss's schema.
+// The positions of these arguments in the loss's schema.
 struct Positions {
   int input;
   int target;
@@ -25,18 +25,18 @@ struct Launch {
   KernelFlags flags;
   KernelArgs args;
   Tensor stats;
-  int inputs;  // of the SoftmaxProgram
+  int inputs;  // The SoftmaxProgram takes this many inputs.
   double label_share;
   double uniform_share;
 };
 
-// `gradient` is the argument whose gradient the sweep writes, if the pass wants it.
+// `gradient` is the argument whose gradient the launch writes, if the invocation wants it.
 Launch prepare(const Invocation& invocation, const Positions& at, int gradient);
 
 template <class Formula>
 void run(const Invocation& invocation, const Formula& formula, const Positions& at) {
   if (invocation.grads.at(at.target).defined()) {
-    Invocation without_stats = invocation;  // They are another program's.
+    Invocation without_stats = invocation;  // The saved stats belong to the SoftmaxProgram.
     without_stats.stats = {};
     Launch launch = prepare(without_stats, at, at.target);
     launch.args.inputs[2].fill = 1;
@@ -61,7 +61,7 @@ void run(const Invocation& invocation, const Formula& formula, const Positions& 
   }
 }
 
-// For each row, from ATen operators: see contract.h.
+// The sums of contract.h for each row, from ATen operators.
 struct RowSums {
   Expr nll;
   Expr one_minus_pt;

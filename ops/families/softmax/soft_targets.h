@@ -1,5 +1,5 @@
 // The gradient of a softmax loss by its target probabilities. The loss is linear in each class's
-// mass, so a class's gradient is the loss that a unit of mass would have there.
+// target weight, so a class's gradient is the loss that a weight of 1 would have there.
 #pragma once
 
 #include "ops/families/softmax/contract.h"
@@ -67,7 +67,7 @@ struct SoftTargetProgram : RowProgram {
     const V complement = select(shifted == V(0), stats[kTopComplement],
                                 V(1) - exp(shifted) * stats[kTopProbability]);
     const V loss = softmax.formula.value(stats[kLogSum] - shifted, complement);
-    // A class that has no mass and a logit of -inf takes no part in the loss.
+    // A class that has no target weight and a logit of -inf takes no part in the loss.
     const auto masked =
         logit == -infinity<V>() && softmax.target_weight_of(probability, weight) == V(0);
     return {select(masked, V(0), coefs.scale * weight * loss)};

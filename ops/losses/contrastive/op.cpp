@@ -14,7 +14,7 @@ Contrastive formula_of(const Call& call) {
 distance::Metric metric_of(const Call& call) { return {kInputs, 1, 2, call.finite_number(kEps)}; }
 
 void plan(const Call& call, Plan& plan) {
-  formula_of(call);  // checks the options
+  formula_of(call);  // This checks the options.
   plan.reduction = call.reduction(kReduction);
   call.check_mask(kTarget);
   distance::plan(call, plan, metric_of(call));

@@ -10,7 +10,7 @@ constexpr int kInputs[] = {kInput, kTarget};
 HingeEmbedding formula_of(const Call& call) { return {{}, call.number(kMargin)}; }
 
 void plan(const Call& call, Plan& plan) {
-  formula_of(call);  // checks the options
+  formula_of(call);  // This checks the options.
   plan.reduction = call.reduction(kReduction);
   call.check_signs(kTarget);
   pointwise::plan<HingeEmbedding>(call, plan, kInputs);

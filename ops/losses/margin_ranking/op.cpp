@@ -10,7 +10,7 @@ constexpr int kInputs[] = {kInput1, kInput2, kTarget};
 MarginRanking formula_of(const Call& call) { return {{}, call.number(kMargin)}; }
 
 void plan(const Call& call, Plan& plan) {
-  formula_of(call);  // checks the options
+  formula_of(call);  // This checks the options.
   plan.reduction = call.reduction(kReduction);
   call.check_signs(kTarget);
   call.check_same_dims(kInputs);

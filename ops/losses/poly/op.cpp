@@ -20,7 +20,7 @@ constexpr softmax::Positions kPositions{kInput, kTarget, kWeight, kIgnoreIndex, 
 Poly formula_of(const Call& call) { return {call.finite_number(kEpsilon)}; }
 
 void plan(const Call& call, Plan& plan) {
-  formula_of(call);  // checks the options
+  formula_of(call);  // This checks the options.
   plan.reduction = call.reduction(kReduction);
   softmax::plan(call, plan, kPositions);
   plan_normalizer(call, plan, kNormalizer);

@@ -35,12 +35,12 @@ struct PolyFocal : PointwiseFormula {
   }
 
  private:
-  // Everything is a sum of terms of one sign, so a confident logit keeps its small loss. The slopes
-  // are by the logit's size.
+  // Everything is a sum of terms of one sign, so a confident logit keeps its small loss. The
+  // derivatives are by the logit's magnitude.
   template <class V>
   struct BinaryTerms {
-    V one_minus_pt;  // 1 - p_t
-    V bce;           // the binary cross-entropy
+    V one_minus_pt;
+    V bce;  // This is the binary cross-entropy.
     V one_minus_pt_derivative;
     V bce_derivative;
 
@@ -50,7 +50,8 @@ struct PolyFocal : PointwiseFormula {
       const V agreeing = select(positive, target, V(1) - target);
       const V opposing = select(positive, V(1) - target, target);
       const auto [p_min, p_max, min_bce] = lower_logistic(-magnitude);
-      // Not `mul_no_nan`, which would hide the slope by a hard target from autograd.
+      // `mul_no_nan` will not do here, as it would hide the derivative by a hard target from
+      // autograd.
       const auto is_exact = magnitude == infinity<V>() && opposing == V(0);
       one_minus_pt = p_max * opposing + p_min * agreeing;
       bce = min_bce + opposing * select(is_exact, V(0), magnitude);

@@ -29,7 +29,7 @@ struct TripletMargin {
   LOSSOPS_INLINE Array<V, 3> derivatives(V target, V anchor_positive, V anchor_negative,
                                          V positive_negative) const {
     const V loss = value(target, anchor_positive, anchor_negative, positive_negative);
-    const V active = select(loss > V(0), V(1), loss);  // a NaN loss gives NaN gradients
+    const V active = select(loss > V(0), V(1), loss);  // A NaN loss gives NaN gradients.
     const V swapped = swap ? V(0.5) + V(0.5) * sign(anchor_negative - positive_negative) : V(0);
     return {active, active * (swapped - V(1)), -active * swapped};
   }

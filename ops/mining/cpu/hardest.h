@@ -1,4 +1,4 @@
-// MineHard with vectors. It leaves the rare rows, with a NaN or a zero vector, to the plain step.
+// MineHard with vectors. It leaves the rare rows, with a NaN or a zero vector, to MineHard itself.
 #pragma once
 
 #include "ops/mining/cpu/serial_group.h"
@@ -50,7 +50,7 @@ class HardestScan {
     }
   };
 
-  // False if a square is not finite. The last vector overlaps the one before.
+  // Returns false if a squared distance is not finite. The last vector overlaps the one before.
   [[nodiscard]] bool scan(int64_t row, int64_t anchor) const {
     if (references_ < V::kLanes) {
       return false;

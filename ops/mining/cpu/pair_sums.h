@@ -45,7 +45,7 @@ class BlockTile {
   static constexpr int kLanes = V::kLanes;
   static constexpr int kAcross = kSize / kLanes;
   static constexpr int kDepth = 128;
-  // The sums that are held in registers.
+  // Registers hold the sums of this many rows and vectors.
   static constexpr int kRows = 4;
   static constexpr int kVectors = 2;
 
@@ -79,7 +79,7 @@ class BlockTile {
         left_[i][vector] = row[vector];
         sizes = sizes + abs(left_[i][vector]);
       }
-      // Few pairs pull in "semihard", or late in training.
+      // Few pairs have a gradient in "semihard", or late in training.
       const bool matters = !Term::kIsPairGrad || SerialGroup<Real>::sum_of_lanes(sizes) != 0;
       matters_[i / kRows] = matters || (i % kRows > 0 && matters_[i / kRows]);
     }

@@ -1,4 +1,4 @@
-// The team of a step on the CPU: one thread, so that working together is trivial.
+// The thread group of a row operation on the CPU is one thread, so its collectives are trivial.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +19,7 @@ LOSSOPS_INLINE void add_compensated(V& total, V& lost, V term) {
   total = sum;
 }
 
-// For load_tile and store_tile.
+// Converts a matrix for load_tile and store_tile.
 LOSSOPS_INLINE Operand operand_of(const mining::Matrix& matrix) {
   return {matrix.data, matrix.col_stride, {matrix.stride}, 0, matrix.type, matrix.bytes};
 }

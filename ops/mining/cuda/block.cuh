@@ -1,4 +1,4 @@
-// The team of a step on a GPU: one block.
+// The thread group of a row operation on a GPU is one block.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +15,7 @@ inline constexpr int kThreads = 256;
 inline constexpr int kWarps = kThreads / kWarp;
 inline constexpr unsigned kEveryLane = ~0U;
 
-// No value is NaN.
+// No value may be NaN.
 template <class Real>
 LOSSOPS_INLINE Candidate<Real> best_in_warp(Candidate<Real> best) {
   LOSSOPS_NO_UNROLL
@@ -44,7 +44,7 @@ struct Block : cuda::ThreadGroup {
   static constexpr int kInFlight = 4;
 
   struct ScanResult {
-    int before;  // this lane
+    int before;  // This is the sum over the earlier lanes.
     int all;
   };
 
@@ -93,8 +93,8 @@ struct Block : cuda::ThreadGroup {
     return total;
   }
 
-  // By rising value; ends with a barrier. A bitonic network whose comparators all point one way, so
-  // that those beyond `count` can be left out.
+  // Sorts by rising value, and ends with a barrier. It is a bitonic network whose comparators all
+  // point one way, so that those beyond `count` can be left out.
   LOSSOPS_INLINE void sort(Candidate<Real>* items, int count) const {
     for (int run = 1; run < count; run *= 2) {
       for (int distance = run; distance > 0; distance /= 2) {
@@ -119,7 +119,7 @@ struct Block : cuda::ThreadGroup {
     sync();
   }
 
-  // Atomics on integers in shared memory, whose results do not depend on their order.
+  // These are atomics on integers in shared memory, whose results do not depend on their order.
   static LOSSOPS_INLINE void increment_if(bool condition, int& counter) {
     if (condition) {
       atomicAdd(&counter, 1);

@@ -1,6 +1,6 @@
 // The backward of hard mining.
 //
-// A block owns a few rows of the gradient, a quad of columns for each lane, and looks through the
+// A block owns a few rows of the gradient, four columns for each lane, and looks through the
 // choices for those that name its rows. That is far less work than forward did, and needs no sort
 // and no atomics. Its warps share the search, and so also a reference that every anchor has chosen.
 #pragma once
@@ -20,12 +20,12 @@ struct GatherArgs {
   Vec4Matrix<Real, kAlignedF32> anchors;
   Vec4Matrix<Real, kAlignedF32> references;
   Vec4Matrix<Real> out;
-  unsigned row_blocks;     // of rows
-  unsigned column_blocks;  // of columns
+  unsigned row_blocks;
+  unsigned column_blocks;
   int split_choices;
 };
 
-// A quad for each of a block's rows and each lane.
+// This has a Vec4 for each of a block's rows and each lane.
 template <class Real>
 using GatherSums = Vec4<Real>[kGatherRows<Real>][kWarp];
 
@@ -66,7 +66,7 @@ LOSSOPS_INLINE void add_selecting_anchors(const GatherArgs<Real, kAlignedF32>& a
       const unsigned index = choice < end ? choices.indices[choice] : kNone;
       hits |= index - first < rows ? 1U << load_index : 0;
     }
-    // Pulls on one row are summed apart first, or a long series would lose digits.
+    // The gradients for one row are summed apart first, or a long series would lose digits.
     Vec4<Real> run{};
     unsigned run_row = 0;
     while (unsigned lanes = __ballot_sync(kEveryLane, hits != 0)) {
@@ -141,7 +141,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 1)
     LOSSOPS_UNROLL
     for (int i = 0; i < 2; ++i) {
       if (pair_grads[i] != 0) {
-        // Each is rounded by itself, so that opposite pulls towards one point leave exactly 0.
+        // Each term is rounded by itself, so that opposite gradients towards one point leave
+        // exactly 0.
         Vec4<Real> term{};
         add_pair_grad(term, pair_grads[i], args.references.widen(partners[i]), own);
         add_vec4(sum, term);

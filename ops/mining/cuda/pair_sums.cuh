@@ -10,11 +10,11 @@ inline constexpr int kSliceDepth = 16;
 // Sums are taken in two levels, or a deep one would lose digits.
 inline constexpr int kSlicesInRun = 16;
 
-// Padded against bank conflicts.
+// A slice is padded against bank conflicts.
 template <class Real>
 using Slice = Vec4<Real>[kSliceDepth][kBlockTile / kVec4 + 1];
 
-// A factor is read along whichever dimension is contiguous: across the patch, or in depth.
+// A factor is read along whichever dimension is contiguous: across the block tile, or in depth.
 inline bool is_column_major(const Matrix& factor) {
   return factor.col_stride != factor.bytes && factor.stride < factor.col_stride;
 }
@@ -35,7 +35,7 @@ struct Factor {
         slice_bytes(kSliceDepth * matrix.col_stride) {}
 };
 
-// Brings a thread's quad of one slice after another into shared memory, always loading one ahead.
+// Brings a thread's Vec4 of one slice after another into shared memory, always loading one ahead.
 template <class Real, bool kAlignedF32>
 class TileLoader {
  public:
@@ -87,8 +87,8 @@ class TileLoader {
 
   const Factor<Real, kAlignedF32>& factor_;
   const char* at_;
-  int offset_;  // in a slice
-  // How much of the factor there is from the quad's first element on.
+  int offset_;  // This is the thread's offset in a slice.
+  // These say how much of the factor there is from the Vec4's first element on.
   int width_;
   int64_t depth_left_;
   Vec4<Real> next_;
@@ -101,7 +101,7 @@ struct PairSumsArgs {
   Factor<Real, kAlignedF32> right;
   Vec4Matrix<Real, kAlignedF32> own;
   unsigned block_tiles;
-  int64_t columns_covered;  // by those patches
+  int64_t columns_covered;  // Those block tiles cover this many columns.
   int64_t split_depth;
 };
 
@@ -122,7 +122,7 @@ LOSSOPS_INLINE void sum_block_tile(const PairSumsArgs<Real, kAlignedF32>& args, 
   __shared__ Slice<Real> lefts[2];
   __shared__ Slice<Real> rights[2];
   const PairSums<Real>& sums = args.sums;
-  // A warp takes 4 x 8 threads' sums. Shared memory serves a quad at twice the rate if lanes one or
+  // A warp takes 4 x 8 threads' sums. Shared memory serves a Vec4 at twice the rate if lanes one or
   // two apart read the same.
   const int warp = threadIdx.x / kWarp;
   const int lane = threadIdx.x % kWarp;
@@ -158,7 +158,7 @@ LOSSOPS_INLINE void sum_block_tile(const PairSumsArgs<Real, kAlignedF32>& args, 
         right_loader.advance();
       }
       if constexpr (Term::kIsPairGrad) {
-        // Few pairs pull in "semihard", or late in training.
+        // Few pairs have a gradient in "semihard", or late in training.
         if (!__syncthreads_or(staged[0] != 0 || staged[1] != 0 || staged[2] != 0 ||
                               staged[3] != 0)) {
           continue;
@@ -226,7 +226,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 2 : 1)
 
 template <class Term, class Real>
 void sum_pairs(const PairSums<Real>& sums) {
-  // Usually nothing is pending, and then a block for each patch would take long to find that out.
+  // Usually nothing is pending, and then a block for each block tile would take long to find that
+  // out.
   constexpr int64_t kColumnsIfPending = 32 * kBlockTile;
   const int64_t columns =
       sums.pending == nullptr ? sums.right.rows : min(sums.right.rows, kColumnsIfPending);
@@ -244,10 +245,10 @@ void sum_pairs(const PairSums<Real>& sums) {
       });
 }
 
-// The number that leaves the busiest multiprocessor the least to do.
+// Returns the number of splits that leaves the busiest SM the least to do.
 inline int best_splits(int64_t block_tiles, int64_t depth) {
   constexpr int kMaxSplits = 64;
-  constexpr int kSlicesToStart = 2;  // what a block costs besides its slices
+  constexpr int kSlicesToStart = 2;  // Starting a block costs as much as this many slices.
   const int64_t slices = ceil_div<int64_t>(depth, kSliceDepth);
   const int64_t multiprocessors = cuda::multiprocessors();
   const auto time_with = [&](int64_t splits) {

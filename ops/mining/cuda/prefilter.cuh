@@ -20,7 +20,8 @@ struct RoundPoints {
   RoundedPoint* rounded_points;
 
   LOSSOPS_INLINE void operator()(const Block<float>& group, int64_t row) const {
-    Array<double, 2> sq_norms{};  // of the rounded point, and of what rounding took away
+    // These belong to the rounded point, and to what rounding took away.
+    Array<double, 2> sq_norms{};
     for (int64_t column = group.lane() * kVec4; column < rounded.columns;
          column += group.size() * kVec4) {
       const Vec4<float> vec = points.read(row, column);
@@ -51,8 +52,8 @@ struct RoundPoints {
   }
 };
 
-// A block takes this many anchors, so that a reference's sketch is read once for all of them, and
-// then each warp searches for the positive or the negative of one.
+// A block takes this many anchors, so that a reference's RoundedPoint is read once for all of them,
+// and then each warp searches for the positive or the negative of one.
 inline constexpr int kPrefilterRows = kWarps / 2;
 
 template <bool kAlignedF32>
@@ -62,11 +63,12 @@ struct PrefilterArgs {
   Vec4Matrix<float, kAlignedF32> reference_points;
   const RoundedPoint* anchors;
   const RoundedPoint* references;
-  float sum_error;     // of twice a product, relative to the sum of its points' squares
-  int max_candidates;  // the most references that a search measures
+  // This bounds the error of twice a product, relative to the sum of its points' squared norms.
+  float sum_error;
+  int max_candidates;  // A search measures at most this many references.
 
-  // The most that a positive's distance, or a negative's negated distance, can be, less the
-  // anchor's doubt.
+  // Returns the most that a positive's distance, or a negative's negated distance, can be, less the
+  // anchor's error bound.
   LOSSOPS_INLINE float bound(float anchor_sq_norm, const RoundedPoint& reference, float product,
                              bool positive) const {
     const float sign = positive ? 1 : -1;
@@ -75,7 +77,7 @@ struct PrefilterArgs {
     return sign * rough_sqrt(max(sq_dist, 0.0F)) + reference.error_bound;
   }
 
-  // For a whole warp to call.
+  // A whole warp calls this.
   LOSSOPS_INLINE float measure(int64_t anchor, int reference) const {
     constexpr int kInFlight = 2;
     Array<double, 1> sum{};
@@ -104,7 +106,7 @@ struct PrefilterArgs {
     return tile.batch.sq_dist(anchor, reference, total);
   }
 
-  // Within two units in the last place.
+  // The error is within two units in the last place.
   static LOSSOPS_INLINE float rough_sqrt(float x) {
     float root;
     asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(x));
@@ -115,8 +117,9 @@ struct PrefilterArgs {
 // Sums of squares and products of such points cannot overflow.
 LOSSOPS_INLINE bool is_in_range(const RoundedPoint& point) { return point.sq_norm < 0x1p120F; }
 
-// One warp's search. Thread t of the block has looked at references t, t + kThreads and so on, and
-// `thread_best` has the best bound among each thread's. Returns false if it runs out of patience.
+// Runs one warp's search. Thread t of the block has looked at references t, t + kThreads and so on,
+// and `thread_best` has the best bound among each thread's. Returns false if there are more than
+// `max_candidates`.
 template <bool kAlignedF32>
 LOSSOPS_INLINE bool search(const PrefilterArgs<kAlignedF32>& args, int64_t row, bool positive,
                            const Candidate<float>* thread_best, Candidate<float>& best) {
@@ -174,10 +177,12 @@ LOSSOPS_INLINE bool search(const PrefilterArgs<kAlignedF32>& args, int64_t row, 
   return true;
 }
 
-using ThreadBest = Candidate<float>[2][kThreads];  // among the positives, and among the negatives
+// Each thread has its best positive, and its best negative.
+using ThreadBest = Candidate<float>[2][kThreads];
 
-// Finds this thread's leaders for the block's anchors, and returns whether its references are tame.
-// This is what reads the products, so it keeps many loads in flight and few registers otherwise.
+// Finds this thread's best bounds for the block's anchors, and returns whether its references are
+// in range. This is what reads the products, so it keeps many loads in flight and few registers
+// otherwise.
 template <bool kAlignedF32>
 LOSSOPS_INLINE bool find_thread_best(const PrefilterArgs<kAlignedF32>& args, int64_t first_row,
                                      ThreadBest* thread_best) {

@@ -15,7 +15,7 @@ inline bool has_aligned_vec4s(const Matrix& matrix) {
   return matrix.col_stride == matrix.bytes && addresses % (kVec4 * matrix.bytes) == 0;
 }
 
-// Calls `launch` with whether all the matrices are plain: whole, packed quads of float32. Those get
+// Calls `launch` with whether all the matrices are whole, aligned Vec4s of float32. Those get
 // kernels of their own, as a choice between kinds of load keeps several from being in flight.
 template <class Real, class Launch>
 void with_alignment(std::initializer_list<Matrix> matrices, Launch launch) {
@@ -35,11 +35,11 @@ void with_alignment(std::initializer_list<Matrix> matrices, Launch launch) {
 template <class Real, bool kAlignedF32 = false>
 struct Vec4Matrix {
   Matrix matrix;
-  bool aligned;  // a quad is one aligned load
+  bool aligned;  // A Vec4 is one aligned load.
 
   explicit Vec4Matrix(const Matrix& of) : matrix(of), aligned(has_aligned_vec4s(of)) {}
 
-  // For float, the bits as they lie in memory. `column` is a multiple of four.
+  // For float, this returns the bits as they lie in memory. `column` is a multiple of four.
   LOSSOPS_INLINE Vec4<Real> fetch(int64_t row, int64_t column) const {
     const bool inside = row < matrix.rows && column < matrix.columns;
     const auto count = static_cast<int>(min<int64_t>(matrix.columns - column, kVec4));
@@ -110,7 +110,7 @@ struct Vec4Matrix {
     return widen(fetch(row, column));
   }
 
-  // `shift` is in bytes, and keeps a quad's alignment.
+  // `shift` is in bytes, and keeps a Vec4's alignment.
   LOSSOPS_INLINE void write(int64_t row, int64_t column, const Vec4<Real>& vec,
                             int64_t shift = 0) const {
     if (row >= matrix.rows) {

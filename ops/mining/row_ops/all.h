@@ -11,8 +11,8 @@ struct AllHinges {
   template <class ThreadGroup, class Real>
   static LOSSOPS_INLINE SumCount match(const ThreadGroup& group, const Anchor<Real>& anchor,
                                        Positives<Real>& positives, int count) {
-    int* first_active_counts =
-        positives.numbers;  // how many negatives have this as their first active one
+    // Each counts the negatives whose first active positive has that rank.
+    int* first_active_counts = positives.numbers;
     for (int rank = group.lane(); rank <= count; rank += group.size()) {
       first_active_counts[rank] = 0;
     }
@@ -61,7 +61,7 @@ struct AllHinges {
 // A softplus has no such short cut: each triplet is evaluated, a few positives at a time.
 struct AllSoft {
   static constexpr int kSubset = 8;
-  static constexpr int kRun = 32;  // terms that are added before a sum moves to double
+  static constexpr int kRun = 32;  // This many terms are added before a sum moves to double.
 
   template <class ThreadGroup, class Real>
   static LOSSOPS_INLINE SumCount match(const ThreadGroup& group, const Anchor<Real>& anchor,
@@ -89,7 +89,8 @@ struct AllSoft {
   }
 
  private:
-  // Adds the group's costs with this lane's negatives to `costs`. Returns each positive's slope.
+  // Adds the subset's costs with this lane's negatives to `costs`. Returns each positive's
+  // derivative.
   template <bool kDerivatives, class ThreadGroup, class Real>
   static LOSSOPS_INLINE Array<double, kSubset> sweep(const ThreadGroup& group,
                                                      const Anchor<Real>& anchor,

@@ -1,5 +1,5 @@
 // What "semihard" and "all" share: both have triplets for each positive of an anchor. The positives
-// are taken into fast memory, a roomful at a time, and a rule matches them with the negatives.
+// are taken into fast memory, as many at a time as fit, and a rule matches them with the negatives.
 #pragma once
 
 #include <type_traits>
@@ -16,8 +16,8 @@ template <class Real>
 struct Positives {
   static constexpr int kCapacity = 8192 / sizeof(Real);
 
-  Candidate<Real> items[kCapacity];  // values are distances
-  // For the rule's use.
+  Candidate<Real> items[kCapacity];  // The values are distances.
+  // A rule may use these two arrays as it likes.
   int numbers[kCapacity + 1];
   Bits<Real> bits[kCapacity];
 };
@@ -25,14 +25,16 @@ struct Positives {
 // An anchor that has triplets, no NaN, and no positive at infinity.
 template <class Real>
 struct Anchor {
-  // By reference. A positive's has its sign bit set. The anchor itself and padding are at infinity.
+  // Each reference has a distance. A positive's has its sign bit set. The anchor itself and padding
+  // are at infinity.
   const Real* distances;
-  Real* derivatives;  // of the loss by each distance, starting at 0; null if not wanted
+  // These are the loss's, by each distance. They start at 0, or are null if they are not wanted.
+  Real* derivatives;
   int references;
-  int self_index;  // if it is at infinity
+  int self_index;  // This reference is at infinity because it is the anchor.
   Cost cost;
   Candidate<Real> farthest_negative;
-  int negatives;  // that fall to this lane
+  int negatives;  // This many negatives fall to this lane.
 
   // Shows `visit` each of this lane's negatives: its index, its distance, and how many of the
   // `count` sorted positives it follows. Several searches run side by side, to hide their latency.
@@ -69,7 +71,8 @@ struct Anchor {
   }
 };
 
-// Rule::match(team, anchor, positives, count) adds to the slopes, and returns this lane's tally.
+// Rule::match(group, anchor, positives, count) adds to the derivatives, and returns this lane's
+// SumCount.
 template <class Real, class Rule>
 struct MineEachPositive {
   using SharedStorage = Positives<Real>;
@@ -130,7 +133,8 @@ struct MineEachPositive {
       } else if (group.lane() == 0) {
         sum_count = {found.has_nan ? kNaN<Real> : kInfinity<Real> - farthest.value, 1};
         if (derivatives != nullptr) {
-          derivatives[found.farthest_positive.index] = kNaN<Real>;  // for loss scaling to find
+          // Loss scaling looks for this NaN.
+          derivatives[found.farthest_positive.index] = kNaN<Real>;
         }
       }
     }
@@ -173,7 +177,8 @@ struct MineEachPositive {
       return;
     }
     const Batch& batch = tile.batch;
-    if (batch.distance == Distance::cosine) {  // whose pulls are its slopes, but for zero vectors
+    // Its pair_grads are its derivatives, but for zero vectors.
+    if (batch.distance == Distance::cosine) {
       for (int index = group.lane(); index < anchor.references; index += group.size()) {
         if (batch.has_zero(index_of_anchor, index)) {
           anchor.derivatives[index] = 0;
@@ -191,11 +196,12 @@ struct MineEachPositive {
   }
 };
 
-// Where the anchors are their own references, a pair's two pulls act on the same two points. Their
-// sum in both places lets one pass over the pulls give the whole gradient.
+// Where the anchors are their own references, (i, j) and (j, i) act on the same two points. Their
+// sum in both places lets one pass over the pairs give the whole gradient.
 template <class Real>
 struct MergePairGrads {
-  static constexpr int kRows = 8;  // that a team takes, so that it uses what it reads of a column
+  // A group takes this many rows, so that it uses what it reads of a column.
+  static constexpr int kRows = 8;
 
   SplitK<Real> pair_grads;
   int64_t size;

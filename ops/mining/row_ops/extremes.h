@@ -1,4 +1,4 @@
-// The first look at an anchor's row of squares, which every kind of mining takes.
+// The first pass over an anchor's squared distances, which every kind of mining takes.
 #pragma once
 
 #include <limits>
@@ -35,7 +35,7 @@ struct Candidate {
     }
   }
 
-  // The same, for less, where indices only rise.
+  // This does the same with fewer comparisons, where indices only rise.
   LOSSOPS_INLINE void consider_later(const Candidate& other) {
     if (other.value > value || !exists()) {
       *this = other;
@@ -43,7 +43,7 @@ struct Candidate {
   }
 };
 
-// Values are squares.
+// The candidates' values are squared distances.
 template <class Real>
 struct RowExtremes {
   Candidate<Real> farthest_positive;
@@ -56,7 +56,8 @@ struct RowExtremes {
   }
 };
 
-// Also shows `visit` the index, role and square of each reference that falls to this lane.
+// This also shows `visit` the index, role and squared distance of each reference that falls to this
+// lane.
 template <class ThreadGroup, class Real, class Visit>
 LOSSOPS_INLINE RowExtremes<Real> find_extremes(const ThreadGroup& group, const Tile<Real>& tile,
                                                int64_t row, Visit visit) {
@@ -87,7 +88,7 @@ LOSSOPS_INLINE RowExtremes<Real> find_extremes(const ThreadGroup& group, const T
   return {best[0], {-best[1].value, best[1].index}, best[2], best[3].exists()};
 }
 
-// The cost of one triplet, and its slope.
+// Returns the cost of one triplet, and its derivative.
 template <class ThreadGroup, class Real>
 LOSSOPS_INLINE Array<Real, 2> cost_of(const Cost& cost, Real to_positive, Real to_negative) {
   const auto term =

@@ -5,7 +5,7 @@
 
 namespace lossops::mining {
 
-// For one lane to call.
+// One lane calls this.
 template <class ThreadGroup, class Real>
 LOSSOPS_INLINE void record_hardest(const Tile<Real>& tile, int64_t row,
                                    const RowExtremes<Real>& found) {

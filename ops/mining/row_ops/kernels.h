@@ -1,4 +1,4 @@
-// The kernels that are steps, the same for every back end.
+// The kernels that are row operations, the same for every back end.
 #pragma once
 
 #include "ops/mining/row_ops/all.h"
@@ -8,17 +8,17 @@
 
 namespace lossops::mining {
 
-// Such a step is also given a Room, in memory that its team shares.
+// Such an operation is also given its SharedStorage, in memory that its thread group shares.
 template <class RowOp>
 concept NeedsSharedStorage = requires {
   typename RowOp::SharedStorage;
 };
 
-// Such a step needs only `total` of its team, which may then be of any size.
+// Such an operation needs only `total` of its thread group, which may then be of any size.
 template <class RowOp>
 concept AlongCoordinates = RowOp::kAlongCoordinates;
 
-// Runs `step` for each row, with a team that suits their width. Each back end defines it.
+// Runs `row_op` for each row, with a thread group that suits their width. Each back end defines it.
 template <Backend kBackendTag, class Real, class RowOp>
 void each_row(const RowOp& row_op, int64_t rows, int64_t width);
 

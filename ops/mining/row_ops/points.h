@@ -1,7 +1,7 @@
-// The steps between inputs and points.
+// The row operations between inputs and points.
 //
-// A step is what a team does for one row. It is written once: the team is a CUDA block
-// (cuda/team.cuh) or a single CPU thread (cpu/team.h).
+// A row operation is what a thread group does for one row. It is written once: the group is a CUDA
+// block (cuda/block.cuh) or a single CPU thread (cpu/serial_group.h).
 #pragma once
 
 #include "ops/kernel/reduction.h"
@@ -32,8 +32,8 @@ LOSSOPS_INLINE Array<double, kCount> lengths_of(const ThreadGroup& group, const 
   return sums;
 }
 
-// A point among the others, to take as the origin before anything is rounded. The median of three
-// rows is as good as the mean for that, and no outlier or NaN can move it far.
+// Finds a point among the others, to take as the origin before anything is rounded. The median of
+// three rows is as good as the mean for that, and no outlier or NaN can move it far.
 template <class Real>
 struct FindCentre {
   static constexpr bool kAlongCoordinates = true;
@@ -61,8 +61,8 @@ struct FindCentre {
   }
 };
 
-// Unit vectors, less the centre. In double, so that rows which all point nearly the same way keep
-// their differences.
+// Writes unit vectors, less the centre. It computes in double, so that rows which all point nearly
+// the same way keep their differences.
 template <class Real>
 struct Normalize {
   static constexpr bool kAlongCoordinates = true;

@@ -56,7 +56,7 @@ struct Semihard {
         serve(rank, {__builtin_bit_cast(Real, bits), index_of_nearest[rank]});
       }
     }
-    group.sync();  // the farthest negative may have served an interval too
+    group.sync();  // The farthest negative may have served an interval too.
     if (group.lane() == 0 && nearest[count - 1] == kEmpty) {
       serve(count - 1, anchor.farthest_negative);
     }

@@ -30,12 +30,12 @@ class ObjectTable {
     });
   }
 
-  // [images, slots]
+  // The shape is [images, slots].
   [[nodiscard]] const Object* objects() const {
     return reinterpret_cast<const Object*>(objects_.data());
   }
 
-  // False, and `target_tile` is left alone, if the piece is all background.
+  // Returns false, and leaves `target_tile` alone, if the chunk is all background.
   bool draw(const Chunk& chunk, float* target_tile) const {
     bool drawn = false;
     for (int64_t slot = 0; slot < slots_; ++slot) {
@@ -51,7 +51,7 @@ class ObjectTable {
   }
 
  private:
-  // Types of this namespace, so that their vectors' code is not shared between instruction sets.
+  // These types belong to this namespace, so that instruction sets do not share std::vector's code.
   struct OwnObject {
     Object object;
   };

@@ -9,7 +9,8 @@
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
 
-// The sums of the terms, and of the slots that are not empty. `losses` may be absent.
+// Returns the sum of the losses, and the number of slots that are not empty. `losses` may be
+// absent.
 template <class Source>
 Sums sum_regression(const Regression<Source>& regression, const View& losses) {
   const int64_t slots = regression.map.images * regression.slots;

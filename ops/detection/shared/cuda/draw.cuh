@@ -1,4 +1,4 @@
-// Objects and their Gaussians on CUDA. A block paints a piece into its shared memory.
+// Objects and their Gaussians on CUDA. A block draws a chunk into its shared memory.
 #pragma once
 
 #include "ops/cuda/launch.cuh"
@@ -7,7 +7,7 @@
 namespace lossops::cuda {
 
 inline constexpr int kDrawThreads = 256;
-// The cell after a piece's last takes what falls outside it, which saves the painter a branch.
+// A tile has one cell more than a chunk. It takes what falls outside, which saves a branch.
 inline constexpr int kTileCells = kChunkElements + 1;
 inline constexpr int kSlotThreads = 128;
 
@@ -28,7 +28,7 @@ class ObjectTable {
         objects(memory.as<Object>()),
         chunk_ranges(reinterpret_cast<ChunkRange*>(objects + map.images * slots)) {}
 
-  // For a kernel of `slot_blocks`, which runs first. Calls `visit(image, slot, Slot)`.
+  // A kernel of `slot_blocks` blocks calls this first. It calls `visit(image, slot, Slot)`.
   template <class Visit>
   LOSSOPS_INLINE void read_slots(const Boxes& boxes, const char* op, Visit visit) const {
     for (int64_t i = blockIdx.x * kSlotThreads + threadIdx.x; i < map.images * slots;
@@ -41,8 +41,8 @@ class ObjectTable {
     }
   }
 
-  // All threads call this. It starts with a barrier, so they may have just read the last canvas.
-  // False, and `target_tile` is left alone, if the piece is all background.
+  // All threads call this. It starts with a barrier, so they may have just read the last tile. It
+  // returns false, and leaves `target_tile` alone, if the chunk is all background.
   template <class Real>
   LOSSOPS_INLINE bool draw(const Chunk& chunk, float* target_tile) const {
     const ChunkRange* own = chunk_ranges + chunk.image * slots;
@@ -67,19 +67,19 @@ class ObjectTable {
 
   Extent map;
   int64_t slots;
-  Object* objects;  // [images, slots]
+  Object* objects;  // The shape is [images, slots].
   ChunkRange* chunk_ranges;
 
  private:
-  // The part of a window that lies in the piece's rows, relative to the object's centre.
+  // The part of a window that lies in the chunk's rows, relative to the object's centre.
   struct Patch {
     int left = 0, right = 0, top = 0, bottom = -1;
-    uint32_t centre = 0;  // its place on the canvas, modulo 2^32
+    uint32_t centre = 0;  // This is the centre's index in the tile, modulo 2^32.
     int radius = 0;
   };
 
-  // Lanes test a slot each, and the whole warp paints those that pass.
-  // Neighbouring slots go to different warps, as the slots in use tend to come first.
+  // Lanes test a slot each, and the whole warp draws those that pass. Neighbouring slots go to
+  // different warps, as the slots in use tend to come first.
   template <class Real>
   LOSSOPS_INLINE void draw_objects(const Chunk& chunk, float* target_tile) const {
     constexpr int kWarps = kDrawThreads / kWarp;

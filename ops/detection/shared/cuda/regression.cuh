@@ -13,7 +13,7 @@ inline constexpr int kScatterCells = 10 * kScatterThreads;
 
 struct ScatterRange {
   double sums[kScatterCells];
-  uint32_t first_writer[kScatterCells];  // the first thread that waits to add to a cell
+  uint32_t first_writer[kScatterCells];  // Each is the first thread that waits to add to that cell.
 
   static constexpr uint32_t kNone = ~0U;
 
@@ -57,7 +57,7 @@ __device__ __noinline__ void scatter_gradient(const Regression<Source>& regressi
   const int64_t channel = plane - image * map.channels;
   const int64_t first = (item - plane * ranges) * kScatterCells;
   const int count = min<int64_t>(kScatterCells, map.cells() - first);
-  __syncthreads();  // the block may have just read this memory
+  __syncthreads();  // The block may have just read this memory.
   for (int i = threadIdx.x; i < count; i += kScatterThreads) {
     range.sums[i] = 0;
     range.first_writer[i] = ScatterRange::kNone;

@@ -67,14 +67,14 @@ class PointwiseLoop {
     losses.store(&args_.losses, {pointers.losses}, shape);
   }
 
-  // Flattened, so that `visit` shares the formula's arithmetic.
+  // This is flattened, so that `visit` shares the formula's arithmetic.
   template <class Visit>
   __attribute__((flatten)) void sum_losses(const Pointers& pointers, TileShape shape, Sums& sums,
                                            Visit visit) const {
     Tiles<Real, kInputs> buffers;
     const auto inputs = buffers.load(args_.inputs, pointers.inputs, shape);
     Prefetcher<Real, kInputs> prefetcher(args_.inputs, pointers.inputs, shape);
-    const Formula formula = formula_;  // a copy that no store can alias
+    const Formula formula = formula_;  // No store can alias this copy.
     V loss(0);
     V weight(0);
     const auto add = [&](int vector, auto only_existing) {

@@ -11,17 +11,17 @@ namespace cuda {
 
 inline constexpr int kPointwiseThreads = 256;
 
-// Rows are cut into pieces, and each piece goes to a team.
+// Rows are cut into chunks, and each chunk goes to a thread group.
 struct Partition {
   int group;
-  int chunk;  // columns
+  int chunk;  // A chunk has this many columns.
   int64_t chunks_per_row;
   int64_t blocks;
 };
 
-// `tile` is the elements in a thread's tile.
+// `tile` is the number of elements in a thread's tile.
 inline Partition partition_rows(const KernelArgs& args, int tile, int blocks_per_multiprocessor) {
-  // Longer pieces spread the cost of finding them, once there are enough to fill the GPU.
+  // Longer chunks spread the cost of finding them, once there are enough to fill the GPU.
   constexpr int64_t kMaxTiles = 32;
   const int64_t wanted = int64_t{multiprocessors()} * blocks_per_multiprocessor;
   const auto columns =
@@ -66,7 +66,7 @@ struct PointwiseLoop {
   }
 
  private:
-  // Whether the tile has nothing but zeros for terms and slopes, so that its inputs need no
+  // Returns whether the tile's losses and derivatives are all 0, so that its inputs need no
   // reading.
   template <class Indexing>
   LOSSOPS_INLINE bool is_masked(const Indexing& tile_index) const {
@@ -83,7 +83,7 @@ struct PointwiseLoop {
     return false;
   }
 
-  // Adds a pack's terms to the sums, and hands each to `visit`.
+  // Adds a pack's losses to the sums, and hands each to `visit`.
   template <class Indexing, class Visit>
   LOSSOPS_INLINE void sum_pack(Inputs<LoadPolicy, Formula, Indexing>& inputs,
                                const Indexing& tile_index, int pack, Visit visit) {
@@ -143,7 +143,7 @@ struct PointwiseLoop {
     Inputs<LoadPolicy, Formula, Indexing> inputs;
     inputs.template load<Reuse::never>(args, row.inputs, tile_index);
     for_valid_packs(tile_index, [&](int pack) {
-      // The terms share most of their arithmetic with the slopes, so backward sums them too.
+      // The losses share most of their arithmetic with the derivatives, so backward sums them too.
       Array<Derivatives, Indexing::kWidth> derivatives;
       sum_pack(inputs, tile_index, pack, [&](int i, const auto& x, Real /*term*/) {
         derivatives[i] = derivatives_at(formula, x);
@@ -192,7 +192,7 @@ LOSSOPS_INLINE void run_block(const KernelFlags& flags, const BoundFormula<Formu
   if (row_index >= args.rows || first >= args.cols) {
     return;
   }
-  // Returns the sum of this thread's terms.
+  // Returns the sum of this thread's losses.
   const auto run_chunk = [&]<class Current>(const Current& formula) {
     PointwiseLoop<LoadPolicy, kGradients, Current> loop{
         flags, formula, args, {args, row_index}, scale};
@@ -213,7 +213,8 @@ LOSSOPS_INLINE void run_block(const KernelFlags& flags, const BoundFormula<Formu
   char* nonzero = bound.zero_chunks.nonzero;
   if constexpr (kGradients && LoadPolicy::kVectorized && Formula::kCountedInput >= 0) {
     if (nonzero != nullptr) {
-      // Or the predictions would be asked for only once the mark has come.
+      // Without this prefetch, the loads of the predictions would wait for that of the chunk's
+      // mark.
       const int column = threadIdx.x * (kLineBytes / sizeof(typename LoadPolicy::Prediction));
       if (column < ZeroChunks::kChunk && first + column < args.cols) {
         prefetch(args.inputs[0].data + (first + column) * args.inputs[0].col_stride);
@@ -230,7 +231,8 @@ LOSSOPS_INLINE void run_block(const KernelFlags& flags, const BoundFormula<Formu
   }
 }
 
-// Side parts are small, and have masks of any type. Not inlined, so that all kernels share it.
+// Extra terms are small, and have masks of any type. This is not inlined, so that all kernels share
+// it.
 template <class Real, bool kGradients, class Extra>
 __device__ __noinline__ double run_extra(const KernelFlags& flags, const BoundFormula<Extra>& bound,
                                          const Partition& partition, int64_t block, Real scale) {
@@ -277,7 +279,7 @@ __global__ void __launch_bounds__(kPointwiseThreads, kGradients ? 3 : 4)
 template <class LoadPolicy, bool kGradients, class Formula, class Extra>
 void launch_pointwise(const KernelFlags& flags, const BoundFormula<Formula>& main,
                       const ExtraTerms<Extra>& extras) {
-  // For each multiprocessor. Short pieces keep the streams close together in memory, which pays
+  // For each multiprocessor. Short chunks keep the streams close together in memory, which pays
   // unless arithmetic, or a note that is all there is to read, makes their start count.
   const bool streams_floats = LoadPolicy::kWidth == 4 && main.args.stats.data == nullptr;
   const int main_blocks = !kGradients ? 8 : streams_floats ? 96 : 48;

@@ -1,4 +1,4 @@
-// A tile of the one-byte slopes that a formula with kUnitDerivatives leaves for backward.
+// A tile of the one-byte derivatives that a formula with kUnitDerivatives leaves for backward.
 #pragma once
 
 #include "ops/cuda/tile.cuh"
@@ -13,7 +13,7 @@ class SavedDerivatives {
     return static_cast<int8_t>(words_[pack] >> (i * 8));
   }
 
-  // False if a slope did not fit its byte.
+  // Returns false if a derivative did not fit its byte.
   LOSSOPS_INLINE bool load(const Operand& operand, const char* row, const Indexing& tile_index) {
     bool known = true;
     for_packs(tile_index, [&](int pack) {

@@ -42,10 +42,10 @@ class Labels {
     }
   }
 
-  // 0 where the label is ignored, and otherwise 1.
+  // A lane is 0 where the label is ignored, and otherwise 1.
   [[nodiscard]] LOSSOPS_INLINE V counts() const { return counts_; }
 
-  // The operand in each label's column; in the first where the label is ignored.
+  // Returns the operand in each label's column, or in the first where the label is ignored.
   [[nodiscard]] LOSSOPS_INLINE V pick(const Operand& operand, const char* at) const {
     const int64_t stride = operand.col_stride;
     const int64_t stride = operand.strides[0];

@@ -27,7 +27,7 @@ struct AllLanes {
   }
 };
 
-// The rows that are worked on together: one in every lane, or one in each.
+// The rows that are worked on together: one across all lanes, or one in each lane.
 template <class Real, class Program>
 class RowGroup {
  public:
@@ -41,7 +41,7 @@ class RowGroup {
         rows_(rows),
         column_major_(column_major) {}
 
-  // Adds the terms and their weights to `sums`, lane by lane.
+  // Adds the losses and their weights to `sums`, lane by lane.
   __attribute__((flatten)) void run(const KernelFlags& flags, Real scale, Array<V, 2>& sums) {
     read_labels();
     const bool computes_stats = flags.loss || args_.stats.data == nullptr;
@@ -52,7 +52,8 @@ class RowGroup {
         merge_lanes(program_, state, AllLanes());
       }
     }
-    const RowTarget<V> target = read_targets();  // only now, when the rows are in the cache
+    // The targets are read only now, when the rows are in the cache.
+    const RowTarget<V> target = read_targets();
     RowResult<V, Program::kStats> result{};
     if (computes_stats) {
       result = program_.finish(state, target);
@@ -88,7 +89,7 @@ class RowGroup {
     return column_major_ ? kTileVectors : kTileVectors * V::kLanes;
   }
 
-  // A number for each row.
+  // Reads a number for each row.
   V read(const Operand& operand, const char* at) const {
     V values(operand.fill);
     if (operand.data != nullptr) {
@@ -129,7 +130,7 @@ class RowGroup {
     }
   }
 
-  // Returns the place of the tile.
+  // Returns the pointers to the tile.
   Pointers load_inputs(int64_t first, TileShape shape) {
     Pointers pointers = pointers_;
     pointers.skip_columns(args_, first);
@@ -140,7 +141,7 @@ class RowGroup {
     return pointers;
   }
 
-  // By halves, so that rounding errors grow with the logarithm of the width.
+  // A row is reduced by halves, so that rounding errors grow with the logarithm of its width.
   // NOLINTNEXTLINE(misc-no-recursion)
   __attribute__((noinline, flatten)) RowState reduce(int64_t first, int64_t end) {
     const int64_t tile = tile_columns();
@@ -160,14 +161,14 @@ class RowGroup {
   void reduce_tile(int64_t first, TileShape shape, RowState& state) {
     Prefetcher<Real, Program::kInputs> prefetcher(args_.inputs, load_inputs(first, shape).inputs,
                                                   shape);
-    const Program program = program_;  // a copy that no store can alias
+    const Program program = program_;  // No store can alias this copy.
     const auto inputs = inputs_;
     const int full = column_major_ ? shape.columns : shape.columns / V::kLanes;
     const bool ragged = full < shape.vectors<Real>();
     const auto exists = V::first(shape.columns % V::kLanes);
     if constexpr (Program::kMaxima > 0) {
       auto maxima = state.maxima;
-      // Two chains, as a maximum takes several cycles.
+      // Two chains of maxima run side by side, as each takes several cycles.
       auto other_maxima = maxima;
       for (int vector = 0; vector < full; vector += 2) {
         program.update_max(maxima, inputs.get(vector));
@@ -242,9 +243,9 @@ class RowGroup {
   Pointers pointers_;
   int rows_;
   bool column_major_;
-  V counts_ = V(1);  // 0 for a row whose label is ignored
+  V counts_ = V(1);  // A lane is 0 if its row's label is ignored.
   Labels<Real> labels_;
-  int64_t loaded_ = -1;  // the first column of `inputs_`
+  int64_t loaded_ = -1;  // `inputs_` start at this column.
   InputViews<Real, Program::kInputs> inputs_;
   Tiles<Real, Program::kInputs> buffers_;
 };
@@ -253,7 +254,7 @@ template <class Real, class Program>
 Sums run_row_tasks(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
   using V = Vec<Real>;
   constexpr int64_t kWideRow = 48;
-  constexpr int64_t kMaxTaskRows = 1024;  // bounds the rounding error of a lane's sum
+  constexpr int64_t kMaxTaskRows = 1024;  // This limit bounds the rounding error of a lane's sum.
   const bool column_major = args.column_major || args.cols < kWideRow;
   const int64_t group_rows = column_major ? V::kLanes : 1;
   const int64_t task_rows = group_rows * min(kMaxTaskRows / V::kLanes,

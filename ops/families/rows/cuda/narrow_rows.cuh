@@ -1,6 +1,6 @@
-// Narrow rows, a thread for each. A thread that read its own row would waste most of each access,
-// so its warp moves a chunk of rows through shared memory, 128 bits a lane, and works on them
-// there. Warps never wait for each other, so some are loading while others compute.
+// The kernel for narrow rows gives each a thread. A thread that read its own row would waste most
+// of each access, so its warp moves a chunk of rows through shared memory, 128 bits a lane, and
+// works on them there. Warps never wait for each other, so some are loading while others compute.
 #pragma once
 
 #include "ops/families/rows/cuda/row_ends.cuh"
@@ -9,13 +9,13 @@
 namespace lossops::cuda {
 
 struct NarrowPlan {
-  int rows;   // in a full chunk
-  int bytes;  // of a warp's shared memory
+  int rows;   // A full chunk has this many rows.
+  int bytes;  // A warp takes this much shared memory.
   int starts[kMaxInputs];
-  int pitches[kMaxInputs];  // 0 for an input that all rows share
-  uint32_t by_width;        // reciprocals for a Stage
+  int pitches[kMaxInputs];  // A pitch is 0 for an input that all rows share.
+  uint32_t by_width;        // This and `by_units` are reciprocals for a Stage.
   uint32_t by_units[kMaxInputs];
-  uint32_t chunks_per_run;  // a run is the innermost dimension of the rows
+  uint32_t chunks_per_run;  // A run is the innermost dimension of the rows.
   uint32_t chunks;
 };
 
@@ -50,7 +50,7 @@ struct NarrowChunk {
     return fetch_labels<Program, 1>(args, start.target + existing * args.target.strides[0])[0];
   }
 
-  // Those after the first turn's.
+  // Prefetches the labels of the rows that come after the warp's first 32.
   LOSSOPS_INLINE void prefetch_labels(int lane) const {
     constexpr int kLabelsPerLane = 8;
     const int row = kWarp + lane * kLabelsPerLane;
@@ -141,7 +141,8 @@ struct NarrowChunk {
       visit(pack, x);
     };
     if constexpr (kWidth == 1) {
-      // Unrolled by hand: the compiler's own remainder loop costs more than a short row does.
+      // This loop is unrolled by hand: the compiler's own remainder loop costs more than a short
+      // row does.
       const auto some = [&]<int kCount>(int first) {
         LOSSOPS_UNROLL
         for (int i = 0; i < kCount; ++i) {
@@ -210,7 +211,7 @@ __global__ void __launch_bounds__(4 * kWarp, 8)
         RowOf<Program>(args, run * run_length + first),
         static_cast<int>(min<uint32_t>(plan.rows, run_length - first)),
         reinterpret_cast<char*>(shared) + warp.index() * plan.bytes};
-    // Each label is fetched a turn ahead, and a turn is long enough only if it is in L2 by then.
+    // Each label is loaded an iteration ahead, which is long enough only if it is in L2 by then.
     int64_t next_label = chunk.label_of(warp.lane());
     chunk.prefetch_labels(warp.lane());
     chunk.load();
@@ -230,12 +231,12 @@ __global__ void __launch_bounds__(4 * kWarp, 8)
     if (flags.gradients) {
       chunk.store();
     }
-    __syncwarp();  // the next chunk overwrites this one
+    __syncwarp();  // The next chunk overwrites this one.
   }
   grid_reduce(reduction, sums);
 }
 
-// False if the work does not suit this kernel.
+// Returns false if the arguments do not suit this kernel.
 template <class LoadPolicy, class Program>
 bool launch_narrow(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
   constexpr int kMaxRowBytes = 520;      // wider rows would leave too few warps on a multiprocessor

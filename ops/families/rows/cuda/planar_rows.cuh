@@ -1,5 +1,5 @@
-// Rows that lie across memory, as the classes of [N, C, H, W] do. A thread takes a pack of
-// neighbouring rows, so every access is contiguous across its warp.
+// The kernel for rows that lie across memory, as the classes of [N, C, H, W] do. A thread takes a
+// pack of neighbouring rows, so every access is contiguous across its warp.
 #pragma once
 
 #include "ops/families/rows/cuda/row_ends.cuh"
@@ -39,7 +39,7 @@ struct PlanarPack {
   const Program& program;
   RowOf<Program> start;
 
-  // Returns the sums of the terms and, in forward, of their weights.
+  // Returns the sums of the losses and, in forward, of their weights.
   template <bool kGradients>
   LOSSOPS_INLINE Array<float, 2> run(const KernelFlags& flags, float scale) const {
     prefetch_columns();
@@ -51,7 +51,7 @@ struct PlanarPack {
     int labels[kPlanarRows];
     each_row(
         [&](int row) { labels[row] = static_cast<int>(check_label<Program>(args, fetched[row])); });
-    // With no condition, or each of these loads would wait for the one before.
+    // These loads have no condition, or each would wait for the one before.
     using Element = Pack<typename LoadPolicy::Prediction, 1>;
     Element picked[kPlanarRows];
     each_row([&](int row) {
@@ -190,7 +190,7 @@ __global__ void __launch_bounds__(kPlanarThreads, Program::kInputs > 1 ? 4
   grid_reduce(reduction, sums);
 }
 
-// False if the work does not suit this kernel.
+// Returns false if the arguments do not suit this kernel.
 template <class LoadPolicy, class Program>
 bool launch_planar(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
   constexpr int64_t kMaxWidth = kMaxTilesInASum * PlanarPack<LoadPolicy, Program>::kPacks;

@@ -1,7 +1,7 @@
 // One pass over rows that stay in shared memory between their loss and their gradients. A warp
-// writes the gradients of some columns, has those of its team's next row copied in their place, and
-// folds them a turn later. So reads, writes and arithmetic overlap even where one row fills a
-// multiprocessor. What does not fit is read twice.
+// writes the gradients of some columns, has those of its group's next row copied in their place,
+// and reduces them an iteration later. So reads, writes and arithmetic overlap even where one row
+// fills an SM. What does not fit is read twice.
 #pragma once
 
 #include <bit>
@@ -16,25 +16,27 @@ template <class Program>
 inline constexpr int kResidentThreads = Program::kInputs == 1 ? 1024 : 768;
 
 struct ResidentPlan {
-  int group;               // a warp or the block
-  int columns;             // that a team has room for
-  int bytes;               // of a team
-  int starts[kMaxInputs];  // in those bytes; -1 for an input that is read where it lies
+  int group;    // A thread group is a warp or the block.
+  int columns;  // A group has room for this many columns.
+  int bytes;    // A group takes this much shared memory.
+  // Each input starts at this byte of it. One with -1 is read from global memory.
+  int starts[kMaxInputs];
 };
 
-// A team's row, whose resident columns are whole packs from the first that is aligned.
+// A thread group's row, whose resident columns are whole packs from the first that is aligned.
 template <class LoadPolicy, class Program>
 struct ResidentRow {
   static constexpr int kWidth = LoadPolicy::kWidth;
   using Element = Pack<typename LoadPolicy::Prediction, 1>;
 
-  Array<char*, Program::kInputs> inputs{};  // at the first resident column
+  Array<char*, Program::kInputs> inputs{};  // These point to the first resident column.
   Array<char*, Program::kGrads> grads{};
-  int prologue = 0;  // the columns before that
-  int count = 0;     // 0 if it is ignored
+  int prologue = 0;  // This many columns come before that.
+  int count = 0;     // This many columns are resident, or none if the row is ignored.
   int label = kIgnored;
   bool exists = false;
-  Element picked{};  // in the label's column. Widening it here would wait for its load.
+  // This is the input in the label's column. Widening it here would wait for its load.
+  Element picked{};
 
   ResidentRow() = default;
 
@@ -85,12 +87,12 @@ struct ResidentGroup {
   const ResidentPlan& plan;
   char* shared;
 
-  Resident last;  // folded, with its gradients still to write
+  Resident last;  // This row is reduced, and its gradients are still to be written.
   Resident next;
-  typename Program::template GradCoefs<float> coefs;  // of the last
+  typename Program::template GradCoefs<float> coefs;  // These belong to the last row.
   float label_gradient;
 
-  // Writes the last row's gradients while it folds the next, and returns that one's term.
+  // Writes the last row's gradients while it reduces the next, and returns that one's loss.
   // `following()` gives the row after it.
   template <class Following>
   LOSSOPS_INLINE float advance(float scale, Following following) {
@@ -102,7 +104,7 @@ struct ResidentGroup {
     const auto write = [&](auto& x, const auto& tile_index) {
       store_tile_gradients(args, program, coefs, last.grads, x, tile_index);
     };
-    write_rest();  // first, while it is still in the cache
+    write_rest();  // The columns that are not resident go first, while they are still in the cache.
 
     // `first` is where this warp's tile starts, and the same in all its lanes.
     const int iteration_columns = plan.group * kWidth * kPacks;
@@ -124,7 +126,8 @@ struct ResidentGroup {
     LOSSOPS_NO_UNROLL
     while (first < plan.columns) {
       iterate.template operator()<false>();
-      // Whole tiles need no tests. With more inputs, the copy would crowd the instruction cache.
+      // Whole tiles need no bounds checks. With more inputs, this second loop would crowd the
+      // instruction cache.
       if constexpr (Program::kInputs == 1) {
         LOSSOPS_NO_UNROLL
         while (first <= last_whole) {
@@ -134,7 +137,7 @@ struct ResidentGroup {
     }
     write_label();
 
-    // This fills the wait for the last tile.
+    // The work on the columns that are not resident fills the wait for the last tile.
     last = next;
     next = following();
     if (last.label != kIgnored) {
@@ -205,7 +208,7 @@ struct ResidentGroup {
     }
   }
 
-  // The same for the other columns, counted from the row's start.
+  // Does the same for the columns that are not resident, counted from the row's start.
   template <Reuse kReuse, class Visit>
   LOSSOPS_INLINE void for_each_other_tile(const Resident& row, Visit visit) const {
     if (row.count == args.cols) {
@@ -272,7 +275,7 @@ __global__ void __launch_bounds__(kResidentThreads<Program>, 1)
   const auto following = [&] {
     const ResidentRow<LoadPolicy, Program> row(args, plan, index, label);
     index += groups;
-    label = label_of(index);  // a row ahead, so that its latency is hidden
+    label = label_of(index);  // The label is loaded a row ahead, so that its latency is hidden.
     return row;
   };
   // The shuffle keeps the address in a register, or every access would work it out again.
@@ -288,7 +291,7 @@ __global__ void __launch_bounds__(kResidentThreads<Program>, 1)
   grid_reduce(reduction, sums);
 }
 
-// False if the work does not suit this kernel.
+// Returns false if the arguments do not suit this kernel.
 template <class LoadPolicy, class Program>
 bool launch_resident(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
   // For each multiprocessor. Fewer stay in L2, and cost the host less.
@@ -318,7 +321,7 @@ bool launch_resident(const KernelFlags& flags, const KernelArgs& args, const Pro
     return false;
   }
 
-  // The smallest team that leaves room for all those threads, or that keeps the GPU busy.
+  // The group is the smallest that leaves room for all those threads, or that keeps the GPU busy.
   constexpr int kThreads = kResidentThreads<Program>;
   const int64_t to_fit =
       ceil_div<int64_t>(row_bytes * kThreads, shared_budget - shared_budget / 20);

@@ -16,7 +16,7 @@ inline constexpr int kMaxTilesInASum = 512;
 inline constexpr int64_t kIgnored = -1;
 inline constexpr int64_t kNoLabel = -2;
 
-// The load alone, so that a kernel can start it early.
+// This only loads the labels, so that a kernel can start early and check them later.
 template <class Program, int kRows>
 LOSSOPS_INLINE Array<int64_t, kRows> fetch_labels(const KernelArgs& args, const char* at) {
   Array<int64_t, kRows> labels;
@@ -83,7 +83,8 @@ LOSSOPS_INLINE void record_term(const KernelArgs& args, char* at, Real term, Rea
   }
 }
 
-// For the packed kernels whose threads have rows of their own. `row` counts from `start`.
+// Writes a row's results in the vectorized kernels whose threads have rows of their own. `row`
+// counts from `start`.
 template <class Pointers, class Result>
 LOSSOPS_INLINE void record_row(const KernelArgs& args, const Pointers& start, int row, int label,
                                const Result& result, const RowTarget<float>& target,

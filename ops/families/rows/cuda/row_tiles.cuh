@@ -1,4 +1,4 @@
-// What the kernels that give each row to a team do with a tile of it.
+// What the kernels that give each row to a thread group do with a tile of it.
 #pragma once
 
 #include "ops/families/rows/cuda/row_ends.cuh"

@@ -7,7 +7,8 @@
 
 namespace lossops::cuda {
 
-// Turns a Stage's divisions into multiplications. It is exact for every index that a stage has.
+// This reciprocal turns a Stage's divisions into multiplications. It is exact for every index that
+// a stage has.
 inline uint32_t stage_reciprocal(uint32_t divisor) {
   return divisor == 0 ? 0 : ceil_div(1U << 31, divisor);
 }
@@ -18,7 +19,8 @@ struct Stage {
   int rows;
   int width;
   uint32_t by_width;
-  uint32_t by_units;  // in a row
+  // This and `by_width` are the reciprocals of the units and of the elements in a row.
+  uint32_t by_units;
 
   // Call `wait_for_stages` before reading.
   LOSSOPS_INLINE void load(const Operand& operand, const char* from) const {
@@ -76,7 +78,8 @@ struct Stage {
     return reinterpret_cast<uintptr_t>(at) % kUnit == 0;
   }
 
-  // For rows that lie back to back from a misaligned start. Returns how many elements it has moved.
+  // Copies rows that lie back to back from a misaligned start. Returns how many elements it has
+  // moved.
   LOSSOPS_INLINE int gather_units(const Operand& operand, const char* from) const {
     using Unit = Pack<T, kUnit / sizeof(T)>;
     if (operand.col_stride != sizeof(T) || operand.strides[0] != width * operand.col_stride) {

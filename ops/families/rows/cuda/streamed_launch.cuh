@@ -1,5 +1,5 @@
 // The shape of a launch of the streamed row kernel: how many threads share a row, and whether rows
-// are cut into pieces.
+// are cut into chunks.
 #pragma once
 
 #include "ops/families/rows/cuda/streamed_rows.cuh"
@@ -47,8 +47,8 @@ class StreamedLaunch {
 
   [[nodiscard]] int64_t busy_threads() const { return int64_t{multiprocessors_} * 1024; }
 
-  // Gives each thread about `tiles`, or fewer if that would leave the GPU idle or a team under
-  // `least`, whose accesses would be too short.
+  // Gives each thread about `tiles` tiles, or fewer if that would leave the GPU idle or the group
+  // under `least` threads, whose accesses would be too short.
   [[nodiscard]] int group_for(int tiles, int least, int most) const {
     if (args_.column_major) {
       return 1;
@@ -58,21 +58,23 @@ class StreamedLaunch {
     return power_of_two_below(std::min(wanted, args_.cols / LoadPolicy::kWidth), most);
   }
 
-  // Merging a team costs as much as a tile, and more across warps, so each thread gets several.
+  // Merging a thread group costs as much as a tile, and more across warps, so each thread gets
+  // several.
   [[nodiscard]] int reducing_group() const {
     constexpr int kTilesToReduce = Program::kMaxima > 0 ? 4 : 2;  // peaks make it two merges
     if (flags_.gradients) {
-      // A large team keeps few rows in flight, so that the second walk finds its row in cache.
+      // A large group keeps few rows in flight, so that the second read of a row finds it in the
+      // cache.
       return group_for(kTilesToReduce, 8, max_streamed_threads<LoadPolicy, true, Program>());
     }
     return std::max(group_for(kTilesToReduce, 4, kWarp), group_for(16, 4, kThreads));
   }
 
-  // The whole row, unless rows are too few to fill the GPU, or very wide.
+  // A chunk is the whole row, unless rows are too few to fill the GPU, or very wide.
   [[nodiscard]] int reducing_chunk(int group) const {
     constexpr int64_t kWorthTwoLaunches = 1 << 20;
     constexpr int64_t kMaxStates = (3 << 19) / sizeof(State<Real, Program>);  // 1.5 MB of scratch
-    int64_t columns = kMaxTilesInASum * kTile;                                // of a thread
+    int64_t columns = kMaxTilesInASum * kTile;  // A thread takes this many columns.
     const int64_t elements = args_.rows * args_.cols;
     if (args_.rows * group < 2 * busy_threads() && elements >= kWorthTwoLaunches) {
       const int64_t max_chunks = std::max<int64_t>(1, kMaxStates / args_.rows);
@@ -82,7 +84,7 @@ class StreamedLaunch {
     return static_cast<int>(round_up<int64_t>(columns, kTile) * group);
   }
 
-  // With the notes at hand the pieces of a row are independent, so they can be short.
+  // With the stats at hand the chunks of a row are independent, so they can be short.
   void write_chunks(char* stats) const {
     const int group = group_for(2, 16, kThreads / 2);
     const int64_t chunks = std::max<int64_t>(1, args_.cols / (group * kTile * 2));
@@ -98,7 +100,7 @@ class StreamedLaunch {
   void start(const KernelFlags& flags, const StreamedPlan& plan, int64_t items) const {
     constexpr bool kHasGradients = Program::kGrads > 0;
     const int threads = plan.group > kWarp ? plan.group : kThreads / 2;
-    // The general kernel is built once, for both jobs.
+    // The strided kernel is built once, for forward and backward.
     const bool fits_forward = !flags.gradients && threads <= kThreads;
     Grid grid{ceil_div<int64_t>(items, threads / plan.group), threads};
     if (flags.gradients) {
@@ -117,7 +119,7 @@ class StreamedLaunch {
   int multiprocessors_ = multiprocessors();
 };
 
-// False if the work does not suit the packed kernel.
+// Returns false if the arguments do not suit the vectorized kernel.
 template <class LoadPolicy, class Program>
 bool launch_streamed(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
   const Operand* outputs[] = {args.grads, args.grads + 1, args.grads + 2};

@@ -1,4 +1,5 @@
-// Rows of any width and stride, streamed through the registers of a team each.
+// The kernel for rows of any width and stride, which streams each through a thread group's
+// registers.
 #pragma once
 
 #include "ops/families/rows/cuda/row_tiles.cuh"
@@ -20,20 +21,21 @@ constexpr int min_streamed_blocks() {
   return needs_more_registers ? 3 : 4;
 }
 
-// A row that is cut into pieces takes up to three launches, one for each of the last three.
+// A row that is cut into chunks takes up to three launches: to reduce the chunks, to merge their
+// states, and to write their gradients.
 enum class Phase : uint8_t { whole, reduce_chunks, merge_chunks, write_chunks };
 
 struct StreamedPlan {
   Phase phase;
   int group;
-  int chunk;       // columns
-  int64_t chunks;  // in a row
-  void* states;    // of each piece
-  char* stats;     // of each row, if the caller keeps none
+  int chunk;       // A chunk has this many columns.
+  int64_t chunks;  // A row has this many chunks.
+  void* states;    // Each chunk has a State here.
+  char* stats;     // Each row has its stats here, if the caller saves none.
 };
 
-// A team's piece of a row. Each step finds the row's operands for itself, which is cheaper than
-// keeping their addresses in registers.
+// A thread group's chunk of a row. Each function finds the row's operands for itself, which is
+// cheaper than keeping their addresses in registers.
 template <class LoadPolicy, class Program>
 class StreamedChunk {
  public:
@@ -44,7 +46,7 @@ class StreamedChunk {
                                const StreamedPlan& plan, int64_t item)
       : args_(args), program_(program), plan_(plan), row_(item) {
     if (plan.chunks > 1 && plan.phase != Phase::merge_chunks) {
-      // Neighbouring teams take what is neighbouring in memory.
+      // Neighbouring groups take what is neighbouring in memory.
       const int64_t inner = args.column_major ? args.rows : plan.chunks;
       const int64_t outer = item / inner;
       row_ = args.column_major ? item - outer * inner : outer;
@@ -59,7 +61,8 @@ class StreamedChunk {
     return stats;
   }
 
-  // A team that is not `in_range` only keeps the others in its warp company.
+  // A group that is not `in_range` writes nothing. It runs only because its whole warp must
+  // shuffle.
   LOSSOPS_INLINE Stats reduce(bool in_range, Real scale, Sums& sums) {
     const ThreadGroup group(plan_.group);
     auto state = RowState::template empty<Real>();
@@ -91,7 +94,7 @@ class StreamedChunk {
     return result.stats;
   }
 
-  // Walks backwards, to start with what `reduce` has just brought into the caches.
+  // This goes backwards, to start with what `reduce` has just brought into the caches.
   LOSSOPS_INLINE void write_gradients(const Stats& stats, Real scale) const {
     auto pointers = row();
     const auto coefs = program_.prepare(stats, row_scale(args_, pointers.grad_output, scale));

@@ -20,7 +20,8 @@ def rows_of_every_width(op):
     for form, width in product(op.forms, sorted({round(1.25**k) for k in range(56)})):
         call = op.example("cpu", max(3, 100_000 // width), width, form)
         for dtype in (torch.float32, torch.bfloat16):
-            yield calls.cast(call, dtype), op.predictions
+            for wanted in sorted({op.predictions, op.fused_gradients(call)}):
+                yield calls.cast(call, dtype), wanted
 
 
 def grids_of_every_size(op):

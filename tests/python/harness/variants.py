@@ -87,9 +87,10 @@ def variants(op, form, device, part=slice(None), workshop="cpu"):
                 )
             continue
         for call in _dressings(plain, device, choose):
-            wanted = choose([op.predictions, op.predictions, (choose(op.predictions),)])
+            fused = op.fused_gradients(call)
+            wanted = choose([op.predictions, fused, (choose(fused),)]) if fused else ()
             reduced = op.reduced(call, choose(calls.REDUCTIONS))
-            yield calls.move(reduced, device), wanted if op.differentiable else ()
+            yield calls.move(reduced, device), wanted
 
 
 def _every_type(op, call):
@@ -111,7 +112,8 @@ def tour(op, form, part=slice(None), workshop="cpu"):
             odd = product((torch.float32, torch.float64), (layouts.every_other, layouts.transposed))
             dressed += [calls.place(calls.cast(plain, dtype), layout) for dtype, layout in odd]
         for call in dressed:
-            yield calls.move(call, "cuda"), op.predictions * op.differentiable
+            for wanted in sorted({op.predictions * op.differentiable, op.fused_gradients(call)}):
+                yield calls.move(call, "cuda"), wanted
 
 
 def extremes(op, part=slice(None)):

@@ -39,6 +39,8 @@ class Operator:
     extremes: Callable[[int], Iterable[dict]] | None = None
     #: The other arguments that get a gradient when they are floating.
     rare_gradients: tuple[str, ...] = ()
+    #: Those among them that have kernels of their own.
+    fused_targets: tuple[str, ...] = ()
     #: Call -> what the error of each output is relative to, if not the output itself.
     scale: Callable | None = None
     #: Call -> where float32 cannot tell the side of a kink; it broadcasts against each input.
@@ -89,6 +91,11 @@ class Operator:
         names = (*self.predictions, *self.rare_gradients) if self.differentiable else ()
         present = calls.tensors(call)
         return tuple(n for n in names if n in present and present[n].is_floating_point())
+
+    def fused_gradients(self, call):
+        """The names of every argument of this call whose gradient a kernel can compute."""
+        fused = (*self.predictions, *self.fused_targets)
+        return tuple(name for name in self.with_gradients(call) if name in fused)
 
     def reduced(self, call, reduction):
         return call | {"reduction": reduction} if "reduction" in self.arguments else call

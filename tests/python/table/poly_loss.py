@@ -141,6 +141,7 @@ ROW = Operator(
     reference=reference,
     predictions=("input",),
     rare_gradients=("target", "weight"),
+    fused_targets=("target",),
     forms={
         "labels": lambda n, c: _labels((n, c)),
         "weighted": lambda n, c: _labels((n, c), torch.int32, ignored=-100, weight=_weight(c)),

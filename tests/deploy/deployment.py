@@ -65,5 +65,5 @@ def without_a_toolkit(folder):
     """Variables under which the build finds nvcc nowhere."""
     toolchain = folder / "no_toolkit.cmake"
     toolchain.write_text("set(CMAKE_IGNORE_PATH /usr/local/cuda/bin)")
-    unset = dict.fromkeys(["CUDACXX", "CUDA_HOME", "CUDA_PATH"], "")
+    unset = dict.fromkeys(["CMAKE_ARGS", "CUDACXX", "CUDA_HOME", "CUDA_PATH"], "")
     return unset | {"PATH": path_without_nvcc(), "CMAKE_TOOLCHAIN_FILE": toolchain}

@@ -120,4 +120,5 @@ def extremes(op, part=slice(None)):
     """The operator's own calls for a GPU, in the same manner."""
     for call in islice(op.extremes(multiprocessors()), part.start, part.stop, part.step):
         references = ("ref_embeddings",) if "ref_embeddings" in call else ()
-        yield calls.move(call, "cuda"), op.predictions + references
+        for wanted in sorted({op.predictions, op.fused_gradients(call)}):
+            yield calls.move(call, "cuda"), wanted + references

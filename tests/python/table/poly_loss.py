@@ -109,6 +109,8 @@ def extremes(multiprocessors):
     for rows, classes in [(300, 1_000), (3.5, 70_001)]:
         call = _probabilities((int(rows * multiprocessors), classes))
         yield calls.cast(call, torch.bfloat16, ["input"])
+    # Several blocks share each of these rows.
+    yield _probabilities((3, 350_003))
 
 
 def bad_inputs():

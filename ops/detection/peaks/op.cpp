@@ -83,6 +83,27 @@ void run_decode(const Call& call, c10::ArrayRef<Tensor> outputs) {
   launch(call, search);
 }
 
+/// The `k` highest local maxima of each image, best first.
+///
+/// A peak is a cell that equals the maximum of its `kernel` by `kernel` neighbourhood, so every
+/// cell of a plateau is one. Ties go to the lowest class, row and column. A NaN is no peak.
+///
+/// Args:
+///     heatmap: `[B, C, H, W]`.
+///     k: The slots for each image.
+///     kernel: The side of the neighbourhood. It is odd.
+///     from_logits: Whether the scores are the sigmoid of the heatmap.
+///
+/// Returns:
+///     `scores` in float32, `labels`, and `index`, which is `y * W + x`, each `[B, k]`. Slots
+///     beyond the last peak have score 0, label -1 and index -1. None has a gradient.
+///
+/// Example:
+///     >>> heatmap = torch.zeros(1, 2, 5, 7)
+///     >>> heatmap[0, 1, 2, 3], heatmap[0, 0, 4, 6] = 0.75, 0.5
+///     >>> scores, labels, index = lossops.heatmap_peaks(heatmap, k=2)
+///     >>> scores.tolist(), labels.tolist(), index.tolist()
+///     ([[0.75, 0.5]], [[1, 0]], [[17, 34]])
 constexpr Conversion kPeaks{
     .name = "heatmap_peaks",
     .arguments = "Tensor heatmap, int k=100, int kernel=3, bool from_logits=False",
@@ -91,6 +112,32 @@ constexpr Conversion kPeaks{
     .run = run_peaks,
 };
 
+/// The boxes at the peaks that `heatmap_peaks` finds, best first.
+///
+/// With `wh` and `reg` read at a peak's cell `(x, y)`, and no clipping:
+///
+///     centre = (x, y) + reg
+///     box    = stride * (centre - wh / 2, centre + wh / 2)
+///
+/// Args:
+///     heatmap: `[B, C, H, W]`.
+///     pred_wh: The predicted sizes in cells, `[B, 2, H, W]`.
+///     pred_reg: The predicted offsets in cells, `[B, 2, H, W]`.
+///     k: The slots for each image.
+///     kernel: The side of a peak's neighbourhood. It is odd.
+///     from_logits: Whether the scores are the sigmoid of the heatmap.
+///
+/// Returns:
+///     `boxes`, `[B, k, 4]`, as `x1, y1, x2, y2` in pixels; and `scores` and `labels`, `[B, k]`.
+///     Slots beyond the last peak have zeros and label -1. None has a gradient.
+///
+/// Example:
+///     >>> heatmap = torch.zeros(1, 2, 5, 7)
+///     >>> heatmap[0, 1, 2, 3] = 0.75
+///     >>> wh, reg = torch.full((1, 2, 5, 7), 2.0), torch.full((1, 2, 5, 7), 0.5)
+///     >>> boxes, scores, labels = lossops.centernet_decode(heatmap, wh, reg, k=1, stride=4)
+///     >>> boxes.tolist(), scores.tolist(), labels.tolist()
+///     ([[[10.0, 6.0, 18.0, 14.0]]], [[0.75]], [[1]])
 constexpr Conversion kDecode{
     .name = "centernet_decode",
     .arguments =

@@ -48,8 +48,34 @@ void warn_of_values(const Call& call) {
                                    call.integer(kWidth));
 }
 
+/// CenterNet's training targets: a heatmap of Gaussians, and each box's cell, size and offset.
+///
+/// With the boxes divided by `stride`, `c` a box's centre and `(x, y) = floor(c)`:
+///
+///     index = y * width + x,  wh = (x2 - x1, y2 - y1),  reg = c - floor(c)
+///     r     = max(min_radius, floor(radius)),  sigma = (2 * r + 1) / 6
+///
+/// A box draws `exp(-(dx^2 + dy^2) / (2 * sigma^2))` up to `r` cells from `(x, y)` on each axis,
+/// and the heatmap is the maximum over a class's boxes. docs/detection.md gives the radius.
+///
+/// Args:
+///     labels: `[B, K]`: each box's class, or -1 in an empty slot.
+///     num_classes: The channels of the heatmap.
+///     height: The rows of the heatmap.
+///     width: The columns of the heatmap.
+///
+/// Returns:
+///     `heatmap`, `[B, num_classes, height, width]` in float32; `index`, `[B, K]`; and `wh` and
+///     `reg`, `[B, K, 2]`. An empty slot has index -1 and zeros. None has a gradient.
+///
+/// Example:
+///     >>> boxes = torch.tensor([[[1.0, 0.0, 8.0, 6.0], [0.0, 0.0, 0.0, 0.0]]])
+///     >>> labels = torch.tensor([[1, -1]])
+///     >>> heatmap, index, wh, reg = lossops.centernet_targets(boxes, labels, 2, 8, 10)
+///     >>> index.tolist(), wh[0, 0].tolist(), reg[0, 0].tolist()
+///     ([[34, -1]], [7.0, 6.0], [0.5, 0.0])
 constexpr Conversion kTargets{
-    .name = Targets::kName,
+    .name = "centernet_targets",
     .arguments =
         "Tensor boxes, Tensor labels, SymInt num_classes, SymInt height, SymInt width, "
         "float min_overlap=0.7, int min_radius=0, str radius_rule='original', float stride=1.0",

@@ -93,6 +93,39 @@ void warn_of_values(const Call& call) {
   warn_of_byte_mask(call, kMask);
 }
 
+/// CenterNet's loss (Zhou et al., 2019) on dense targets: a focal term and two L1 terms.
+///
+/// With `p = clamp(pred_hm, 1e-6, 1 - 1e-6)` and `t = gt_hm`:
+///
+///     focal = -sum(t == 1 ? (1 - p)^2 * log(p) : (1 - t)^4 * p^2 * log(1 - p))
+///     wh    = sum(abs(pred_wh - gt_wh)) over the cells where mask == 1, and reg likewise
+///     loss  = (focal + wh_weight * wh + reg_weight * reg) / max(1, count(t == 1))
+///
+/// Args:
+///     pred_hm: The predicted heatmap, `[B, C, H, W]`.
+///     gt_hm: The target heatmap, `[B, C, H, W]`, which is 1 at each object.
+///     pred_wh: The predicted sizes, `[B, any, H, W]`.
+///     gt_wh: The target sizes, of the shape of `pred_wh`.
+///     pred_reg: The predicted offsets, `[B, any, H, W]`.
+///     gt_reg: The target offsets, of the shape of `pred_reg`.
+///     mask: `[B, 1, H, W]` or `[B, H, W]`: 1 or true where sizes and offsets count.
+///     wh_weight: The factor of the size term.
+///     reg_weight: The factor of the offset term.
+///     from_logits: Whether `p = sigmoid(pred_hm)`, with no clamp, so that a confidently wrong cell
+///         keeps its gradient.
+///
+/// Returns:
+///     A scalar.
+///
+/// Example:
+///     >>> hm = torch.randn(2, 3, 5, 7, requires_grad=True)
+///     >>> wh, gt_wh, reg, gt_reg = torch.rand(4, 2, 2, 5, 7)
+///     >>> mask = torch.rand(2, 1, 5, 7) < 0.1
+///     >>> gt_hm = torch.rand(2, 3, 5, 7).masked_fill(mask, 1)
+///     >>> loss = lossops.centernet_loss(hm, gt_hm, wh, gt_wh, reg, gt_reg, mask, from_logits=True)
+///     >>> loss.backward()
+///
+/// Module: CenterNetLoss
 constexpr Loss kLoss{
     .name = "centernet_loss",
     .arguments =

@@ -80,8 +80,35 @@ void warn_of_values(const Call& call) {
   detection::warn_of_dropped_boxes(call, kBoxArguments, logits.size(2), logits.size(3));
 }
 
+/// CenterNet's three terms straight from boxes, with no target heatmap stored.
+///
+/// With `heatmap, index, size, offset` from `centernet_targets`, and `n = max(1, slots in use)`:
+///
+///     focal = gaussian_focal_loss(logits, heatmap, from_logits=True, normalizer=n)
+///     wh    = indexed_l1_loss(pred_wh, index, size, normalizer=n)
+///     reg   = indexed_l1_loss(pred_reg, index, offset, normalizer=n)
+///
+/// Args:
+///     logits: The predicted heatmap before its sigmoid, `[B, C, H, W]`.
+///     pred_wh: The predicted sizes in cells, `[B, 2, H, W]`.
+///     pred_reg: The predicted offsets in cells, `[B, 2, H, W]`.
+///     labels: `[B, K]`: each box's class, or -1 in an empty slot.
+///
+/// Returns:
+///     The unweighted scalars `focal`, `wh` and `reg`.
+///
+/// Example:
+///     >>> logits = torch.randn(1, 3, 9, 11, requires_grad=True)
+///     >>> wh, reg = torch.rand(2, 1, 2, 9, 11)
+///     >>> boxes = torch.tensor([[[4.0, 2.0, 30.0, 28.0], [20.0, 10.0, 40.0, 19.0]]])
+///     >>> labels = torch.tensor([[2, 0]])
+///     >>> terms = lossops.centernet_box_loss(logits, wh, reg, boxes, labels, stride=4)
+///     >>> (terms[0] + 0.1 * terms[1] + terms[2]).backward()
+///
+/// Module: CenterNetBoxLoss
+/// Added later: stride
 constexpr Loss kLoss{
-    .name = BoxLoss::kName,
+    .name = "centernet_box_loss",
     .arguments =
         "Tensor logits, Tensor pred_wh, Tensor pred_reg, Tensor boxes, Tensor labels, "
         "float min_overlap=0.7, int min_radius=0, str radius_rule='original', "

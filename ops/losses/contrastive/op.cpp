@@ -47,6 +47,30 @@ void warn_of_values(const Call& call) {
   warn_of_zeros_for_signs(call, kTarget, "Pass target.bool(), where false is -1.");
 }
 
+/// The hinge embedding loss of the Euclidean distance between two rows, in one pass.
+///
+///     d    = norm(input1 - input2 + eps, 2) over the last dimension
+///     loss = (target != 1 ? max(margin - d, 0) : 0) + (target != -1 ? d : 0)
+///
+/// Args:
+///     input1: Embeddings, `[..., D]`.
+///     input2: `[..., D]`. It has as many dimensions as `input1`, and the two broadcast.
+///     target: `[...]`, exactly the shape of `d`: 1 or true for a similar pair, and -1 or false for
+///         a dissimilar one.
+///     margin: The distance from which a dissimilar pair costs nothing.
+///     eps: Added to each difference before the norm.
+///     squared: Whether each of the two terms is half its square (Hadsell et al., 2006).
+///
+/// Returns:
+///     A scalar, or with reduction "none" one loss for each pair, `[...]`.
+///
+/// Example:
+///     >>> left = torch.randn(6, 37, requires_grad=True)
+///     >>> right, similar = torch.randn(6, 37), torch.arange(6) < 3
+///     >>> loss = lossops.contrastive_loss(left, right, similar, margin=10.0)
+///     >>> loss.backward()
+///
+/// Module: ContrastiveLoss
 constexpr Loss kLoss{
     .name = "contrastive_loss",
     .arguments =

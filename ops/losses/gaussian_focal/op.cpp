@@ -65,6 +65,32 @@ void warn_of_values(const Call& call) {
   detection::warn_of_heatmaps(call, kInput, kTarget, kFromLogits);
 }
 
+/// The focal loss against a heatmap of Gaussians, whose cells that equal 1 are the objects.
+///
+/// With `p = clamp(input, eps, 1 - eps)` and `t = target`:
+///
+///     loss = -(t == 1 ? (1 - p)^alpha * log(p) : abs(1 - t)^beta * p^alpha * log(1 - p))
+///
+/// The mean divides by `max(1, count(t == 1))`.
+///
+/// Args:
+///     input: Probabilities or logits, of any shape.
+///     target: A floating heatmap of the input's shape.
+///     alpha: The exponent that turns easy cells down, at least 0. Others than 2 are slower.
+///     beta: The exponent that spares cells near an object, at least 0. Others than 4 are slower.
+///     from_logits: Whether `p = sigmoid(input)`, with no clamp.
+///     eps: The distance that probabilities keep from 0 and 1, in [0, 0.5].
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the input's shape.
+///
+/// Example:
+///     >>> logits = torch.randn(2, 3, 5, 7, requires_grad=True)
+///     >>> heatmap = (1.1 * torch.rand(2, 3, 5, 7)).clamp(max=1)
+///     >>> loss = lossops.gaussian_focal_loss(logits, heatmap, from_logits=True)
+///     >>> loss.backward()
+///
+/// Module: GaussianFocalLoss
 constexpr Loss kLoss{
     .name = "gaussian_focal_loss",
     .arguments =

@@ -30,6 +30,25 @@ void warn_of_values(const Call& call) {
   warn_of_zeros_for_signs(call, kTarget, "Pass 2 * target - 1, in a signed type.");
 }
 
+/// A loss on distances: similar pairs should be close, and others a margin apart.
+///
+///     loss = (target != 1 ? max(margin - input, 0) : 0) + (target != -1 ? input : 0)
+///
+/// Args:
+///     input: Distances, of any shape.
+///     target: 1 for a similar pair and -1 for a dissimilar one. It broadcasts with `input`.
+///     margin: The distance from which a dissimilar pair costs nothing.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the broadcast shape.
+///
+/// Example:
+///     >>> distances = torch.rand(37, requires_grad=True)
+///     >>> signs = torch.randn(37).sign()
+///     >>> loss = lossops.hinge_embedding_loss(distances, signs, margin=0.5)
+///     >>> loss.backward()
+///
+/// Module: HingeEmbeddingLoss
 constexpr Loss kLoss{
     .name = "hinge_embedding_loss",
     .arguments =

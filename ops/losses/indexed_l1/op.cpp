@@ -64,8 +64,33 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
 
 void warn_of_values(const Call& call) { warn_of_byte_mask(call, kWeight); }
 
+/// The L1 loss of a regression map, read only at the cells that hold objects.
+///
+/// With `index[b, k] = y * W + x`:
+///
+///     loss[b, k, c] = weight[b, k, c] * abs(input[b, c, y, x] - target[b, k, c])
+///
+/// The mean divides by `max(1, count(index >= 0))`.
+///
+/// Args:
+///     input: The regression map, `[B, C, H, W]`.
+///     index: `[B, K]`: each object's cell, or -1 in an empty slot. Slots may share a cell.
+///     target: `[B, K, C]`.
+///     weight: `[B, K]`, or three dimensions that broadcast to `[B, K, C]`. It may be bool. An
+///         element of weight 0 adds nothing, but its slot stays in the divisor.
+///
+/// Returns:
+///     A scalar, or with reduction "none" `[B, K, C]`.
+///
+/// Example:
+///     >>> pred_wh = torch.randn(2, 2, 5, 7, requires_grad=True)
+///     >>> index, wh = torch.tensor([[3, 20, -1], [8, 8, 34]]), torch.rand(2, 3, 2)
+///     >>> loss = lossops.indexed_l1_loss(pred_wh, index, wh)
+///     >>> loss.backward()
+///
+/// Module: IndexedL1Loss
 constexpr Loss kLoss{
-    .name = IndexedTargets::kName,
+    .name = "indexed_l1_loss",
     .arguments =
         "Tensor input, Tensor index, Tensor target, Tensor? weight=None, Tensor? normalizer=None, "
         "str reduction='mean'",

@@ -28,6 +28,29 @@ void warn_of_values(const Call& call) {
   warn_of_zeros_for_signs(call, kTarget, "Pass target.bool(), where false is -1.");
 }
 
+/// The pairwise logistic loss of RankNet, BPR and reward models.
+///
+///     loss = softplus(-target * (input1 - input2) + margin)
+///
+/// All four tensors broadcast, and the result is stored only if the reduction is "none".
+///
+/// Args:
+///     input1: Scores, of any shape.
+///     input2: The scores to compare them with.
+///     target: 1 or true where `input1` should rank higher, and -1 or false where `input2` should.
+///         It is 1 if it is left out.
+///     margin: The lead that is asked of each pair, and 0 if it is left out.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the broadcast shape.
+///
+/// Example:
+///     >>> chosen = torch.randn(37, requires_grad=True)
+///     >>> rejected = torch.randn(37)
+///     >>> loss = lossops.logistic_ranking_loss(chosen, rejected, margin=0.5)
+///     >>> loss.backward()
+///
+/// Module: LogisticRankingLoss
 constexpr Loss kLoss{
     .name = "logistic_ranking_loss",
     .arguments =

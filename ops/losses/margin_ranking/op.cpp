@@ -31,6 +31,29 @@ void warn_of_values(const Call& call) {
   warn_of_zeros_for_signs(call, kTarget, "Pass 2 * target - 1, in a signed type.");
 }
 
+/// A hinge on the difference of two scores, one of which should rank higher.
+///
+///     loss = max(-target * (input1 - input2) + margin, 0)
+///
+/// The three tensors have the same number of dimensions, and broadcast. All pairs of `[N, 1]` and
+/// `[1, M]` take O(N + M) memory, unless the reduction is "none".
+///
+/// Args:
+///     input1: Scores, of any shape.
+///     input2: The scores to compare them with.
+///     target: 1 where `input1` should rank higher, and -1 where `input2` should.
+///     margin: The lead from which a pair costs nothing.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the broadcast shape.
+///
+/// Example:
+///     >>> first = torch.randn(37, requires_grad=True)
+///     >>> second, signs = torch.randn(37), torch.randn(37).sign()
+///     >>> loss = lossops.margin_ranking_loss(first, second, signs, margin=0.1)
+///     >>> loss.backward()
+///
+/// Module: MarginRankingLoss
 constexpr Loss kLoss{
     .name = "margin_ranking_loss",
     .arguments =

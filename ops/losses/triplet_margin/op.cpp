@@ -66,6 +66,33 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   return {reduce(call, plan, terms).to(plan.terms.type)};
 }
 
+/// The triplet loss: an anchor should be nearer to its positive than to its negative.
+///
+///     d(x, y) = norm(x - y + eps, p) over the last dimension
+///     loss    = max(d(anchor, positive) - d(anchor, negative) + margin, 0)
+///
+/// The inputs have the same number of dimensions, and each pair broadcasts on its own.
+///
+/// Args:
+///     anchor: Embeddings, `[..., D]`.
+///     positive: `[..., D]`, of the anchor's class.
+///     negative: `[..., D]`, of another class.
+///     margin: How much farther the negative should be. It is above 0.
+///     p: The order of the norm. Others than 1 and 2 are several times slower.
+///     eps: Added to each difference before the norm.
+///     swap: Whether the negative's distance is the smaller of those to the anchor and the
+///         positive.
+///
+/// Returns:
+///     A scalar, or with reduction "none" one loss for each triplet, `[...]`.
+///
+/// Example:
+///     >>> anchor = torch.randn(6, 37, requires_grad=True)
+///     >>> positive, negative = torch.randn(2, 6, 37)
+///     >>> loss = lossops.triplet_margin_loss(anchor, positive, negative, margin=0.5)
+///     >>> loss.backward()
+///
+/// Module: TripletMarginLoss
 constexpr Loss kLoss{
     .name = "triplet_margin_loss",
     .arguments =

@@ -11,11 +11,12 @@ RUN_CLANG_TIDY ?= $(lastword run-clang-tidy $(sort $(wildcard /usr/bin/run-clang
 # With OFF, clang-tidy reads only the library, and not the C++ tests, examples and benchmarks.
 TIDY_PROGRAMS ?= ON
 
-.PHONY: build demo test test-all test-packaging bench sanitize lint clean
+.PHONY: build demo test test-all test-packaging bench sanitize wrappers lint clean
 .NOTPARALLEL:
 
 ifneq ($(MAKECMDGOALS),clean)
-groups := build $(filter demo test bench lint,$(patsubst sanitize,test,$(MAKECMDGOALS:test-%=test)))
+goals := $(patsubst wrappers,lint,$(patsubst sanitize,test,$(MAKECMDGOALS:test-%=test)))
+groups := build $(filter demo test bench lint,$(goals))
 groups += $(if $(filter test test-all bench,$(MAKECMDGOALS)),peers)
 python := $(shell $(PYTHON) scripts/prepare_python.py $(BUILD) $(groups))
 $(if $(python),,$(error Could not prepare a Python environment from $(PYTHON)))
@@ -60,7 +61,12 @@ bench: build
 sanitize: build
 	PYTHON=$(python) scripts/sanitize.sh $(ARGS)
 
+# Rewrites the Python and C++ functions and modules from ops/**/op.cpp.
+wrappers:
+	$(python) scripts/generate_wrappers.py
+
 lint:
+	$(python) scripts/generate_wrappers.py --check
 	$(python) -m ruff check
 	$(python) -m ruff format --check
 	$(python) -m mypy

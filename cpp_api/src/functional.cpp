@@ -1,3 +1,4 @@
+// Written by scripts/generate_wrappers.py from ops/**/op.cpp. Edit those, not this file.
 #include "lossops/functional.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -16,34 +17,31 @@ auto dispatch(const char* name, Args&&... args) {
 
 }  // namespace
 
-at::Tensor triplet_margin_loss(const at::Tensor& anchor, const at::Tensor& positive,
-                               const at::Tensor& negative, double margin, double p, double eps,
-                               bool swap, std::string_view reduction,
-                               std::optional<double> expected_grad) {
-  return dispatch<triplet_margin_loss>("lossops::triplet_margin_loss", anchor, positive, negative,
-                                       margin, p, eps, swap, reduction, expected_grad);
+at::Tensor batch_triplet_loss(const at::Tensor& embeddings, const at::Tensor& labels, double margin,
+                              std::string_view mining, std::string_view distance, bool soft,
+                              const std::optional<at::Tensor>& ref_embeddings,
+                              const std::optional<at::Tensor>& ref_labels, int64_t ref_offset) {
+  return dispatch<batch_triplet_loss>("lossops::batch_triplet_loss", embeddings, labels, margin,
+                                      mining, distance, soft, ref_embeddings, ref_labels,
+                                      ref_offset);
 }
 
-at::Tensor margin_ranking_loss(const at::Tensor& input1, const at::Tensor& input2,
-                               const at::Tensor& target, double margin, std::string_view reduction,
-                               std::optional<double> expected_grad) {
-  return dispatch<margin_ranking_loss>("lossops::margin_ranking_loss", input1, input2, target,
-                                       margin, reduction, expected_grad);
+std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_box_loss(
+    const at::Tensor& logits, const at::Tensor& pred_wh, const at::Tensor& pred_reg,
+    const at::Tensor& boxes, const at::Tensor& labels, double min_overlap, int64_t min_radius,
+    std::string_view radius_rule, const std::optional<at::Tensor>& normalizer, double stride) {
+  return dispatch<centernet_box_loss>("lossops::centernet_box_loss", logits, pred_wh, pred_reg,
+                                      boxes, labels, min_overlap, min_radius, radius_rule,
+                                      normalizer, stride);
 }
 
-at::Tensor hinge_embedding_loss(const at::Tensor& input, const at::Tensor& target, double margin,
-                                std::string_view reduction, std::optional<double> expected_grad) {
-  return dispatch<hinge_embedding_loss>("lossops::hinge_embedding_loss", input, target, margin,
-                                        reduction, expected_grad);
-}
-
-at::Tensor poly_loss(const at::Tensor& input, const at::Tensor& target, double epsilon,
-                     const std::optional<at::Tensor>& weight, int64_t ignore_index,
-                     std::string_view reduction, double label_smoothing,
-                     std::optional<double> expected_grad,
-                     const std::optional<at::Tensor>& normalizer) {
-  return dispatch<poly_loss>("lossops::poly_loss", input, target, epsilon, weight, ignore_index,
-                             reduction, label_smoothing, expected_grad, normalizer);
+std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_decode(const at::Tensor& heatmap,
+                                                                const at::Tensor& pred_wh,
+                                                                const at::Tensor& pred_reg,
+                                                                int64_t k, int64_t kernel,
+                                                                bool from_logits, double stride) {
+  return dispatch<centernet_decode>("lossops::centernet_decode", heatmap, pred_wh, pred_reg, k,
+                                    kernel, from_logits, stride);
 }
 
 at::Tensor centernet_loss(const at::Tensor& pred_hm, const at::Tensor& gt_hm,
@@ -56,28 +54,20 @@ at::Tensor centernet_loss(const at::Tensor& pred_hm, const at::Tensor& gt_hm,
                                   expected_grad);
 }
 
+std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> centernet_targets(
+    const at::Tensor& boxes, const at::Tensor& labels, c10::SymInt num_classes, c10::SymInt height,
+    c10::SymInt width, double min_overlap, int64_t min_radius, std::string_view radius_rule,
+    double stride) {
+  return dispatch<centernet_targets>("lossops::centernet_targets", boxes, labels,
+                                     std::move(num_classes), std::move(height), std::move(width),
+                                     min_overlap, min_radius, radius_rule, stride);
+}
+
 at::Tensor contrastive_loss(const at::Tensor& input1, const at::Tensor& input2,
                             const at::Tensor& target, double margin, double eps, bool squared,
                             std::string_view reduction, std::optional<double> expected_grad) {
   return dispatch<contrastive_loss>("lossops::contrastive_loss", input1, input2, target, margin,
                                     eps, squared, reduction, expected_grad);
-}
-
-at::Tensor logistic_ranking_loss(const at::Tensor& input1, const at::Tensor& input2,
-                                 const std::optional<at::Tensor>& target,
-                                 const std::optional<at::Tensor>& margin,
-                                 std::string_view reduction, std::optional<double> expected_grad) {
-  return dispatch<logistic_ranking_loss>("lossops::logistic_ranking_loss", input1, input2, target,
-                                         margin, reduction, expected_grad);
-}
-
-at::Tensor batch_triplet_loss(const at::Tensor& embeddings, const at::Tensor& labels, double margin,
-                              std::string_view mining, std::string_view distance, bool soft,
-                              const std::optional<at::Tensor>& ref_embeddings,
-                              const std::optional<at::Tensor>& ref_labels, int64_t ref_offset) {
-  return dispatch<batch_triplet_loss>("lossops::batch_triplet_loss", embeddings, labels, margin,
-                                      mining, distance, soft, ref_embeddings, ref_labels,
-                                      ref_offset);
 }
 
 at::Tensor gaussian_focal_loss(const at::Tensor& input, const at::Tensor& target, double alpha,
@@ -88,12 +78,38 @@ at::Tensor gaussian_focal_loss(const at::Tensor& input, const at::Tensor& target
                                        from_logits, eps, normalizer, reduction, expected_grad);
 }
 
+std::tuple<at::Tensor, at::Tensor, at::Tensor> heatmap_peaks(const at::Tensor& heatmap, int64_t k,
+                                                             int64_t kernel, bool from_logits) {
+  return dispatch<heatmap_peaks>("lossops::heatmap_peaks", heatmap, k, kernel, from_logits);
+}
+
+at::Tensor hinge_embedding_loss(const at::Tensor& input, const at::Tensor& target, double margin,
+                                std::string_view reduction, std::optional<double> expected_grad) {
+  return dispatch<hinge_embedding_loss>("lossops::hinge_embedding_loss", input, target, margin,
+                                        reduction, expected_grad);
+}
+
 at::Tensor indexed_l1_loss(const at::Tensor& input, const at::Tensor& index,
                            const at::Tensor& target, const std::optional<at::Tensor>& weight,
                            const std::optional<at::Tensor>& normalizer,
                            std::string_view reduction) {
   return dispatch<indexed_l1_loss>("lossops::indexed_l1_loss", input, index, target, weight,
                                    normalizer, reduction);
+}
+
+at::Tensor logistic_ranking_loss(const at::Tensor& input1, const at::Tensor& input2,
+                                 const std::optional<at::Tensor>& target,
+                                 const std::optional<at::Tensor>& margin,
+                                 std::string_view reduction, std::optional<double> expected_grad) {
+  return dispatch<logistic_ranking_loss>("lossops::logistic_ranking_loss", input1, input2, target,
+                                         margin, reduction, expected_grad);
+}
+
+at::Tensor margin_ranking_loss(const at::Tensor& input1, const at::Tensor& input2,
+                               const at::Tensor& target, double margin, std::string_view reduction,
+                               std::optional<double> expected_grad) {
+  return dispatch<margin_ranking_loss>("lossops::margin_ranking_loss", input1, input2, target,
+                                       margin, reduction, expected_grad);
 }
 
 at::Tensor poly_focal_loss(const at::Tensor& input, const at::Tensor& target, double epsilon,
@@ -105,36 +121,21 @@ at::Tensor poly_focal_loss(const at::Tensor& input, const at::Tensor& target, do
                                    reduction, expected_grad, weight, normalizer);
 }
 
-std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> centernet_targets(
-    const at::Tensor& boxes, const at::Tensor& labels, c10::SymInt num_classes, c10::SymInt height,
-    c10::SymInt width, double min_overlap, int64_t min_radius, std::string_view radius_rule,
-    double stride) {
-  return dispatch<centernet_targets>("lossops::centernet_targets", boxes, labels,
-                                     std::move(num_classes), std::move(height), std::move(width),
-                                     min_overlap, min_radius, radius_rule, stride);
+at::Tensor poly_loss(const at::Tensor& input, const at::Tensor& target, double epsilon,
+                     const std::optional<at::Tensor>& weight, int64_t ignore_index,
+                     std::string_view reduction, double label_smoothing,
+                     std::optional<double> expected_grad,
+                     const std::optional<at::Tensor>& normalizer) {
+  return dispatch<poly_loss>("lossops::poly_loss", input, target, epsilon, weight, ignore_index,
+                             reduction, label_smoothing, expected_grad, normalizer);
 }
 
-std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_box_loss(
-    const at::Tensor& logits, const at::Tensor& pred_wh, const at::Tensor& pred_reg,
-    const at::Tensor& boxes, const at::Tensor& labels, double min_overlap, int64_t min_radius,
-    std::string_view radius_rule, const std::optional<at::Tensor>& normalizer, double stride) {
-  return dispatch<centernet_box_loss>("lossops::centernet_box_loss", logits, pred_wh, pred_reg,
-                                      boxes, labels, min_overlap, min_radius, radius_rule,
-                                      normalizer, stride);
-}
-
-std::tuple<at::Tensor, at::Tensor, at::Tensor> heatmap_peaks(const at::Tensor& heatmap, int64_t k,
-                                                             int64_t kernel, bool from_logits) {
-  return dispatch<heatmap_peaks>("lossops::heatmap_peaks", heatmap, k, kernel, from_logits);
-}
-
-std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_decode(const at::Tensor& heatmap,
-                                                                const at::Tensor& pred_wh,
-                                                                const at::Tensor& pred_reg,
-                                                                int64_t k, int64_t kernel,
-                                                                bool from_logits, double stride) {
-  return dispatch<centernet_decode>("lossops::centernet_decode", heatmap, pred_wh, pred_reg, k,
-                                    kernel, from_logits, stride);
+at::Tensor triplet_margin_loss(const at::Tensor& anchor, const at::Tensor& positive,
+                               const at::Tensor& negative, double margin, double p, double eps,
+                               bool swap, std::string_view reduction,
+                               std::optional<double> expected_grad) {
+  return dispatch<triplet_margin_loss>("lossops::triplet_margin_loss", anchor, positive, negative,
+                                       margin, p, eps, swap, reduction, expected_grad);
 }
 
 }  // namespace lossops

@@ -1,9 +1,5 @@
-"""The operators as typed, scriptable functions. docs/operators.md has the formulas.
-
-``expected_grad`` is the gradient that will reach the loss: 1.0 before ``loss.backward()``, or
-``1 / k`` when accumulating over ``k`` batches. Forward then writes the gradients too, and the
-inputs are read once. A wrong value only costs time.
-"""
+# Written by scripts/generate_wrappers.py from ops/**/op.cpp. Edit those, not this file.
+"""The operators as typed, scriptable functions. docs/operators.md has the rules that they share."""
 
 import torch.fx
 from torch import Tensor
@@ -14,100 +10,171 @@ from lossops._library import ops
 # torch.fx cannot tell whether a proxy stands for a number, so it records the conversion whole.
 torch.fx.wrap("as_tensor")
 
-# Looked up once, to keep a call cheap. TorchScript cannot call their `.default` overloads.
-_triplet_margin_loss = ops.triplet_margin_loss
-_margin_ranking_loss = ops.margin_ranking_loss
-_hinge_embedding_loss = ops.hinge_embedding_loss
-_poly_loss = ops.poly_loss
-_centernet_loss = ops.centernet_loss
-_contrastive_loss = ops.contrastive_loss
-_logistic_ranking_loss = ops.logistic_ranking_loss
+# The operators are looked up once, to keep a call cheap. TorchScript cannot call their `.default`.
 _batch_triplet_loss = ops.batch_triplet_loss
-_gaussian_focal_loss = ops.gaussian_focal_loss
-_indexed_l1_loss = ops.indexed_l1_loss
-_poly_focal_loss = ops.poly_focal_loss
-_centernet_targets = ops.centernet_targets
 _centernet_box_loss = ops.centernet_box_loss
-_heatmap_peaks = ops.heatmap_peaks
 _centernet_decode = ops.centernet_decode
+_centernet_loss = ops.centernet_loss
+_centernet_targets = ops.centernet_targets
+_contrastive_loss = ops.contrastive_loss
+_gaussian_focal_loss = ops.gaussian_focal_loss
+_heatmap_peaks = ops.heatmap_peaks
+_hinge_embedding_loss = ops.hinge_embedding_loss
+_indexed_l1_loss = ops.indexed_l1_loss
+_logistic_ranking_loss = ops.logistic_ranking_loss
+_margin_ranking_loss = ops.margin_ranking_loss
+_poly_focal_loss = ops.poly_focal_loss
+_poly_loss = ops.poly_loss
+_triplet_margin_loss = ops.triplet_margin_loss
 
 
-def triplet_margin_loss(
-    anchor: Tensor,
-    positive: Tensor,
-    negative: Tensor,
+def batch_triplet_loss(
+    embeddings: Tensor,
+    labels: Tensor,
     margin: float = 1.0,
-    p: float = 2.0,
-    eps: float = 1e-6,
-    swap: bool = False,
-    reduction: str = "mean",
-    expected_grad: float | None = None,
+    mining: str = "hard",
+    distance: str = "euclidean",
+    soft: bool = False,
+    ref_embeddings: Tensor | None = None,
+    ref_labels: Tensor | None = None,
+    ref_offset: int = -1,
 ) -> Tensor:
-    """``max(d(anchor, positive) - d(anchor, negative) + margin, 0)``.
+    """The triplet loss over triplets that are mined from the labels of a batch.
 
-    ``d(x, y)`` is the ``p``-norm of ``x - y + eps`` over the last dimension. With ``swap``, the
-    negative's distance is the smaller of those to the anchor and to the positive.
+    Each row is an anchor. Its positives are the other rows with its label, and its negatives are
+    the rest. A triplet costs
+
+        max(d(anchor, positive) - d(anchor, negative) + margin, 0)
+
+    docs/embeddings.md has the rules for ties, memory banks and several ranks.
+
+    Args:
+        embeddings: `[N, D]`.
+        labels: `[N]`. They are only compared, so any integer will do and none is ignored.
+        margin: How much farther the negative should be. It is any finite number.
+        mining: "hard" takes each anchor's farthest positive and nearest negative. "semihard" takes,
+            for each positive, the nearest negative beyond it, or else the farthest. "all" takes
+            every triplet, and without `soft` averages over those that cost more than 0.
+        distance: "euclidean", "squared" or "cosine", which is `1 - cos(x, y)`.
+        soft: Whether a softplus takes the place of `max(x, 0)`.
+        ref_embeddings: `[M, D]`. If it is given, positives and negatives come from there alone.
+        ref_labels: `[M]`, the labels of `ref_embeddings`.
+        ref_offset: Anchor `i` is row `ref_offset + i` of the references, and so not its own
+            positive. With -1 the anchors are not among them.
+
+    Returns:
+        The mean cost of the triplets, a scalar. It is 0 if there is none.
+
+    Example:
+        >>> embeddings = torch.randn(6, 37, requires_grad=True)
+        >>> labels = torch.tensor([0, 0, 1, 1, 2, 2])
+        >>> loss = lossops.batch_triplet_loss(embeddings, labels, margin=0.2)
+        >>> loss.backward()
     """
-    return _triplet_margin_loss(
-        anchor, positive, negative, margin, p, eps, swap, reduction, hint(expected_grad)
+    return _batch_triplet_loss(
+        embeddings, labels, margin, mining, distance, soft, ref_embeddings, ref_labels, ref_offset
     )
 
 
-def margin_ranking_loss(
-    input1: Tensor,
-    input2: Tensor,
-    target: Tensor,
-    margin: float = 0.0,
-    reduction: str = "mean",
-    expected_grad: float | None = None,
-) -> Tensor:
-    """``max(-target * (input1 - input2) + margin, 0)``, with broadcasting.
-
-    ``target`` is 1 where ``input1`` should rank higher, and -1 where ``input2`` should.
-    """
-    return _margin_ranking_loss(input1, input2, target, margin, reduction, hint(expected_grad))
-
-
-def hinge_embedding_loss(
-    input: Tensor,
-    target: Tensor,
-    margin: float = 1.0,
-    reduction: str = "mean",
-    expected_grad: float | None = None,
-) -> Tensor:
-    """``input`` where ``target`` is 1, and ``max(margin - input, 0)`` where it is -1."""
-    return _hinge_embedding_loss(input, target, margin, reduction, hint(expected_grad))
-
-
-def poly_loss(
-    input: Tensor,
-    target: Tensor,
-    epsilon: float = 1.0,
-    weight: Tensor | None = None,
-    ignore_index: int = -100,
-    reduction: str = "mean",
-    label_smoothing: float = 0.0,
-    expected_grad: float | None = None,
+def centernet_box_loss(
+    logits: Tensor,
+    pred_wh: Tensor,
+    pred_reg: Tensor,
+    boxes: Tensor,
+    labels: Tensor,
+    min_overlap: float = 0.7,
+    min_radius: int = 0,
+    radius_rule: str = "original",
     normalizer: TensorOrNumber = None,
-) -> Tensor:
-    """Poly-1 loss: cross-entropy plus ``epsilon * (1 - p_target)``.
+    stride: float = 1.0,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """CenterNet's three terms straight from boxes, with no target heatmap stored.
 
-    ``input`` holds logits, with the classes along dimension 1; ``target`` holds labels or
-    probabilities. With ``epsilon=0`` this is ``torch.nn.functional.cross_entropy``.
-    ``normalizer`` replaces the divisor of the mean, such as by the tokens of several batches.
+    With `heatmap, index, size, offset` from `centernet_targets`, and `n = max(1, slots in use)`:
+
+        focal = gaussian_focal_loss(logits, heatmap, from_logits=True, normalizer=n)
+        wh    = indexed_l1_loss(pred_wh, index, size, normalizer=n)
+        reg   = indexed_l1_loss(pred_reg, index, offset, normalizer=n)
+
+    Args:
+        logits: The predicted heatmap before its sigmoid, `[B, C, H, W]`.
+        pred_wh: The predicted sizes in cells, `[B, 2, H, W]`.
+        pred_reg: The predicted offsets in cells, `[B, 2, H, W]`.
+        boxes: `[B, K, 4]`: `x1, y1, x2, y2` in pixels. A box that has no area, is inverted, is not
+            finite or has its centre off the map is an empty slot.
+        labels: `[B, K]`: each box's class, or -1 in an empty slot.
+        min_overlap: The overlap with the true box that sets a Gaussian's radius, in (0, 1].
+        min_radius: The smallest radius of a Gaussian, in cells.
+        radius_rule: "original" for the radius of CenterNet's own code, or "exact" for the smaller
+            one that keeps `min_overlap`.
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
+        stride: The pixels to a cell of the heatmap. Sizes and offsets stay in cells.
+
+    Returns:
+        The unweighted scalars `focal`, `wh` and `reg`.
+
+    Example:
+        >>> logits = torch.randn(1, 3, 9, 11, requires_grad=True)
+        >>> wh, reg = torch.rand(2, 1, 2, 9, 11)
+        >>> boxes = torch.tensor([[[4.0, 2.0, 30.0, 28.0], [20.0, 10.0, 40.0, 19.0]]])
+        >>> labels = torch.tensor([[2, 0]])
+        >>> terms = lossops.centernet_box_loss(logits, wh, reg, boxes, labels, stride=4)
+        >>> (terms[0] + 0.1 * terms[1] + terms[2]).backward()
     """
-    check_epsilon("lossops::poly_loss", epsilon)
-    return _poly_loss(
-        input,
-        target,
-        epsilon,
-        weight,
-        ignore_index,
-        reduction,
-        label_smoothing,
-        hint(expected_grad),
-        as_tensor(normalizer, [input]),
+    return _centernet_box_loss(
+        logits,
+        pred_wh,
+        pred_reg,
+        boxes,
+        labels,
+        min_overlap,
+        min_radius,
+        radius_rule,
+        as_tensor(normalizer, [logits, pred_wh, pred_reg]),
+        stride,
     )
+
+
+def centernet_decode(
+    heatmap: Tensor,
+    pred_wh: Tensor,
+    pred_reg: Tensor,
+    k: int = 100,
+    kernel: int = 3,
+    from_logits: bool = False,
+    stride: float = 1.0,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The boxes at the peaks that `heatmap_peaks` finds, best first.
+
+    With `wh` and `reg` read at a peak's cell `(x, y)`, and no clipping:
+
+        centre = (x, y) + reg
+        box    = stride * (centre - wh / 2, centre + wh / 2)
+
+    Args:
+        heatmap: `[B, C, H, W]`.
+        pred_wh: The predicted sizes in cells, `[B, 2, H, W]`.
+        pred_reg: The predicted offsets in cells, `[B, 2, H, W]`.
+        k: The slots for each image.
+        kernel: The side of a peak's neighbourhood. It is odd.
+        from_logits: Whether the scores are the sigmoid of the heatmap.
+        stride: The pixels to a cell of the heatmap. Sizes and offsets stay in cells.
+
+    Returns:
+        `boxes`, `[B, k, 4]`, as `x1, y1, x2, y2` in pixels; and `scores` and `labels`, `[B, k]`.
+        Slots beyond the last peak have zeros and label -1. None has a gradient.
+
+    Example:
+        >>> heatmap = torch.zeros(1, 2, 5, 7)
+        >>> heatmap[0, 1, 2, 3] = 0.75
+        >>> wh, reg = torch.full((1, 2, 5, 7), 2.0), torch.full((1, 2, 5, 7), 0.5)
+        >>> boxes, scores, labels = lossops.centernet_decode(heatmap, wh, reg, k=1, stride=4)
+        >>> boxes.tolist(), scores.tolist(), labels.tolist()
+        ([[[10.0, 6.0, 18.0, 14.0]]], [[0.75]], [[1]])
+    """
+    return _centernet_decode(heatmap, pred_wh, pred_reg, k, kernel, from_logits, stride)
 
 
 def centernet_loss(
@@ -123,10 +190,40 @@ def centernet_loss(
     from_logits: bool = False,
     expected_grad: float | None = None,
 ) -> Tensor:
-    """CenterNet's focal heatmap loss plus L1 size and offset losses, divided by the object count.
+    """CenterNet's loss (Zhou et al., 2019) on dense targets: a focal term and two L1 terms.
 
-    Heatmaps are ``[B, C, H, W]``, and the regression maps count where ``mask`` is 1. With
-    ``from_logits``, ``pred_hm`` holds logits in place of probabilities.
+    With `p = clamp(pred_hm, 1e-6, 1 - 1e-6)` and `t = gt_hm`:
+
+        focal = -sum(t == 1 ? (1 - p)^2 * log(p) : (1 - t)^4 * p^2 * log(1 - p))
+        wh    = sum(abs(pred_wh - gt_wh)) over the cells where mask == 1, and reg likewise
+        loss  = (focal + wh_weight * wh + reg_weight * reg) / max(1, count(t == 1))
+
+    Args:
+        pred_hm: The predicted heatmap, `[B, C, H, W]`.
+        gt_hm: The target heatmap, `[B, C, H, W]`, which is 1 at each object.
+        pred_wh: The predicted sizes, `[B, any, H, W]`.
+        gt_wh: The target sizes, of the shape of `pred_wh`.
+        pred_reg: The predicted offsets, `[B, any, H, W]`.
+        gt_reg: The target offsets, of the shape of `pred_reg`.
+        mask: `[B, 1, H, W]` or `[B, H, W]`: 1 or true where sizes and offsets count.
+        wh_weight: The factor of the size term.
+        reg_weight: The factor of the offset term.
+        from_logits: Whether `p = sigmoid(pred_hm)`, with no clamp, so that a confidently wrong cell
+            keeps its gradient.
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Returns:
+        A scalar.
+
+    Example:
+        >>> hm = torch.randn(2, 3, 5, 7, requires_grad=True)
+        >>> wh, gt_wh, reg, gt_reg = torch.rand(4, 2, 2, 5, 7)
+        >>> mask = torch.rand(2, 1, 5, 7) < 0.1
+        >>> gt_hm = torch.rand(2, 3, 5, 7).masked_fill(mask, 1)
+        >>> loss = lossops.centernet_loss(hm, gt_hm, wh, gt_wh, reg, gt_reg, mask, from_logits=True)
+        >>> loss.backward()
     """
     return _centernet_loss(
         pred_hm,
@@ -143,6 +240,56 @@ def centernet_loss(
     )
 
 
+def centernet_targets(
+    boxes: Tensor,
+    labels: Tensor,
+    num_classes: int,
+    height: int,
+    width: int,
+    min_overlap: float = 0.7,
+    min_radius: int = 0,
+    radius_rule: str = "original",
+    stride: float = 1.0,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """CenterNet's training targets: a heatmap of Gaussians, and each box's cell, size and offset.
+
+    With the boxes divided by `stride`, `c` a box's centre and `(x, y) = floor(c)`:
+
+        index = y * width + x,  wh = (x2 - x1, y2 - y1),  reg = c - floor(c)
+        r     = max(min_radius, floor(radius)),  sigma = (2 * r + 1) / 6
+
+    A box draws `exp(-(dx^2 + dy^2) / (2 * sigma^2))` up to `r` cells from `(x, y)` on each axis,
+    and the heatmap is the maximum over a class's boxes. docs/detection.md gives the radius.
+
+    Args:
+        boxes: `[B, K, 4]`: `x1, y1, x2, y2` in pixels. A box that has no area, is inverted, is not
+            finite or has its centre off the map is an empty slot.
+        labels: `[B, K]`: each box's class, or -1 in an empty slot.
+        num_classes: The channels of the heatmap.
+        height: The rows of the heatmap.
+        width: The columns of the heatmap.
+        min_overlap: The overlap with the true box that sets a Gaussian's radius, in (0, 1].
+        min_radius: The smallest radius of a Gaussian, in cells.
+        radius_rule: "original" for the radius of CenterNet's own code, or "exact" for the smaller
+            one that keeps `min_overlap`.
+        stride: The pixels to a cell of the heatmap. Sizes and offsets stay in cells.
+
+    Returns:
+        `heatmap`, `[B, num_classes, height, width]` in float32; `index`, `[B, K]`; and `wh` and
+        `reg`, `[B, K, 2]`. An empty slot has index -1 and zeros. None has a gradient.
+
+    Example:
+        >>> boxes = torch.tensor([[[1.0, 0.0, 8.0, 6.0], [0.0, 0.0, 0.0, 0.0]]])
+        >>> labels = torch.tensor([[1, -1]])
+        >>> heatmap, index, wh, reg = lossops.centernet_targets(boxes, labels, 2, 8, 10)
+        >>> index.tolist(), wh[0, 0].tolist(), reg[0, 0].tolist()
+        ([[34, -1]], [7.0, 6.0], [0.5, 0.0])
+    """
+    return _centernet_targets(
+        boxes, labels, num_classes, height, width, min_overlap, min_radius, radius_rule, stride
+    )
+
+
 def contrastive_loss(
     input1: Tensor,
     input2: Tensor,
@@ -153,53 +300,35 @@ def contrastive_loss(
     reduction: str = "mean",
     expected_grad: float | None = None,
 ) -> Tensor:
-    """``hinge_embedding_loss`` of ``‖input1 - input2 + eps‖`` over the last dimension.
+    """The hinge embedding loss of the Euclidean distance between two rows, in one pass.
 
-    ``target`` is 1 for a similar pair and -1 for a dissimilar one, or true and false. With
-    ``squared``, each term is half its square.
+        d    = norm(input1 - input2 + eps, 2) over the last dimension
+        loss = (target != 1 ? max(margin - d, 0) : 0) + (target != -1 ? d : 0)
+
+    Args:
+        input1: Embeddings, `[..., D]`.
+        input2: `[..., D]`. It has as many dimensions as `input1`, and the two broadcast.
+        target: `[...]`, exactly the shape of `d`: 1 or true for a similar pair, and -1 or false for
+            a dissimilar one.
+        margin: The distance from which a dissimilar pair costs nothing.
+        eps: Added to each difference before the norm.
+        squared: Whether each of the two terms is half its square (Hadsell et al., 2006).
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Returns:
+        A scalar, or with reduction "none" one loss for each pair, `[...]`.
+
+    Example:
+        >>> left = torch.randn(6, 37, requires_grad=True)
+        >>> right, similar = torch.randn(6, 37), torch.arange(6) < 3
+        >>> loss = lossops.contrastive_loss(left, right, similar, margin=10.0)
+        >>> loss.backward()
     """
     return _contrastive_loss(
         input1, input2, target, margin, eps, squared, reduction, hint(expected_grad)
-    )
-
-
-def logistic_ranking_loss(
-    input1: Tensor,
-    input2: Tensor,
-    target: Tensor | None = None,
-    margin: TensorOrNumber = None,
-    reduction: str = "mean",
-    expected_grad: float | None = None,
-) -> Tensor:
-    """``softplus(-target * (input1 - input2) + margin)``, with broadcasting.
-
-    ``target`` is 1 or -1, or true or false. No ``target`` means 1, and no ``margin`` 0. This is the
-    loss of RankNet, BPR and reward models.
-    """
-    return _logistic_ranking_loss(
-        input1, input2, target, as_tensor(margin, [input1, input2]), reduction, hint(expected_grad)
-    )
-
-
-def batch_triplet_loss(
-    embeddings: Tensor,
-    labels: Tensor,
-    margin: float = 1.0,
-    mining: str = "hard",
-    distance: str = "euclidean",
-    soft: bool = False,
-    ref_embeddings: Tensor | None = None,
-    ref_labels: Tensor | None = None,
-    ref_offset: int = -1,
-) -> Tensor:
-    """The triplet loss over triplets mined from the labels of a batch ``[N, D]``.
-
-    ``mining`` is "hard", "semihard" or "all"; ``distance`` is "euclidean", "squared" or "cosine".
-    Positives and negatives come from ``ref_embeddings`` if it is given, and there anchor ``i`` is
-    row ``ref_offset + i`` unless ``ref_offset`` is -1.
-    """
-    return _batch_triplet_loss(
-        embeddings, labels, margin, mining, distance, soft, ref_embeddings, ref_labels, ref_offset
     )
 
 
@@ -216,7 +345,35 @@ def gaussian_focal_loss(
 ) -> Tensor:
     """The focal loss against a heatmap of Gaussians, whose cells that equal 1 are the objects.
 
-    The mean divides by the number of objects, or by ``normalizer``.
+    With `p = clamp(input, eps, 1 - eps)` and `t = target`:
+
+        loss = -(t == 1 ? (1 - p)^alpha * log(p) : abs(1 - t)^beta * p^alpha * log(1 - p))
+
+    The mean divides by `max(1, count(t == 1))`.
+
+    Args:
+        input: Probabilities or logits, of any shape.
+        target: A floating heatmap of the input's shape.
+        alpha: The exponent that turns easy cells down, at least 0. Others than 2 are slower.
+        beta: The exponent that spares cells near an object, at least 0. Others than 4 are slower.
+        from_logits: Whether `p = sigmoid(input)`, with no clamp.
+        eps: The distance that probabilities keep from 0 and 1, in [0, 0.5].
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the input's shape.
+
+    Example:
+        >>> logits = torch.randn(2, 3, 5, 7, requires_grad=True)
+        >>> heatmap = (1.1 * torch.rand(2, 3, 5, 7)).clamp(max=1)
+        >>> loss = lossops.gaussian_focal_loss(logits, heatmap, from_logits=True)
+        >>> loss.backward()
     """
     return _gaussian_focal_loss(
         input,
@@ -231,6 +388,66 @@ def gaussian_focal_loss(
     )
 
 
+def heatmap_peaks(
+    heatmap: Tensor, k: int = 100, kernel: int = 3, from_logits: bool = False
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The `k` highest local maxima of each image, best first.
+
+    A peak is a cell that equals the maximum of its `kernel` by `kernel` neighbourhood, so every
+    cell of a plateau is one. Ties go to the lowest class, row and column. A NaN is no peak.
+
+    Args:
+        heatmap: `[B, C, H, W]`.
+        k: The slots for each image.
+        kernel: The side of the neighbourhood. It is odd.
+        from_logits: Whether the scores are the sigmoid of the heatmap.
+
+    Returns:
+        `scores` in float32, `labels`, and `index`, which is `y * W + x`, each `[B, k]`. Slots
+        beyond the last peak have score 0, label -1 and index -1. None has a gradient.
+
+    Example:
+        >>> heatmap = torch.zeros(1, 2, 5, 7)
+        >>> heatmap[0, 1, 2, 3], heatmap[0, 0, 4, 6] = 0.75, 0.5
+        >>> scores, labels, index = lossops.heatmap_peaks(heatmap, k=2)
+        >>> scores.tolist(), labels.tolist(), index.tolist()
+        ([[0.75, 0.5]], [[1, 0]], [[17, 34]])
+    """
+    return _heatmap_peaks(heatmap, k, kernel, from_logits)
+
+
+def hinge_embedding_loss(
+    input: Tensor,
+    target: Tensor,
+    margin: float = 1.0,
+    reduction: str = "mean",
+    expected_grad: float | None = None,
+) -> Tensor:
+    """A loss on distances: similar pairs should be close, and others a margin apart.
+
+        loss = (target != 1 ? max(margin - input, 0) : 0) + (target != -1 ? input : 0)
+
+    Args:
+        input: Distances, of any shape.
+        target: 1 for a similar pair and -1 for a dissimilar one. It broadcasts with `input`.
+        margin: The distance from which a dissimilar pair costs nothing.
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the broadcast shape.
+
+    Example:
+        >>> distances = torch.rand(37, requires_grad=True)
+        >>> signs = torch.randn(37).sign()
+        >>> loss = lossops.hinge_embedding_loss(distances, signs, margin=0.5)
+        >>> loss.backward()
+    """
+    return _hinge_embedding_loss(input, target, margin, reduction, hint(expected_grad))
+
+
 def indexed_l1_loss(
     input: Tensor,
     index: Tensor,
@@ -239,12 +456,112 @@ def indexed_l1_loss(
     normalizer: TensorOrNumber = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """``weight * |input - target|``, with ``input`` read at the cells that ``index`` names.
+    """The L1 loss of a regression map, read only at the cells that hold objects.
 
-    ``input`` is ``[B, C, H, W]`` and ``target`` is ``[B, K, C]``. ``index`` is ``[B, K]`` and holds
-    ``y * W + x``, or -1 in an empty slot. The mean divides by the slots in use, or ``normalizer``.
+    With `index[b, k] = y * W + x`:
+
+        loss[b, k, c] = weight[b, k, c] * abs(input[b, c, y, x] - target[b, k, c])
+
+    The mean divides by `max(1, count(index >= 0))`.
+
+    Args:
+        input: The regression map, `[B, C, H, W]`.
+        index: `[B, K]`: each object's cell, or -1 in an empty slot. Slots may share a cell.
+        target: `[B, K, C]`.
+        weight: `[B, K]`, or three dimensions that broadcast to `[B, K, C]`. It may be bool. An
+            element of weight 0 adds nothing, but its slot stays in the divisor.
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
+        reduction: "mean", "sum" or "none".
+
+    Returns:
+        A scalar, or with reduction "none" `[B, K, C]`.
+
+    Example:
+        >>> pred_wh = torch.randn(2, 2, 5, 7, requires_grad=True)
+        >>> index, wh = torch.tensor([[3, 20, -1], [8, 8, 34]]), torch.rand(2, 3, 2)
+        >>> loss = lossops.indexed_l1_loss(pred_wh, index, wh)
+        >>> loss.backward()
     """
     return _indexed_l1_loss(input, index, target, weight, as_tensor(normalizer, [input]), reduction)
+
+
+def logistic_ranking_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor | None = None,
+    margin: TensorOrNumber = None,
+    reduction: str = "mean",
+    expected_grad: float | None = None,
+) -> Tensor:
+    """The pairwise logistic loss of RankNet, BPR and reward models.
+
+        loss = softplus(-target * (input1 - input2) + margin)
+
+    All four tensors broadcast, and the result is stored only if the reduction is "none".
+
+    Args:
+        input1: Scores, of any shape.
+        input2: The scores to compare them with.
+        target: 1 or true where `input1` should rank higher, and -1 or false where `input2` should.
+            It is 1 if it is left out.
+        margin: The lead that is asked of each pair, and 0 if it is left out. It may be a plain
+            number.
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the broadcast shape.
+
+    Example:
+        >>> chosen = torch.randn(37, requires_grad=True)
+        >>> rejected = torch.randn(37)
+        >>> loss = lossops.logistic_ranking_loss(chosen, rejected, margin=0.5)
+        >>> loss.backward()
+    """
+    return _logistic_ranking_loss(
+        input1, input2, target, as_tensor(margin, [input1, input2]), reduction, hint(expected_grad)
+    )
+
+
+def margin_ranking_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0.0,
+    reduction: str = "mean",
+    expected_grad: float | None = None,
+) -> Tensor:
+    """A hinge on the difference of two scores, one of which should rank higher.
+
+        loss = max(-target * (input1 - input2) + margin, 0)
+
+    The three tensors have the same number of dimensions, and broadcast. All pairs of `[N, 1]` and
+    `[1, M]` take O(N + M) memory, unless the reduction is "none".
+
+    Args:
+        input1: Scores, of any shape.
+        input2: The scores to compare them with.
+        target: 1 where `input1` should rank higher, and -1 where `input2` should.
+        margin: The lead from which a pair costs nothing.
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the broadcast shape.
+
+    Example:
+        >>> first = torch.randn(37, requires_grad=True)
+        >>> second, signs = torch.randn(37), torch.randn(37).sign()
+        >>> loss = lossops.margin_ranking_loss(first, second, signs, margin=0.1)
+        >>> loss.backward()
+    """
+    return _margin_ranking_loss(input1, input2, target, margin, reduction, hint(expected_grad))
 
 
 def poly_focal_loss(
@@ -258,11 +575,40 @@ def poly_focal_loss(
     weight: Tensor | None = None,
     normalizer: TensorOrNumber = None,
 ) -> Tensor:
-    """The sigmoid focal loss on logits, plus ``alpha_t * epsilon * (1 - p_t) ** (gamma + 1)``.
+    """The sigmoid focal loss (Lin et al., 2017) with a Poly-1 term.
 
-    With ``epsilon=0`` this is ``torchvision.ops.sigmoid_focal_loss``. ``weight`` broadcasts to
-    ``input``, and an element of weight 0 adds nothing. The mean divides by the number of elements,
-    or by ``normalizer``.
+    With `p = sigmoid(input)`, `t = target` and `BCE` the binary cross-entropy:
+
+        p_t     = t * p + (1 - t) * (1 - p)
+        alpha_t = t * alpha + (1 - t) * (1 - alpha)
+        loss    = weight * alpha_t * ((1 - p_t)^gamma * BCE + epsilon * (1 - p_t)^(gamma + 1))
+
+    The mean divides by the number of elements, whatever their weights.
+
+    Args:
+        input: Logits, of any shape.
+        target: Of the input's shape, in [0, 1]. It has any real type, or bool.
+        epsilon: The factor of the Poly-1 term. With 0 the loss is the plain focal loss.
+        alpha: The weight of the positive class. A negative one makes `alpha_t` 1.
+        gamma: The exponent that turns easy elements down. Others than 2 are slower.
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+        weight: It broadcasts to `input`, and may be bool. An element of weight 0 adds nothing,
+            whatever its target holds.
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the input's shape.
+
+    Example:
+        >>> logits = torch.randn(6, 37, requires_grad=True)
+        >>> present = torch.rand(6, 37) < 0.2
+        >>> loss = lossops.poly_focal_loss(logits, present, normalizer=present.sum())
+        >>> loss.backward()
     """
     return _poly_focal_loss(
         input,
@@ -277,79 +623,105 @@ def poly_focal_loss(
     )
 
 
-def centernet_targets(
-    boxes: Tensor,
-    labels: Tensor,
-    num_classes: int,
-    height: int,
-    width: int,
-    min_overlap: float = 0.7,
-    min_radius: int = 0,
-    radius_rule: str = "original",
-    stride: float = 1.0,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """CenterNet's training targets: ``(heatmap, index, wh, reg)``.
-
-    ``boxes`` is ``[B, K, 4]`` and holds ``x1, y1, x2, y2`` in pixels, ``stride`` to a cell.
-    ``labels`` is ``[B, K]``, with -1 in an empty slot. ``radius_rule`` is "original" or "exact".
-    """
-    return _centernet_targets(
-        boxes, labels, num_classes, height, width, min_overlap, min_radius, radius_rule, stride
-    )
-
-
-def centernet_box_loss(
-    logits: Tensor,
-    pred_wh: Tensor,
-    pred_reg: Tensor,
-    boxes: Tensor,
-    labels: Tensor,
-    min_overlap: float = 0.7,
-    min_radius: int = 0,
-    radius_rule: str = "original",
+def poly_loss(
+    input: Tensor,
+    target: Tensor,
+    epsilon: float = 1.0,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    expected_grad: float | None = None,
     normalizer: TensorOrNumber = None,
-    stride: float = 1.0,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """CenterNet's unweighted terms ``(focal, wh, reg)``, with no target heatmap stored.
+) -> Tensor:
+    """Poly-1 (Leng et al., 2022): cross-entropy plus `epsilon * (1 - p_target)`.
 
-    The boxes and options are those of :func:`centernet_targets`. Each term is divided by the number
-    of objects, or by ``normalizer``.
+    With `p = softmax(input)` over the classes, and `q` the target distribution after smoothing:
+
+        loss = sum over c of weight[c] * q[c] * (-log(p[c]) + epsilon * (1 - p[c]))
+
+    The mean divides by the sum of `weight[label]` over the labels that count, or for probabilities
+    by the number of positions.
+
+    Args:
+        input: Logits: `[C]`, `[N, C]` or `[N, C, d1, ...]`.
+        target: Labels, of the input's shape without `C`, or probabilities, of the input's shape.
+        epsilon: The factor of the Poly-1 term. With 0 the loss is cross-entropy.
+        weight: The weight of each class, `[C]`, or 1 if it is left out.
+        ignore_index: A label that does not count. It must be negative with probabilities.
+        reduction: "mean", "sum" or "none".
+        label_smoothing: The share of the target that is spread evenly over the classes, in [0, 1].
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the input's shape without `C`.
+
+    Example:
+        >>> logits = torch.randn(6, 37, requires_grad=True)
+        >>> labels = torch.randint(37, (6,))
+        >>> loss = lossops.poly_loss(logits, labels, epsilon=2.0)
+        >>> loss.backward()
     """
-    return _centernet_box_loss(
-        logits,
-        pred_wh,
-        pred_reg,
-        boxes,
-        labels,
-        min_overlap,
-        min_radius,
-        radius_rule,
-        as_tensor(normalizer, [logits, pred_wh, pred_reg]),
-        stride,
+    check_epsilon("lossops::poly_loss", epsilon)
+    return _poly_loss(
+        input,
+        target,
+        epsilon,
+        weight,
+        ignore_index,
+        reduction,
+        label_smoothing,
+        hint(expected_grad),
+        as_tensor(normalizer, [input]),
     )
 
 
-def heatmap_peaks(
-    heatmap: Tensor, k: int = 100, kernel: int = 3, from_logits: bool = False
-) -> tuple[Tensor, Tensor, Tensor]:
-    """``(scores, labels, index)`` of each image's ``k`` highest local maxima, best first.
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2.0,
+    eps: float = 1e-6,
+    swap: bool = False,
+    reduction: str = "mean",
+    expected_grad: float | None = None,
+) -> Tensor:
+    """The triplet loss: an anchor should be nearer to its positive than to its negative.
 
-    Slots beyond the last peak have score 0, label -1 and index -1.
+        d(x, y) = norm(x - y + eps, p) over the last dimension
+        loss    = max(d(anchor, positive) - d(anchor, negative) + margin, 0)
+
+    The inputs have the same number of dimensions, and each pair broadcasts on its own.
+
+    Args:
+        anchor: Embeddings, `[..., D]`.
+        positive: `[..., D]`, of the anchor's class.
+        negative: `[..., D]`, of another class.
+        margin: How much farther the negative should be. It is above 0.
+        p: The order of the norm. Others than 1 and 2 are several times slower.
+        eps: Added to each difference before the norm.
+        swap: Whether the negative's distance is the smaller of those to the anchor and the
+            positive.
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Returns:
+        A scalar, or with reduction "none" one loss for each triplet, `[...]`.
+
+    Example:
+        >>> anchor = torch.randn(6, 37, requires_grad=True)
+        >>> positive, negative = torch.randn(2, 6, 37)
+        >>> loss = lossops.triplet_margin_loss(anchor, positive, negative, margin=0.5)
+        >>> loss.backward()
     """
-    return _heatmap_peaks(heatmap, k, kernel, from_logits)
-
-
-def centernet_decode(
-    heatmap: Tensor,
-    pred_wh: Tensor,
-    pred_reg: Tensor,
-    k: int = 100,
-    kernel: int = 3,
-    from_logits: bool = False,
-    stride: float = 1.0,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """``(boxes, scores, labels)`` at the peaks that :func:`heatmap_peaks` finds.
-
-    ``boxes`` is ``[B, k, 4]`` and holds ``x1, y1, x2, y2`` in pixels, ``stride`` to a cell.
-    """
-    return _centernet_decode(heatmap, pred_wh, pred_reg, k, kernel, from_logits, stride)
+    return _triplet_margin_loss(
+        anchor, positive, negative, margin, p, eps, swap, reduction, hint(expected_grad)
+    )

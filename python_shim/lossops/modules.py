@@ -1,4 +1,8 @@
-"""The losses as scriptable modules, which hold the options of the functions."""
+# Written by scripts/generate_wrappers.py from ops/**/op.cpp. Edit those, not this file.
+"""The losses as scriptable modules, which hold the options of the functions.
+
+A tensor that a module holds is a buffer, so it moves with the module and is in its state dict.
+"""
 
 from typing import Any
 
@@ -26,109 +30,202 @@ class _HintedLoss(_Loss):
         super().__setstate__({"expected_grad": None} | state)
 
 
-class TripletMarginLoss(_HintedLoss):
-    """See :func:`lossops.triplet_margin_loss`."""
+class BatchTripletLoss(_Loss):
+    """The triplet loss over triplets that are mined from the labels of a batch.
+
+    Each row is an anchor. Its positives are the other rows with its label, and its negatives are
+    the rest. A triplet costs
+
+        max(d(anchor, positive) - d(anchor, negative) + margin, 0)
+
+    docs/embeddings.md has the rules for ties, memory banks and several ranks.
+
+    This is `batch_triplet_loss` as a module.
+
+    Args:
+        margin: How much farther the negative should be. It is any finite number.
+        mining: "hard" takes each anchor's farthest positive and nearest negative. "semihard" takes,
+            for each positive, the nearest negative beyond it, or else the farthest. "all" takes
+            every triplet, and without `soft` averages over those that cost more than 0.
+        distance: "euclidean", "squared" or "cosine", which is `1 - cos(x, y)`.
+        soft: Whether a softplus takes the place of `max(x, 0)`.
+
+    Args of forward:
+        embeddings: `[N, D]`.
+        labels: `[N]`. They are only compared, so any integer will do and none is ignored.
+        ref_embeddings: `[M, D]`. If it is given, positives and negatives come from there alone.
+        ref_labels: `[M]`, the labels of `ref_embeddings`.
+        ref_offset: Anchor `i` is row `ref_offset + i` of the references, and so not its own
+            positive. With -1 the anchors are not among them.
+
+    Returns:
+        The mean cost of the triplets, a scalar. It is 0 if there is none.
+
+    Example:
+        >>> embeddings = torch.randn(6, 37, requires_grad=True)
+        >>> labels = torch.tensor([0, 0, 1, 1, 2, 2])
+        >>> criterion = lossops.BatchTripletLoss(margin=0.2)
+        >>> loss = criterion(embeddings, labels)
+        >>> loss.backward()
+    """
 
     def __init__(
         self,
         margin: float = 1.0,
-        p: float = 2.0,
-        eps: float = 1e-6,
-        swap: bool = False,
-        reduction: str = "mean",
-        expected_grad: float | None = None,
+        mining: str = "hard",
+        distance: str = "euclidean",
+        soft: bool = False,
     ) -> None:
-        super().__init__(expected_grad)
+        super().__init__()
         self.margin = float(margin)
-        self.p = float(p)
-        self.eps = float(eps)
-        self.swap = bool(swap)
-        self.reduction = reduction
+        self.mining = mining
+        self.distance = distance
+        self.soft = bool(soft)
 
-    def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-        return functional.triplet_margin_loss(
-            anchor,
-            positive,
-            negative,
+    def forward(
+        self,
+        embeddings: Tensor,
+        labels: Tensor,
+        ref_embeddings: Tensor | None = None,
+        ref_labels: Tensor | None = None,
+        ref_offset: int = -1,
+    ) -> Tensor:
+        return functional.batch_triplet_loss(
+            embeddings,
+            labels,
             self.margin,
-            self.p,
-            self.eps,
-            self.swap,
-            self.reduction,
-            self.expected_grad,
+            self.mining,
+            self.distance,
+            self.soft,
+            ref_embeddings,
+            ref_labels,
+            ref_offset,
         )
 
 
-class MarginRankingLoss(_HintedLoss):
-    """See :func:`lossops.margin_ranking_loss`."""
+class CenterNetBoxLoss(_Loss):
+    """CenterNet's three terms straight from boxes, with no target heatmap stored.
 
-    def __init__(
-        self, margin: float = 0.0, reduction: str = "mean", expected_grad: float | None = None
-    ) -> None:
-        super().__init__(expected_grad)
-        self.margin = float(margin)
-        self.reduction = reduction
+    With `heatmap, index, size, offset` from `centernet_targets`, and `n = max(1, slots in use)`:
 
-    def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
-        return functional.margin_ranking_loss(
-            input1, input2, target, self.margin, self.reduction, self.expected_grad
-        )
+        focal = gaussian_focal_loss(logits, heatmap, from_logits=True, normalizer=n)
+        wh    = indexed_l1_loss(pred_wh, index, size, normalizer=n)
+        reg   = indexed_l1_loss(pred_reg, index, offset, normalizer=n)
 
+    This is `centernet_box_loss` as a module.
 
-class HingeEmbeddingLoss(_HintedLoss):
-    """See :func:`lossops.hinge_embedding_loss`."""
+    Args:
+        min_overlap: The overlap with the true box that sets a Gaussian's radius, in (0, 1].
+        min_radius: The smallest radius of a Gaussian, in cells.
+        radius_rule: "original" for the radius of CenterNet's own code, or "exact" for the smaller
+            one that keeps `min_overlap`.
+        stride: The pixels to a cell of the heatmap. Sizes and offsets stay in cells.
 
-    def __init__(
-        self, margin: float = 1.0, reduction: str = "mean", expected_grad: float | None = None
-    ) -> None:
-        super().__init__(expected_grad)
-        self.margin = float(margin)
-        self.reduction = reduction
+    Args of forward:
+        logits: The predicted heatmap before its sigmoid, `[B, C, H, W]`.
+        pred_wh: The predicted sizes in cells, `[B, 2, H, W]`.
+        pred_reg: The predicted offsets in cells, `[B, 2, H, W]`.
+        boxes: `[B, K, 4]`: `x1, y1, x2, y2` in pixels. A box that has no area, is inverted, is not
+            finite or has its centre off the map is an empty slot.
+        labels: `[B, K]`: each box's class, or -1 in an empty slot.
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return functional.hinge_embedding_loss(
-            input, target, self.margin, self.reduction, self.expected_grad
-        )
+    Returns:
+        The unweighted scalars `focal`, `wh` and `reg`.
 
-
-class PolyLoss(_HintedLoss):
-    """See :func:`lossops.poly_loss`. ``weight`` is a buffer, so it moves with the module."""
-
-    weight: Tensor | None
+    Example:
+        >>> logits = torch.randn(1, 3, 9, 11, requires_grad=True)
+        >>> wh, reg = torch.rand(2, 1, 2, 9, 11)
+        >>> boxes = torch.tensor([[[4.0, 2.0, 30.0, 28.0], [20.0, 10.0, 40.0, 19.0]]])
+        >>> labels = torch.tensor([[2, 0]])
+        >>> criterion = lossops.CenterNetBoxLoss(stride=4)
+        >>> terms = criterion(logits, wh, reg, boxes, labels)
+        >>> (terms[0] + 0.1 * terms[1] + terms[2]).backward()
+    """
 
     def __init__(
         self,
-        epsilon: float = 1.0,
-        weight: Tensor | None = None,
-        ignore_index: int = -100,
-        reduction: str = "mean",
-        label_smoothing: float = 0.0,
-        expected_grad: float | None = None,
+        min_overlap: float = 0.7,
+        min_radius: int = 0,
+        radius_rule: str = "original",
+        stride: float = 1.0,
     ) -> None:
-        super().__init__(expected_grad)
-        check_epsilon("lossops.PolyLoss", epsilon)
-        self.epsilon = float(epsilon)
-        self.register_buffer("weight", weight)
-        self.ignore_index = ignore_index
-        self.reduction = reduction
-        self.label_smoothing = float(label_smoothing)
+        super().__init__()
+        self.min_overlap = float(min_overlap)
+        self.min_radius = min_radius
+        self.radius_rule = radius_rule
+        self.stride = float(stride)
 
-    def forward(self, input: Tensor, target: Tensor, normalizer: TensorOrNumber = None) -> Tensor:
-        return functional.poly_loss(
-            input,
-            target,
-            self.epsilon,
-            self.weight,
-            self.ignore_index,
-            self.reduction,
-            self.label_smoothing,
-            self.expected_grad,
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A module pickled by an earlier version has no such option.
+        super().__setstate__(state | {"stride": state.get("stride", 1.0)})
+
+    def forward(
+        self,
+        logits: Tensor,
+        pred_wh: Tensor,
+        pred_reg: Tensor,
+        boxes: Tensor,
+        labels: Tensor,
+        normalizer: TensorOrNumber = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        return functional.centernet_box_loss(
+            logits,
+            pred_wh,
+            pred_reg,
+            boxes,
+            labels,
+            self.min_overlap,
+            self.min_radius,
+            self.radius_rule,
             normalizer,
+            self.stride,
         )
 
 
 class CenterNetLoss(_HintedLoss):
-    """See :func:`lossops.centernet_loss`."""
+    """CenterNet's loss (Zhou et al., 2019) on dense targets: a focal term and two L1 terms.
+
+    With `p = clamp(pred_hm, 1e-6, 1 - 1e-6)` and `t = gt_hm`:
+
+        focal = -sum(t == 1 ? (1 - p)^2 * log(p) : (1 - t)^4 * p^2 * log(1 - p))
+        wh    = sum(abs(pred_wh - gt_wh)) over the cells where mask == 1, and reg likewise
+        loss  = (focal + wh_weight * wh + reg_weight * reg) / max(1, count(t == 1))
+
+    This is `centernet_loss` as a module.
+
+    Args:
+        wh_weight: The factor of the size term.
+        reg_weight: The factor of the offset term.
+        from_logits: Whether `p = sigmoid(pred_hm)`, with no clamp, so that a confidently wrong cell
+            keeps its gradient.
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Args of forward:
+        pred_hm: The predicted heatmap, `[B, C, H, W]`.
+        gt_hm: The target heatmap, `[B, C, H, W]`, which is 1 at each object.
+        pred_wh: The predicted sizes, `[B, any, H, W]`.
+        gt_wh: The target sizes, of the shape of `pred_wh`.
+        pred_reg: The predicted offsets, `[B, any, H, W]`.
+        gt_reg: The target offsets, of the shape of `pred_reg`.
+        mask: `[B, 1, H, W]` or `[B, H, W]`: 1 or true where sizes and offsets count.
+
+    Returns:
+        A scalar.
+
+    Example:
+        >>> hm = torch.randn(2, 3, 5, 7, requires_grad=True)
+        >>> wh, gt_wh, reg, gt_reg = torch.rand(4, 2, 2, 5, 7)
+        >>> mask = torch.rand(2, 1, 5, 7) < 0.1
+        >>> gt_hm = torch.rand(2, 3, 5, 7).masked_fill(mask, 1)
+        >>> criterion = lossops.CenterNetLoss(from_logits=True)
+        >>> loss = criterion(hm, gt_hm, wh, gt_wh, reg, gt_reg, mask)
+        >>> loss.backward()
+    """
 
     def __init__(
         self,
@@ -168,7 +265,38 @@ class CenterNetLoss(_HintedLoss):
 
 
 class ContrastiveLoss(_HintedLoss):
-    """See :func:`lossops.contrastive_loss`."""
+    """The hinge embedding loss of the Euclidean distance between two rows, in one pass.
+
+        d    = norm(input1 - input2 + eps, 2) over the last dimension
+        loss = (target != 1 ? max(margin - d, 0) : 0) + (target != -1 ? d : 0)
+
+    This is `contrastive_loss` as a module.
+
+    Args:
+        margin: The distance from which a dissimilar pair costs nothing.
+        eps: Added to each difference before the norm.
+        squared: Whether each of the two terms is half its square (Hadsell et al., 2006).
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Args of forward:
+        input1: Embeddings, `[..., D]`.
+        input2: `[..., D]`. It has as many dimensions as `input1`, and the two broadcast.
+        target: `[...]`, exactly the shape of `d`: 1 or true for a similar pair, and -1 or false for
+            a dissimilar one.
+
+    Returns:
+        A scalar, or with reduction "none" one loss for each pair, `[...]`.
+
+    Example:
+        >>> left = torch.randn(6, 37, requires_grad=True)
+        >>> right, similar = torch.randn(6, 37), torch.arange(6) < 3
+        >>> criterion = lossops.ContrastiveLoss(margin=10.0)
+        >>> loss = criterion(left, right, similar)
+        >>> loss.backward()
+    """
 
     def __init__(
         self,
@@ -197,64 +325,44 @@ class ContrastiveLoss(_HintedLoss):
         )
 
 
-class LogisticRankingLoss(_HintedLoss):
-    """See :func:`lossops.logistic_ranking_loss`."""
-
-    def __init__(self, reduction: str = "mean", expected_grad: float | None = None) -> None:
-        super().__init__(expected_grad)
-        self.reduction = reduction
-
-    def forward(
-        self,
-        input1: Tensor,
-        input2: Tensor,
-        target: Tensor | None = None,
-        margin: TensorOrNumber = None,
-    ) -> Tensor:
-        return functional.logistic_ranking_loss(
-            input1, input2, target, margin, self.reduction, self.expected_grad
-        )
-
-
-class BatchTripletLoss(_Loss):
-    """See :func:`lossops.batch_triplet_loss`."""
-
-    def __init__(
-        self,
-        margin: float = 1.0,
-        mining: str = "hard",
-        distance: str = "euclidean",
-        soft: bool = False,
-    ) -> None:
-        super().__init__()
-        self.margin = float(margin)
-        self.mining = mining
-        self.distance = distance
-        self.soft = bool(soft)
-
-    def forward(
-        self,
-        embeddings: Tensor,
-        labels: Tensor,
-        ref_embeddings: Tensor | None = None,
-        ref_labels: Tensor | None = None,
-        ref_offset: int = -1,
-    ) -> Tensor:
-        return functional.batch_triplet_loss(
-            embeddings,
-            labels,
-            self.margin,
-            self.mining,
-            self.distance,
-            self.soft,
-            ref_embeddings,
-            ref_labels,
-            ref_offset,
-        )
-
-
 class GaussianFocalLoss(_HintedLoss):
-    """See :func:`lossops.gaussian_focal_loss`."""
+    """The focal loss against a heatmap of Gaussians, whose cells that equal 1 are the objects.
+
+    With `p = clamp(input, eps, 1 - eps)` and `t = target`:
+
+        loss = -(t == 1 ? (1 - p)^alpha * log(p) : abs(1 - t)^beta * p^alpha * log(1 - p))
+
+    The mean divides by `max(1, count(t == 1))`.
+
+    This is `gaussian_focal_loss` as a module.
+
+    Args:
+        alpha: The exponent that turns easy cells down, at least 0. Others than 2 are slower.
+        beta: The exponent that spares cells near an object, at least 0. Others than 4 are slower.
+        from_logits: Whether `p = sigmoid(input)`, with no clamp.
+        eps: The distance that probabilities keep from 0 and 1, in [0, 0.5].
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Args of forward:
+        input: Probabilities or logits, of any shape.
+        target: A floating heatmap of the input's shape.
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the input's shape.
+
+    Example:
+        >>> logits = torch.randn(2, 3, 5, 7, requires_grad=True)
+        >>> heatmap = (1.1 * torch.rand(2, 3, 5, 7)).clamp(max=1)
+        >>> criterion = lossops.GaussianFocalLoss(from_logits=True)
+        >>> loss = criterion(logits, heatmap)
+        >>> loss.backward()
+    """
 
     def __init__(
         self,
@@ -286,8 +394,82 @@ class GaussianFocalLoss(_HintedLoss):
         )
 
 
+class HingeEmbeddingLoss(_HintedLoss):
+    """A loss on distances: similar pairs should be close, and others a margin apart.
+
+        loss = (target != 1 ? max(margin - input, 0) : 0) + (target != -1 ? input : 0)
+
+    This is `hinge_embedding_loss` as a module.
+
+    Args:
+        margin: The distance from which a dissimilar pair costs nothing.
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Args of forward:
+        input: Distances, of any shape.
+        target: 1 for a similar pair and -1 for a dissimilar one. It broadcasts with `input`.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the broadcast shape.
+
+    Example:
+        >>> distances = torch.rand(37, requires_grad=True)
+        >>> signs = torch.randn(37).sign()
+        >>> criterion = lossops.HingeEmbeddingLoss(margin=0.5)
+        >>> loss = criterion(distances, signs)
+        >>> loss.backward()
+    """
+
+    def __init__(
+        self, margin: float = 1.0, reduction: str = "mean", expected_grad: float | None = None
+    ) -> None:
+        super().__init__(expected_grad)
+        self.margin = float(margin)
+        self.reduction = reduction
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.hinge_embedding_loss(
+            input, target, self.margin, self.reduction, self.expected_grad
+        )
+
+
 class IndexedL1Loss(_Loss):
-    """See :func:`lossops.indexed_l1_loss`."""
+    """The L1 loss of a regression map, read only at the cells that hold objects.
+
+    With `index[b, k] = y * W + x`:
+
+        loss[b, k, c] = weight[b, k, c] * abs(input[b, c, y, x] - target[b, k, c])
+
+    The mean divides by `max(1, count(index >= 0))`.
+
+    This is `indexed_l1_loss` as a module.
+
+    Args:
+        reduction: "mean", "sum" or "none".
+
+    Args of forward:
+        input: The regression map, `[B, C, H, W]`.
+        index: `[B, K]`: each object's cell, or -1 in an empty slot. Slots may share a cell.
+        target: `[B, K, C]`.
+        weight: `[B, K]`, or three dimensions that broadcast to `[B, K, C]`. It may be bool. An
+            element of weight 0 adds nothing, but its slot stays in the divisor.
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
+
+    Returns:
+        A scalar, or with reduction "none" `[B, K, C]`.
+
+    Example:
+        >>> pred_wh = torch.randn(2, 2, 5, 7, requires_grad=True)
+        >>> index, wh = torch.tensor([[3, 20, -1], [8, 8, 34]]), torch.rand(2, 3, 2)
+        >>> criterion = lossops.IndexedL1Loss()
+        >>> loss = criterion(pred_wh, index, wh)
+        >>> loss.backward()
+    """
 
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__()
@@ -304,8 +486,143 @@ class IndexedL1Loss(_Loss):
         return functional.indexed_l1_loss(input, index, target, weight, normalizer, self.reduction)
 
 
+class LogisticRankingLoss(_HintedLoss):
+    """The pairwise logistic loss of RankNet, BPR and reward models.
+
+        loss = softplus(-target * (input1 - input2) + margin)
+
+    All four tensors broadcast, and the result is stored only if the reduction is "none".
+
+    This is `logistic_ranking_loss` as a module.
+
+    Args:
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Args of forward:
+        input1: Scores, of any shape.
+        input2: The scores to compare them with.
+        target: 1 or true where `input1` should rank higher, and -1 or false where `input2` should.
+            It is 1 if it is left out.
+        margin: The lead that is asked of each pair, and 0 if it is left out. It may be a plain
+            number.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the broadcast shape.
+
+    Example:
+        >>> chosen = torch.randn(37, requires_grad=True)
+        >>> rejected = torch.randn(37)
+        >>> criterion = lossops.LogisticRankingLoss()
+        >>> loss = criterion(chosen, rejected, margin=0.5)
+        >>> loss.backward()
+    """
+
+    def __init__(self, reduction: str = "mean", expected_grad: float | None = None) -> None:
+        super().__init__(expected_grad)
+        self.reduction = reduction
+
+    def forward(
+        self,
+        input1: Tensor,
+        input2: Tensor,
+        target: Tensor | None = None,
+        margin: TensorOrNumber = None,
+    ) -> Tensor:
+        return functional.logistic_ranking_loss(
+            input1, input2, target, margin, self.reduction, self.expected_grad
+        )
+
+
+class MarginRankingLoss(_HintedLoss):
+    """A hinge on the difference of two scores, one of which should rank higher.
+
+        loss = max(-target * (input1 - input2) + margin, 0)
+
+    The three tensors have the same number of dimensions, and broadcast. All pairs of `[N, 1]` and
+    `[1, M]` take O(N + M) memory, unless the reduction is "none".
+
+    This is `margin_ranking_loss` as a module.
+
+    Args:
+        margin: The lead from which a pair costs nothing.
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Args of forward:
+        input1: Scores, of any shape.
+        input2: The scores to compare them with.
+        target: 1 where `input1` should rank higher, and -1 where `input2` should.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the broadcast shape.
+
+    Example:
+        >>> first = torch.randn(37, requires_grad=True)
+        >>> second, signs = torch.randn(37), torch.randn(37).sign()
+        >>> criterion = lossops.MarginRankingLoss(margin=0.1)
+        >>> loss = criterion(first, second, signs)
+        >>> loss.backward()
+    """
+
+    def __init__(
+        self, margin: float = 0.0, reduction: str = "mean", expected_grad: float | None = None
+    ) -> None:
+        super().__init__(expected_grad)
+        self.margin = float(margin)
+        self.reduction = reduction
+
+    def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
+        return functional.margin_ranking_loss(
+            input1, input2, target, self.margin, self.reduction, self.expected_grad
+        )
+
+
 class PolyFocalLoss(_HintedLoss):
-    """See :func:`lossops.poly_focal_loss`."""
+    """The sigmoid focal loss (Lin et al., 2017) with a Poly-1 term.
+
+    With `p = sigmoid(input)`, `t = target` and `BCE` the binary cross-entropy:
+
+        p_t     = t * p + (1 - t) * (1 - p)
+        alpha_t = t * alpha + (1 - t) * (1 - alpha)
+        loss    = weight * alpha_t * ((1 - p_t)^gamma * BCE + epsilon * (1 - p_t)^(gamma + 1))
+
+    The mean divides by the number of elements, whatever their weights.
+
+    This is `poly_focal_loss` as a module.
+
+    Args:
+        epsilon: The factor of the Poly-1 term. With 0 the loss is the plain focal loss.
+        alpha: The weight of the positive class. A negative one makes `alpha_t` 1.
+        gamma: The exponent that turns easy elements down. Others than 2 are slower.
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Args of forward:
+        input: Logits, of any shape.
+        target: Of the input's shape, in [0, 1]. It has any real type, or bool.
+        weight: It broadcasts to `input`, and may be bool. An element of weight 0 adds nothing,
+            whatever its target holds.
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the input's shape.
+
+    Example:
+        >>> logits = torch.randn(6, 37, requires_grad=True)
+        >>> present = torch.rand(6, 37) < 0.2
+        >>> criterion = lossops.PolyFocalLoss()
+        >>> loss = criterion(logits, present, normalizer=present.sum())
+        >>> loss.backward()
+    """
 
     def __init__(
         self,
@@ -341,44 +658,141 @@ class PolyFocalLoss(_HintedLoss):
         )
 
 
-class CenterNetBoxLoss(_Loss):
-    """See :func:`lossops.centernet_box_loss`."""
+class PolyLoss(_HintedLoss):
+    """Poly-1 (Leng et al., 2022): cross-entropy plus `epsilon * (1 - p_target)`.
+
+    With `p = softmax(input)` over the classes, and `q` the target distribution after smoothing:
+
+        loss = sum over c of weight[c] * q[c] * (-log(p[c]) + epsilon * (1 - p[c]))
+
+    The mean divides by the sum of `weight[label]` over the labels that count, or for probabilities
+    by the number of positions.
+
+    This is `poly_loss` as a module.
+
+    Args:
+        epsilon: The factor of the Poly-1 term. With 0 the loss is cross-entropy.
+        weight: The weight of each class, `[C]`, or 1 if it is left out.
+        ignore_index: A label that does not count. It must be negative with probabilities.
+        reduction: "mean", "sum" or "none".
+        label_smoothing: The share of the target that is spread evenly over the classes, in [0, 1].
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Args of forward:
+        input: Logits: `[C]`, `[N, C]` or `[N, C, d1, ...]`.
+        target: Labels, of the input's shape without `C`, or probabilities, of the input's shape.
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the input's shape without `C`.
+
+    Example:
+        >>> logits = torch.randn(6, 37, requires_grad=True)
+        >>> labels = torch.randint(37, (6,))
+        >>> criterion = lossops.PolyLoss(epsilon=2.0)
+        >>> loss = criterion(logits, labels)
+        >>> loss.backward()
+    """
+
+    weight: Tensor | None
 
     def __init__(
         self,
-        min_overlap: float = 0.7,
-        min_radius: int = 0,
-        radius_rule: str = "original",
-        stride: float = 1.0,
+        epsilon: float = 1.0,
+        weight: Tensor | None = None,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+        expected_grad: float | None = None,
     ) -> None:
-        super().__init__()
-        self.min_overlap = float(min_overlap)
-        self.min_radius = min_radius
-        self.radius_rule = radius_rule
-        self.stride = float(stride)
+        super().__init__(expected_grad)
+        check_epsilon("lossops.PolyLoss", epsilon)
+        self.epsilon = float(epsilon)
+        self.register_buffer("weight", weight)
+        self.ignore_index = ignore_index
+        self.reduction = reduction
+        self.label_smoothing = float(label_smoothing)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A module pickled by an earlier version has no such option.
-        super().__setstate__(state | {"stride": state.get("stride", 1.0)})
-
-    def forward(
-        self,
-        logits: Tensor,
-        pred_wh: Tensor,
-        pred_reg: Tensor,
-        boxes: Tensor,
-        labels: Tensor,
-        normalizer: TensorOrNumber = None,
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        return functional.centernet_box_loss(
-            logits,
-            pred_wh,
-            pred_reg,
-            boxes,
-            labels,
-            self.min_overlap,
-            self.min_radius,
-            self.radius_rule,
+    def forward(self, input: Tensor, target: Tensor, normalizer: TensorOrNumber = None) -> Tensor:
+        return functional.poly_loss(
+            input,
+            target,
+            self.epsilon,
+            self.weight,
+            self.ignore_index,
+            self.reduction,
+            self.label_smoothing,
+            self.expected_grad,
             normalizer,
-            self.stride,
+        )
+
+
+class TripletMarginLoss(_HintedLoss):
+    """The triplet loss: an anchor should be nearer to its positive than to its negative.
+
+        d(x, y) = norm(x - y + eps, p) over the last dimension
+        loss    = max(d(anchor, positive) - d(anchor, negative) + margin, 0)
+
+    The inputs have the same number of dimensions, and each pair broadcasts on its own.
+
+    This is `triplet_margin_loss` as a module.
+
+    Args:
+        margin: How much farther the negative should be. It is above 0.
+        p: The order of the norm. Others than 1 and 2 are several times slower.
+        eps: Added to each difference before the norm.
+        swap: Whether the negative's distance is the smaller of those to the anchor and the
+            positive.
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Args of forward:
+        anchor: Embeddings, `[..., D]`.
+        positive: `[..., D]`, of the anchor's class.
+        negative: `[..., D]`, of another class.
+
+    Returns:
+        A scalar, or with reduction "none" one loss for each triplet, `[...]`.
+
+    Example:
+        >>> anchor = torch.randn(6, 37, requires_grad=True)
+        >>> positive, negative = torch.randn(2, 6, 37)
+        >>> criterion = lossops.TripletMarginLoss(margin=0.5)
+        >>> loss = criterion(anchor, positive, negative)
+        >>> loss.backward()
+    """
+
+    def __init__(
+        self,
+        margin: float = 1.0,
+        p: float = 2.0,
+        eps: float = 1e-6,
+        swap: bool = False,
+        reduction: str = "mean",
+        expected_grad: float | None = None,
+    ) -> None:
+        super().__init__(expected_grad)
+        self.margin = float(margin)
+        self.p = float(p)
+        self.eps = float(eps)
+        self.swap = bool(swap)
+        self.reduction = reduction
+
+    def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        return functional.triplet_margin_loss(
+            anchor,
+            positive,
+            negative,
+            self.margin,
+            self.p,
+            self.eps,
+            self.swap,
+            self.reduction,
+            self.expected_grad,
         )

@@ -53,6 +53,15 @@ TEST(Modules, AnAnyModuleMayLeaveOutTheOptionalTensors) {
       at::equal(torch::nn::AnyModule(PolyLoss()).forward(ones, ones), poly_loss(ones, ones)));
   EXPECT_TRUE(at::equal(torch::nn::AnyModule(PolyFocalLoss()).forward(ones, ones),
                         poly_focal_loss(ones, ones)));
+  EXPECT_TRUE(at::equal(torch::nn::AnyModule(LogisticRankingLoss()).forward(ones, ones),
+                        logistic_ranking_loss(ones, ones)));
+}
+
+TEST(Modules, AnAnyModuleMayLeaveOutAnOptionalNumber) {
+  at::Tensor embeddings = at::randn({4, 3});
+  at::Tensor labels = at::arange(4) % 2;
+  EXPECT_TRUE(at::equal(torch::nn::AnyModule(BatchTripletLoss()).forward(embeddings, labels),
+                        batch_triplet_loss(embeddings, labels)));
 }
 
 TEST(Modules, ALossWithoutWeightsClones) { EXPECT_TRUE(PolyLoss()->clone()->buffers().empty()); }

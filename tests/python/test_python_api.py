@@ -1,5 +1,6 @@
 """The package's functions and modules are the operators, argument for argument."""
 
+import doctest
 import inspect
 import pickle
 from functools import partial
@@ -17,8 +18,31 @@ from lossops import torchscript
 
 
 def module_class(op):
-    (name,) = (name for name in lossops.__all__ if name.lower() == op.name.replace("_", ""))
-    return getattr(lossops, name)
+    (kind,) = (
+        kind
+        for _, kind in inspect.getmembers(lossops, inspect.isclass)
+        if f"functional.{op.name}(" in inspect.getsource(kind.forward)
+    )
+    return kind
+
+
+def test_the_examples_in_the_docstrings_run_and_agree(op):
+    """A module's example is the function's, so the two leave the same tensors and gradients."""
+    results = []
+    for documented in [
+        getattr(lossops, op.name),
+        *([module_class(op)] if op.differentiable else []),
+    ]:
+        (example,) = doctest.DocTestFinder(recurse=False).find(
+            documented, globs={"torch": torch, "lossops": lossops}
+        )
+        torch.manual_seed(0)
+        assert doctest.DocTestRunner(verbose=False).run(example, clear_globs=False).failed == 0
+        tensors = [x for x in example.globs.values() if isinstance(x, torch.Tensor)]
+        gradients = [x.grad for x in tensors if x.is_leaf and x.requires_grad]
+        assert tensors and any(x.any() for x in gradients) == op.differentiable
+        results.append(tensors + gradients)
+    torch.testing.assert_close(results[0], results[-1], rtol=0, atol=0)
 
 
 def test_a_function_has_the_names_and_defaults_of_the_schema(op):

@@ -1,8 +1,7 @@
+// Written by scripts/generate_wrappers.py from ops/**/op.cpp. Edit those, not this file.
+//
 // The operators as functions. Each takes the arguments of the operator of the same name, and goes
 // through the dispatcher, so autograd, autocast and tracing apply. See docs/operators.md.
-//
-// `expected_grad` is the gradient that will reach the loss: 1.0 before `loss.backward()`. Forward
-// then writes the gradients too, and the inputs are read once. A wrong value only costs time.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -16,26 +15,427 @@
 
 namespace lossops {
 
-/// `max(d(anchor, positive) - d(anchor, negative) + margin, 0)`, with `d` the `p`-norm distance.
-LOSSOPS_API at::Tensor triplet_margin_loss(const at::Tensor& anchor, const at::Tensor& positive,
-                                           const at::Tensor& negative, double margin = 1.0,
-                                           double p = 2.0, double eps = 1e-6, bool swap = false,
-                                           std::string_view reduction = "mean",
-                                           std::optional<double> expected_grad = std::nullopt);
+/// The triplet loss over triplets that are mined from the labels of a batch.
+///
+/// Each row is an anchor. Its positives are the other rows with its label, and its negatives are
+/// the rest. A triplet costs
+///
+///     max(d(anchor, positive) - d(anchor, negative) + margin, 0)
+///
+/// docs/embeddings.md has the rules for ties, memory banks and several ranks.
+///
+/// Args:
+///     embeddings: `[N, D]`.
+///     labels: `[N]`. They are only compared, so any integer will do and none is ignored.
+///     margin: How much farther the negative should be. It is any finite number.
+///     mining: "hard" takes each anchor's farthest positive and nearest negative. "semihard" takes,
+///         for each positive, the nearest negative beyond it, or else the farthest. "all" takes
+///         every triplet, and without `soft` averages over those that cost more than 0.
+///     distance: "euclidean", "squared" or "cosine", which is `1 - cos(x, y)`.
+///     soft: Whether a softplus takes the place of `max(x, 0)`.
+///     ref_embeddings: `[M, D]`. If it is given, positives and negatives come from there alone.
+///     ref_labels: `[M]`, the labels of `ref_embeddings`.
+///     ref_offset: Anchor `i` is row `ref_offset + i` of the references, and so not its own
+///         positive. With -1 the anchors are not among them.
+///
+/// Returns:
+///     The mean cost of the triplets, a scalar. It is 0 if there is none.
+///
+/// Example:
+///     auto result = lossops::batch_triplet_loss(embeddings, labels);
+LOSSOPS_API at::Tensor batch_triplet_loss(
+    const at::Tensor& embeddings, const at::Tensor& labels, double margin = 1.0,
+    std::string_view mining = "hard", std::string_view distance = "euclidean", bool soft = false,
+    const std::optional<at::Tensor>& ref_embeddings = std::nullopt,
+    const std::optional<at::Tensor>& ref_labels = std::nullopt, int64_t ref_offset = -1);
 
-/// `max(-target * (input1 - input2) + margin, 0)`.
-LOSSOPS_API at::Tensor margin_ranking_loss(const at::Tensor& input1, const at::Tensor& input2,
-                                           const at::Tensor& target, double margin = 0.0,
-                                           std::string_view reduction = "mean",
-                                           std::optional<double> expected_grad = std::nullopt);
+/// CenterNet's three terms straight from boxes, with no target heatmap stored.
+///
+/// With `heatmap, index, size, offset` from `centernet_targets`, and `n = max(1, slots in use)`:
+///
+///     focal = gaussian_focal_loss(logits, heatmap, from_logits=True, normalizer=n)
+///     wh    = indexed_l1_loss(pred_wh, index, size, normalizer=n)
+///     reg   = indexed_l1_loss(pred_reg, index, offset, normalizer=n)
+///
+/// Args:
+///     logits: The predicted heatmap before its sigmoid, `[B, C, H, W]`.
+///     pred_wh: The predicted sizes in cells, `[B, 2, H, W]`.
+///     pred_reg: The predicted offsets in cells, `[B, 2, H, W]`.
+///     boxes: `[B, K, 4]`: `x1, y1, x2, y2` in pixels. A box that has no area, is inverted, is not
+///         finite or has its centre off the map is an empty slot.
+///     labels: `[B, K]`: each box's class, or -1 in an empty slot.
+///     min_overlap: The overlap with the true box that sets a Gaussian's radius, in (0, 1].
+///     min_radius: The smallest radius of a Gaussian, in cells.
+///     radius_rule: "original" for the radius of CenterNet's own code, or "exact" for the smaller
+///         one that keeps `min_overlap`.
+///     normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+///         ranks. It has one element, gets no gradient, and counts as 1 if it is 0.
+///     stride: The pixels to a cell of the heatmap. Sizes and offsets stay in cells.
+///
+/// Returns:
+///     The unweighted scalars `focal`, `wh` and `reg`.
+///
+/// Example:
+///     auto results = lossops::centernet_box_loss(logits, pred_wh, pred_reg, boxes, labels);
+LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_box_loss(
+    const at::Tensor& logits, const at::Tensor& pred_wh, const at::Tensor& pred_reg,
+    const at::Tensor& boxes, const at::Tensor& labels, double min_overlap = 0.7,
+    int64_t min_radius = 0, std::string_view radius_rule = "original",
+    const std::optional<at::Tensor>& normalizer = std::nullopt, double stride = 1.0);
 
-/// `input` where `target` is 1, and `max(margin - input, 0)` where it is -1.
+/// The boxes at the peaks that `heatmap_peaks` finds, best first.
+///
+/// With `wh` and `reg` read at a peak's cell `(x, y)`, and no clipping:
+///
+///     centre = (x, y) + reg
+///     box    = stride * (centre - wh / 2, centre + wh / 2)
+///
+/// Args:
+///     heatmap: `[B, C, H, W]`.
+///     pred_wh: The predicted sizes in cells, `[B, 2, H, W]`.
+///     pred_reg: The predicted offsets in cells, `[B, 2, H, W]`.
+///     k: The slots for each image.
+///     kernel: The side of a peak's neighbourhood. It is odd.
+///     from_logits: Whether the scores are the sigmoid of the heatmap.
+///     stride: The pixels to a cell of the heatmap. Sizes and offsets stay in cells.
+///
+/// Returns:
+///     `boxes`, `[B, k, 4]`, as `x1, y1, x2, y2` in pixels; and `scores` and `labels`, `[B, k]`.
+///     Slots beyond the last peak have zeros and label -1. None has a gradient.
+///
+/// Example:
+///     auto results = lossops::centernet_decode(heatmap, pred_wh, pred_reg);
+LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_decode(
+    const at::Tensor& heatmap, const at::Tensor& pred_wh, const at::Tensor& pred_reg,
+    int64_t k = 100, int64_t kernel = 3, bool from_logits = false, double stride = 1.0);
+
+/// CenterNet's loss (Zhou et al., 2019) on dense targets: a focal term and two L1 terms.
+///
+/// With `p = clamp(pred_hm, 1e-6, 1 - 1e-6)` and `t = gt_hm`:
+///
+///     focal = -sum(t == 1 ? (1 - p)^2 * log(p) : (1 - t)^4 * p^2 * log(1 - p))
+///     wh    = sum(abs(pred_wh - gt_wh)) over the cells where mask == 1, and reg likewise
+///     loss  = (focal + wh_weight * wh + reg_weight * reg) / max(1, count(t == 1))
+///
+/// Args:
+///     pred_hm: The predicted heatmap, `[B, C, H, W]`.
+///     gt_hm: The target heatmap, `[B, C, H, W]`, which is 1 at each object.
+///     pred_wh: The predicted sizes, `[B, any, H, W]`.
+///     gt_wh: The target sizes, of the shape of `pred_wh`.
+///     pred_reg: The predicted offsets, `[B, any, H, W]`.
+///     gt_reg: The target offsets, of the shape of `pred_reg`.
+///     mask: `[B, 1, H, W]` or `[B, H, W]`: 1 or true where sizes and offsets count.
+///     wh_weight: The factor of the size term.
+///     reg_weight: The factor of the offset term.
+///     from_logits: Whether `p = sigmoid(pred_hm)`, with no clamp, so that a confidently wrong cell
+///         keeps its gradient.
+///     expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+///         when accumulating over `k` batches. Forward then writes the gradients too, and the
+///         inputs are read once. A wrong value only costs time.
+///
+/// Returns:
+///     A scalar.
+///
+/// Example:
+///     auto result = lossops::centernet_loss(pred_hm, gt_hm, pred_wh, gt_wh, pred_reg, gt_reg,
+///         mask);
+LOSSOPS_API at::Tensor centernet_loss(const at::Tensor& pred_hm, const at::Tensor& gt_hm,
+                                      const at::Tensor& pred_wh, const at::Tensor& gt_wh,
+                                      const at::Tensor& pred_reg, const at::Tensor& gt_reg,
+                                      const at::Tensor& mask, double wh_weight = 0.1,
+                                      double reg_weight = 1.0, bool from_logits = false,
+                                      std::optional<double> expected_grad = std::nullopt);
+
+/// CenterNet's training targets: a heatmap of Gaussians, and each box's cell, size and offset.
+///
+/// With the boxes divided by `stride`, `c` a box's centre and `(x, y) = floor(c)`:
+///
+///     index = y * width + x,  wh = (x2 - x1, y2 - y1),  reg = c - floor(c)
+///     r     = max(min_radius, floor(radius)),  sigma = (2 * r + 1) / 6
+///
+/// A box draws `exp(-(dx^2 + dy^2) / (2 * sigma^2))` up to `r` cells from `(x, y)` on each axis,
+/// and the heatmap is the maximum over a class's boxes. docs/detection.md gives the radius.
+///
+/// Args:
+///     boxes: `[B, K, 4]`: `x1, y1, x2, y2` in pixels. A box that has no area, is inverted, is not
+///         finite or has its centre off the map is an empty slot.
+///     labels: `[B, K]`: each box's class, or -1 in an empty slot.
+///     num_classes: The channels of the heatmap.
+///     height: The rows of the heatmap.
+///     width: The columns of the heatmap.
+///     min_overlap: The overlap with the true box that sets a Gaussian's radius, in (0, 1].
+///     min_radius: The smallest radius of a Gaussian, in cells.
+///     radius_rule: "original" for the radius of CenterNet's own code, or "exact" for the smaller
+///         one that keeps `min_overlap`.
+///     stride: The pixels to a cell of the heatmap. Sizes and offsets stay in cells.
+///
+/// Returns:
+///     `heatmap`, `[B, num_classes, height, width]` in float32; `index`, `[B, K]`; and `wh` and
+///     `reg`, `[B, K, 2]`. An empty slot has index -1 and zeros. None has a gradient.
+///
+/// Example:
+///     auto results = lossops::centernet_targets(boxes, labels, num_classes, height, width);
+LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> centernet_targets(
+    const at::Tensor& boxes, const at::Tensor& labels, c10::SymInt num_classes, c10::SymInt height,
+    c10::SymInt width, double min_overlap = 0.7, int64_t min_radius = 0,
+    std::string_view radius_rule = "original", double stride = 1.0);
+
+/// The hinge embedding loss of the Euclidean distance between two rows, in one pass.
+///
+///     d    = norm(input1 - input2 + eps, 2) over the last dimension
+///     loss = (target != 1 ? max(margin - d, 0) : 0) + (target != -1 ? d : 0)
+///
+/// Args:
+///     input1: Embeddings, `[..., D]`.
+///     input2: `[..., D]`. It has as many dimensions as `input1`, and the two broadcast.
+///     target: `[...]`, exactly the shape of `d`: 1 or true for a similar pair, and -1 or false for
+///         a dissimilar one.
+///     margin: The distance from which a dissimilar pair costs nothing.
+///     eps: Added to each difference before the norm.
+///     squared: Whether each of the two terms is half its square (Hadsell et al., 2006).
+///     reduction: "mean", "sum" or "none".
+///     expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+///         when accumulating over `k` batches. Forward then writes the gradients too, and the
+///         inputs are read once. A wrong value only costs time.
+///
+/// Returns:
+///     A scalar, or with reduction "none" one loss for each pair, `[...]`.
+///
+/// Example:
+///     auto result = lossops::contrastive_loss(input1, input2, target);
+LOSSOPS_API at::Tensor contrastive_loss(const at::Tensor& input1, const at::Tensor& input2,
+                                        const at::Tensor& target, double margin = 1.0,
+                                        double eps = 1e-6, bool squared = false,
+                                        std::string_view reduction = "mean",
+                                        std::optional<double> expected_grad = std::nullopt);
+
+/// The focal loss against a heatmap of Gaussians, whose cells that equal 1 are the objects.
+///
+/// With `p = clamp(input, eps, 1 - eps)` and `t = target`:
+///
+///     loss = -(t == 1 ? (1 - p)^alpha * log(p) : abs(1 - t)^beta * p^alpha * log(1 - p))
+///
+/// The mean divides by `max(1, count(t == 1))`.
+///
+/// Args:
+///     input: Probabilities or logits, of any shape.
+///     target: A floating heatmap of the input's shape.
+///     alpha: The exponent that turns easy cells down, at least 0. Others than 2 are slower.
+///     beta: The exponent that spares cells near an object, at least 0. Others than 4 are slower.
+///     from_logits: Whether `p = sigmoid(input)`, with no clamp.
+///     eps: The distance that probabilities keep from 0 and 1, in [0, 0.5].
+///     normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+///         ranks. It has one element, gets no gradient, and counts as 1 if it is 0.
+///     reduction: "mean", "sum" or "none".
+///     expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+///         when accumulating over `k` batches. Forward then writes the gradients too, and the
+///         inputs are read once. A wrong value only costs time.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the input's shape.
+///
+/// Example:
+///     auto result = lossops::gaussian_focal_loss(input, target);
+LOSSOPS_API at::Tensor gaussian_focal_loss(
+    const at::Tensor& input, const at::Tensor& target, double alpha = 2.0, double beta = 4.0,
+    bool from_logits = false, double eps = 1e-6,
+    const std::optional<at::Tensor>& normalizer = std::nullopt, std::string_view reduction = "mean",
+    std::optional<double> expected_grad = std::nullopt);
+
+/// The `k` highest local maxima of each image, best first.
+///
+/// A peak is a cell that equals the maximum of its `kernel` by `kernel` neighbourhood, so every
+/// cell of a plateau is one. Ties go to the lowest class, row and column. A NaN is no peak.
+///
+/// Args:
+///     heatmap: `[B, C, H, W]`.
+///     k: The slots for each image.
+///     kernel: The side of the neighbourhood. It is odd.
+///     from_logits: Whether the scores are the sigmoid of the heatmap.
+///
+/// Returns:
+///     `scores` in float32, `labels`, and `index`, which is `y * W + x`, each `[B, k]`. Slots
+///     beyond the last peak have score 0, label -1 and index -1. None has a gradient.
+///
+/// Example:
+///     auto results = lossops::heatmap_peaks(heatmap);
+LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor> heatmap_peaks(const at::Tensor& heatmap,
+                                                                         int64_t k = 100,
+                                                                         int64_t kernel = 3,
+                                                                         bool from_logits = false);
+
+/// A loss on distances: similar pairs should be close, and others a margin apart.
+///
+///     loss = (target != 1 ? max(margin - input, 0) : 0) + (target != -1 ? input : 0)
+///
+/// Args:
+///     input: Distances, of any shape.
+///     target: 1 for a similar pair and -1 for a dissimilar one. It broadcasts with `input`.
+///     margin: The distance from which a dissimilar pair costs nothing.
+///     reduction: "mean", "sum" or "none".
+///     expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+///         when accumulating over `k` batches. Forward then writes the gradients too, and the
+///         inputs are read once. A wrong value only costs time.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the broadcast shape.
+///
+/// Example:
+///     auto result = lossops::hinge_embedding_loss(input, target);
 LOSSOPS_API at::Tensor hinge_embedding_loss(const at::Tensor& input, const at::Tensor& target,
                                             double margin = 1.0,
                                             std::string_view reduction = "mean",
                                             std::optional<double> expected_grad = std::nullopt);
 
-/// Poly-1: cross-entropy plus `epsilon * (1 - p_target)`.
+/// The L1 loss of a regression map, read only at the cells that hold objects.
+///
+/// With `index[b, k] = y * W + x`:
+///
+///     loss[b, k, c] = weight[b, k, c] * abs(input[b, c, y, x] - target[b, k, c])
+///
+/// The mean divides by `max(1, count(index >= 0))`.
+///
+/// Args:
+///     input: The regression map, `[B, C, H, W]`.
+///     index: `[B, K]`: each object's cell, or -1 in an empty slot. Slots may share a cell.
+///     target: `[B, K, C]`.
+///     weight: `[B, K]`, or three dimensions that broadcast to `[B, K, C]`. It may be bool. An
+///         element of weight 0 adds nothing, but its slot stays in the divisor.
+///     normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+///         ranks. It has one element, gets no gradient, and counts as 1 if it is 0.
+///     reduction: "mean", "sum" or "none".
+///
+/// Returns:
+///     A scalar, or with reduction "none" `[B, K, C]`.
+///
+/// Example:
+///     auto result = lossops::indexed_l1_loss(input, index, target);
+LOSSOPS_API at::Tensor indexed_l1_loss(const at::Tensor& input, const at::Tensor& index,
+                                       const at::Tensor& target,
+                                       const std::optional<at::Tensor>& weight = std::nullopt,
+                                       const std::optional<at::Tensor>& normalizer = std::nullopt,
+                                       std::string_view reduction = "mean");
+
+/// The pairwise logistic loss of RankNet, BPR and reward models.
+///
+///     loss = softplus(-target * (input1 - input2) + margin)
+///
+/// All four tensors broadcast, and the result is stored only if the reduction is "none".
+///
+/// Args:
+///     input1: Scores, of any shape.
+///     input2: The scores to compare them with.
+///     target: 1 or true where `input1` should rank higher, and -1 or false where `input2` should.
+///         It is 1 if it is left out.
+///     margin: The lead that is asked of each pair, and 0 if it is left out.
+///     reduction: "mean", "sum" or "none".
+///     expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+///         when accumulating over `k` batches. Forward then writes the gradients too, and the
+///         inputs are read once. A wrong value only costs time.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the broadcast shape.
+///
+/// Example:
+///     auto result = lossops::logistic_ranking_loss(input1, input2);
+LOSSOPS_API at::Tensor logistic_ranking_loss(const at::Tensor& input1, const at::Tensor& input2,
+                                             const std::optional<at::Tensor>& target = std::nullopt,
+                                             const std::optional<at::Tensor>& margin = std::nullopt,
+                                             std::string_view reduction = "mean",
+                                             std::optional<double> expected_grad = std::nullopt);
+
+/// A hinge on the difference of two scores, one of which should rank higher.
+///
+///     loss = max(-target * (input1 - input2) + margin, 0)
+///
+/// The three tensors have the same number of dimensions, and broadcast. All pairs of `[N, 1]` and
+/// `[1, M]` take O(N + M) memory, unless the reduction is "none".
+///
+/// Args:
+///     input1: Scores, of any shape.
+///     input2: The scores to compare them with.
+///     target: 1 where `input1` should rank higher, and -1 where `input2` should.
+///     margin: The lead from which a pair costs nothing.
+///     reduction: "mean", "sum" or "none".
+///     expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+///         when accumulating over `k` batches. Forward then writes the gradients too, and the
+///         inputs are read once. A wrong value only costs time.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the broadcast shape.
+///
+/// Example:
+///     auto result = lossops::margin_ranking_loss(input1, input2, target);
+LOSSOPS_API at::Tensor margin_ranking_loss(const at::Tensor& input1, const at::Tensor& input2,
+                                           const at::Tensor& target, double margin = 0.0,
+                                           std::string_view reduction = "mean",
+                                           std::optional<double> expected_grad = std::nullopt);
+
+/// The sigmoid focal loss (Lin et al., 2017) with a Poly-1 term.
+///
+/// With `p = sigmoid(input)`, `t = target` and `BCE` the binary cross-entropy:
+///
+///     p_t     = t * p + (1 - t) * (1 - p)
+///     alpha_t = t * alpha + (1 - t) * (1 - alpha)
+///     loss    = weight * alpha_t * ((1 - p_t)^gamma * BCE + epsilon * (1 - p_t)^(gamma + 1))
+///
+/// The mean divides by the number of elements, whatever their weights.
+///
+/// Args:
+///     input: Logits, of any shape.
+///     target: Of the input's shape, in [0, 1]. It has any real type, or bool.
+///     epsilon: The factor of the Poly-1 term. With 0 the loss is the plain focal loss.
+///     alpha: The weight of the positive class. A negative one makes `alpha_t` 1.
+///     gamma: The exponent that turns easy elements down. Others than 2 are slower.
+///     reduction: "mean", "sum" or "none".
+///     expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+///         when accumulating over `k` batches. Forward then writes the gradients too, and the
+///         inputs are read once. A wrong value only costs time.
+///     weight: It broadcasts to `input`, and may be bool. An element of weight 0 adds nothing,
+///         whatever its target holds.
+///     normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+///         ranks. It has one element, gets no gradient, and counts as 1 if it is 0.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the input's shape.
+///
+/// Example:
+///     auto result = lossops::poly_focal_loss(input, target);
+LOSSOPS_API at::Tensor poly_focal_loss(const at::Tensor& input, const at::Tensor& target,
+                                       double epsilon = 1.0, double alpha = 0.25,
+                                       double gamma = 2.0, std::string_view reduction = "mean",
+                                       std::optional<double> expected_grad = std::nullopt,
+                                       const std::optional<at::Tensor>& weight = std::nullopt,
+                                       const std::optional<at::Tensor>& normalizer = std::nullopt);
+
+/// Poly-1 (Leng et al., 2022): cross-entropy plus `epsilon * (1 - p_target)`.
+///
+/// With `p = softmax(input)` over the classes, and `q` the target distribution after smoothing:
+///
+///     loss = sum over c of weight[c] * q[c] * (-log(p[c]) + epsilon * (1 - p[c]))
+///
+/// The mean divides by the sum of `weight[label]` over the labels that count, or for probabilities
+/// by the number of positions.
+///
+/// Args:
+///     input: Logits: `[C]`, `[N, C]` or `[N, C, d1, ...]`.
+///     target: Labels, of the input's shape without `C`, or probabilities, of the input's shape.
+///     epsilon: The factor of the Poly-1 term. With 0 the loss is cross-entropy.
+///     weight: The weight of each class, `[C]`, or 1 if it is left out.
+///     ignore_index: A label that does not count. It must be negative with probabilities.
+///     reduction: "mean", "sum" or "none".
+///     label_smoothing: The share of the target that is spread evenly over the classes, in [0, 1].
+///     expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+///         when accumulating over `k` batches. Forward then writes the gradients too, and the
+///         inputs are read once. A wrong value only costs time.
+///     normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+///         ranks. It has one element, gets no gradient, and counts as 1 if it is 0.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the input's shape without `C`.
+///
+/// Example:
+///     auto result = lossops::poly_loss(input, target);
 LOSSOPS_API at::Tensor poly_loss(const at::Tensor& input, const at::Tensor& target,
                                  double epsilon = 1.0,
                                  const std::optional<at::Tensor>& weight = std::nullopt,
@@ -44,79 +444,36 @@ LOSSOPS_API at::Tensor poly_loss(const at::Tensor& input, const at::Tensor& targ
                                  std::optional<double> expected_grad = std::nullopt,
                                  const std::optional<at::Tensor>& normalizer = std::nullopt);
 
-/// CenterNet's focal heatmap loss plus masked L1 size and offset losses, for each object.
-LOSSOPS_API at::Tensor centernet_loss(const at::Tensor& pred_hm, const at::Tensor& gt_hm,
-                                      const at::Tensor& pred_wh, const at::Tensor& gt_wh,
-                                      const at::Tensor& pred_reg, const at::Tensor& gt_reg,
-                                      const at::Tensor& mask, double wh_weight = 0.1,
-                                      double reg_weight = 1.0, bool from_logits = false,
-                                      std::optional<double> expected_grad = std::nullopt);
-
-/// `hinge_embedding_loss` of the Euclidean distance between two rows, in one pass.
-LOSSOPS_API at::Tensor contrastive_loss(const at::Tensor& input1, const at::Tensor& input2,
-                                        const at::Tensor& target, double margin = 1.0,
-                                        double eps = 1e-6, bool squared = false,
-                                        std::string_view reduction = "mean",
-                                        std::optional<double> expected_grad = std::nullopt);
-
-/// `softplus(-target * (input1 - input2) + margin)`. No `target` means 1, and no `margin` 0.
-LOSSOPS_API at::Tensor logistic_ranking_loss(const at::Tensor& input1, const at::Tensor& input2,
-                                             const std::optional<at::Tensor>& target = std::nullopt,
-                                             const std::optional<at::Tensor>& margin = std::nullopt,
-                                             std::string_view reduction = "mean",
-                                             std::optional<double> expected_grad = std::nullopt);
-
-/// The triplet loss over triplets mined from the labels of a batch. See docs/embeddings.md.
-LOSSOPS_API at::Tensor batch_triplet_loss(
-    const at::Tensor& embeddings, const at::Tensor& labels, double margin = 1.0,
-    std::string_view mining = "hard", std::string_view distance = "euclidean", bool soft = false,
-    const std::optional<at::Tensor>& ref_embeddings = std::nullopt,
-    const std::optional<at::Tensor>& ref_labels = std::nullopt, int64_t ref_offset = -1);
-
-/// The focal loss against a heatmap of Gaussians, for each object. See docs/detection.md.
-LOSSOPS_API at::Tensor gaussian_focal_loss(
-    const at::Tensor& input, const at::Tensor& target, double alpha = 2.0, double beta = 4.0,
-    bool from_logits = false, double eps = 1e-6,
-    const std::optional<at::Tensor>& normalizer = std::nullopt, std::string_view reduction = "mean",
-    std::optional<double> expected_grad = std::nullopt);
-
-/// `weight * |input - target|`, with `input` read at the cells that `index` names.
-LOSSOPS_API at::Tensor indexed_l1_loss(const at::Tensor& input, const at::Tensor& index,
-                                       const at::Tensor& target,
-                                       const std::optional<at::Tensor>& weight = std::nullopt,
-                                       const std::optional<at::Tensor>& normalizer = std::nullopt,
-                                       std::string_view reduction = "mean");
-
-/// The sigmoid focal loss plus `alpha_t * epsilon * (1 - p_t)^(gamma + 1)`.
-LOSSOPS_API at::Tensor poly_focal_loss(const at::Tensor& input, const at::Tensor& target,
-                                       double epsilon = 1.0, double alpha = 0.25,
-                                       double gamma = 2.0, std::string_view reduction = "mean",
-                                       std::optional<double> expected_grad = std::nullopt,
-                                       const std::optional<at::Tensor>& weight = std::nullopt,
-                                       const std::optional<at::Tensor>& normalizer = std::nullopt);
-
-/// CenterNet's heatmap, and each box's cell index, size and offset.
-LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> centernet_targets(
-    const at::Tensor& boxes, const at::Tensor& labels, c10::SymInt num_classes, c10::SymInt height,
-    c10::SymInt width, double min_overlap = 0.7, int64_t min_radius = 0,
-    std::string_view radius_rule = "original", double stride = 1.0);
-
-/// CenterNet's focal, size and offset terms, straight from boxes: no target heatmap is stored.
-LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_box_loss(
-    const at::Tensor& logits, const at::Tensor& pred_wh, const at::Tensor& pred_reg,
-    const at::Tensor& boxes, const at::Tensor& labels, double min_overlap = 0.7,
-    int64_t min_radius = 0, std::string_view radius_rule = "original",
-    const std::optional<at::Tensor>& normalizer = std::nullopt, double stride = 1.0);
-
-/// The scores, labels and cell indices of each image's `k` highest local maxima.
-LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor> heatmap_peaks(const at::Tensor& heatmap,
-                                                                         int64_t k = 100,
-                                                                         int64_t kernel = 3,
-                                                                         bool from_logits = false);
-
-/// The boxes, scores and labels of each image's `k` highest local maxima.
-LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_decode(
-    const at::Tensor& heatmap, const at::Tensor& pred_wh, const at::Tensor& pred_reg,
-    int64_t k = 100, int64_t kernel = 3, bool from_logits = false, double stride = 1.0);
+/// The triplet loss: an anchor should be nearer to its positive than to its negative.
+///
+///     d(x, y) = norm(x - y + eps, p) over the last dimension
+///     loss    = max(d(anchor, positive) - d(anchor, negative) + margin, 0)
+///
+/// The inputs have the same number of dimensions, and each pair broadcasts on its own.
+///
+/// Args:
+///     anchor: Embeddings, `[..., D]`.
+///     positive: `[..., D]`, of the anchor's class.
+///     negative: `[..., D]`, of another class.
+///     margin: How much farther the negative should be. It is above 0.
+///     p: The order of the norm. Others than 1 and 2 are several times slower.
+///     eps: Added to each difference before the norm.
+///     swap: Whether the negative's distance is the smaller of those to the anchor and the
+///         positive.
+///     reduction: "mean", "sum" or "none".
+///     expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+///         when accumulating over `k` batches. Forward then writes the gradients too, and the
+///         inputs are read once. A wrong value only costs time.
+///
+/// Returns:
+///     A scalar, or with reduction "none" one loss for each triplet, `[...]`.
+///
+/// Example:
+///     auto result = lossops::triplet_margin_loss(anchor, positive, negative);
+LOSSOPS_API at::Tensor triplet_margin_loss(const at::Tensor& anchor, const at::Tensor& positive,
+                                           const at::Tensor& negative, double margin = 1.0,
+                                           double p = 2.0, double eps = 1e-6, bool swap = false,
+                                           std::string_view reduction = "mean",
+                                           std::optional<double> expected_grad = std::nullopt);
 
 }  // namespace lossops

@@ -1,5 +1,7 @@
 """A quick check of each operator's kernels on one device, for ``python -m lossops``."""
 
+import doctest
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -18,36 +20,27 @@ WITHOUT_GRADIENTS = (
 )
 
 
+def _example_arguments(operator: Operator) -> Arguments:
+    """The arguments that the example in the operator's docstring passes to it."""
+    # The operator is not run here, so that `check` is the one to report a kernel that fails.
+    before, _, after = (operator.__doc__ or "").partition(f"lossops.{operator.__name__}(")
+    setup = before.rpartition(">>>")[0]
+    names: dict[str, Any] = {"torch": torch, "bind": inspect.signature(operator).bind}
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        for example in doctest.DocTestParser().get_examples(setup):
+            exec(example.source, names)
+        call = eval(f"bind({after.splitlines()[0]}", names)
+    call.apply_defaults()
+    return [x.detach() if isinstance(x, Tensor) else x for x in call.args]
+
+
 def sample_calls() -> dict[Operator, Arguments]:
     """Arguments for each operator. The first is the one to differentiate."""
-    generator = torch.Generator().manual_seed(0)
-
-    def uniform(*shape: int) -> Tensor:
-        return 0.1 + 0.8 * torch.rand(shape, generator=generator)
-
-    rows = [uniform(6, 37) for _ in range(3)]
-    signs = (uniform(6, 37) - 0.5).sign()
-    maps = [uniform(2, 2, 5, 7) for _ in range(6)]
-    centres = uniform(2, 1, 5, 7) > 0.8
-    maps[1].masked_fill_(centres, 1.0)
-    boxes = torch.cat([uniform(2, 3, 2), 4 + uniform(2, 3, 2)], 2)
-    labels = torch.tensor([[0, 1, -1], [1, 1, 0]])
     return {
-        functional.triplet_margin_loss: rows,
-        functional.margin_ranking_loss: [rows[0], rows[1], signs],
-        functional.hinge_embedding_loss: [rows[0], signs],
-        functional.poly_loss: [rows[0], torch.arange(6)],
-        functional.centernet_loss: [*maps, centres],
-        functional.contrastive_loss: [rows[0], rows[1], signs[:, 0]],
-        functional.logistic_ranking_loss: [rows[0], rows[1], signs],
-        functional.batch_triplet_loss: [rows[0], torch.arange(6) // 2],
-        functional.gaussian_focal_loss: maps[:2],
-        functional.indexed_l1_loss: [maps[0], labels, uniform(2, 3, 2)],
-        functional.poly_focal_loss: [rows[0], signs > 0],
-        functional.centernet_targets: [boxes, labels, 2, 5, 7],
-        functional.centernet_box_loss: [*maps[:3], boxes, labels],
-        functional.heatmap_peaks: maps[:1],
-        functional.centernet_decode: maps[:3],
+        function: _example_arguments(function)
+        for _, function in inspect.getmembers(functional, inspect.isfunction)
+        if function.__module__ == functional.__name__
     }
 
 

@@ -109,6 +109,8 @@ def extremes(multiprocessors):
     for rows, classes in [(300, 1_000), (3.5, 70_001)]:
         call = _probabilities((int(rows * multiprocessors), classes))
         yield calls.cast(call, torch.bfloat16, ["input"])
+    # Several blocks share each of these rows.
+    yield _probabilities((3, 350_003))
 
 
 def bad_inputs():
@@ -141,6 +143,7 @@ ROW = Operator(
     reference=reference,
     predictions=("input",),
     rare_gradients=("target", "weight"),
+    fused_targets=("target",),
     forms={
         "labels": lambda n, c: _labels((n, c)),
         "weighted": lambda n, c: _labels((n, c), torch.int32, ignored=-100, weight=_weight(c)),

@@ -40,6 +40,8 @@ void run(const Pass& pass, const Formula& formula, const Positions& at) {
     without_notes.notes = {};
     Sweep sweep = prepare(without_notes, at, at.target);
     sweep.work.inputs[2].fill = 1;
+    // Float kernels write no double, and the target's type is free to be wider than the logits'.
+    sweep.job.in_double |= pass.grads.at(at.target).scalar_type() == at::kDouble;
     run_rows(pass, sweep.job, sweep.work,
              SoftTargetProgram<Formula>{{}, {{}, formula, sweep.kept, sweep.shared}});
   }

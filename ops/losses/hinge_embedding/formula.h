@@ -14,21 +14,13 @@ struct HingeEmbedding : PointwiseFormula {
   Constant margin;
 
   template <class V>
-  LOSSOPS_INLINE V push(V input, V target) const {
-    return select(target == V(1), V(0), relu(V(margin) - input));
-  }
-
-  template <class V>
-  LOSSOPS_INLINE V pull(V input, V target) const {
-    // NOLINTNEXTLINE(misc-redundant-expression): the other comparisons would hide a NaN target.
-    return select(target == V(-1), V(0), select(target == target, input, target));
-  }
-
-  // The sum of both terms is max(input, margin). Added up, they would cancel for a negative input.
-  template <class V>
   LOSSOPS_INLINE V value(V input, V target) const {
-    const auto both = input < V(margin) && (abs(target) < V(1) || abs(target) > V(1));
-    return select(both, V(margin), push(input, target) + pull(input, target));
+    // Added up, the two terms would cancel for a negative input. Their sum is this maximum.
+    const V both = select(input < V(margin), V(margin), input);
+    const V loss =
+        select(target == V(1), input, select(target == V(-1), relu(V(margin) - input), both));
+    // NOLINTNEXTLINE(misc-redundant-expression): the other comparisons would hide a NaN target.
+    return select(target == target, loss, target);
   }
 
   template <class V>

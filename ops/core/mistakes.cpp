@@ -12,6 +12,11 @@
 #include <c10/cuda/CUDAFunctions.h>
 
 #include "ops/cuda/runtime.h"
+
+// This is the static variable in c10::cuda::warning_state(). That function is inline, so a call to
+// it would give this library, which exports nothing of torch's, a copy that torch never sets.
+extern c10::cuda::WarningState torch_warning_state asm(
+    "_ZZN3c104cuda13warning_stateEvE14warning_state_");
 #endif
 
 namespace lossops {
@@ -26,7 +31,7 @@ bool all_tensors(const Call& call, Predicate predicate) {
 
 bool may_wait_for([[maybe_unused]] at::Device device) {
 #ifdef LOSSOPS_WITH_CUDA
-  return c10::cuda::warning_state().get_sync_debug_mode() == c10::cuda::SyncDebugMode::L_DISABLED &&
+  return torch_warning_state.get_sync_debug_mode() == c10::cuda::SyncDebugMode::L_DISABLED &&
          !(device.is_cuda() && cuda::capture_id(device.index()) != 0);
 #else
   return true;

@@ -116,9 +116,10 @@ def call():
 torch.export.export(lossops.HingeEmbeddingLoss(), (x, x))
 if x.is_cuda:
     assert capture(call)[1] == 0
-    torch.cuda.set_sync_debug_mode("error")
+if lossops.build_info.cuda:
+    torch._C._cuda_set_sync_debug_mode(2)  # Unlike the public function, this one needs no GPU.
     assert call() == 0
-    torch.cuda.set_sync_debug_mode("default")
+    torch._C._cuda_set_sync_debug_mode(0)
 assert [call(), call()] == [1, 0]
 """
 

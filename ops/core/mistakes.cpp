@@ -1,6 +1,8 @@
 #include "ops/core/mistakes.h"
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
+#include <torch/library.h>
 
 #include <algorithm>
 #include <atomic>
@@ -38,7 +40,16 @@ bool may_wait_for([[maybe_unused]] at::Device device) {
 #endif
 }
 
+void warn_through_c10(std::string_view message) { TORCH_WARN(message); }
+
 }  // namespace
+
+// In torch 2.11, a TORCH_WARN under torch.ops only goes to stderr. As warning is an operator, the
+// Python package can register a kernel for it that raises a UserWarning.
+TORCH_LIBRARY_FRAGMENT(lossops, library) {
+  library.def("_warn(str message) -> ()");
+  library.impl("_warn", c10::DispatchKey::CompositeExplicitAutograd, warn_through_c10);
+}
 
 void MistakeChecker::check(const Call& call, at::Device device) const {
   // A trace has no values, and a look at its sizes could fix them. Its graph is checked as it runs.
@@ -60,7 +71,12 @@ void MistakeChecker::check(const Call& call, at::Device device) const {
   }
 }
 
-void warn(const Call& call, const std::string& message) { TORCH_WARN(call.prefix(), message); }
+void warn(const Call& call, const std::string& message) {
+  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("lossops::_warn", "");
+  torch::jit::Stack stack{c10::str(call.prefix(), message)};
+  // Going straight to the kernel keeps the warning out of traced graphs.
+  op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+}
 
 ValueRange::ValueRange(const Tensor& tensor)
     : min(std::numeric_limits<double>::quiet_NaN()), max(min) {

@@ -48,3 +48,12 @@ cmake_prefix_path = str(_library.parent / "cmake")
 
 #: The operators' namespace. Taking it from here guarantees that the library is loaded.
 ops = torch.ops.lossops
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
+# The operators' warnings about likely mistakes come through this kernel.
+_python_kernels = torch.library.Library("lossops", "IMPL")
+_python_kernels.impl("_warn", _warn, "CPU")

@@ -11,6 +11,7 @@ from harness import calls, processes
 from harness.accuracy import assert_same_bits
 from harness.graphs import capture
 from table import BY_NAME
+from torch.fx.experimental.proxy_tensor import make_fx
 
 COLUMN = [[2.0], [0.0]]
 MAP = torch.zeros(1, 2, 16, 16)
@@ -177,6 +178,21 @@ def test_a_warning_changes_no_result(name, call, remedy, device):
     assert_same_bits(warned, op(**call))
     expected = op.reference(**calls.cast(call, torch.float64))
     torch.testing.assert_close(warned, expected, check_dtype=False)
+
+
+@pytest.mark.filterwarnings("error:lossops")
+def test_a_warning_can_be_made_an_error():
+    name, call, remedy = SHAPE_MISTAKES[0]
+    with pytest.raises(UserWarning, match=remedy):
+        BY_NAME[name](**tensors(call, "cpu"))
+
+
+def test_a_warning_stays_out_of_a_traced_graph():
+    name, call, remedy = SHAPE_MISTAKES[0]
+    function, values = calls.positional(BY_NAME[name], tensors(call, "cpu"))
+    with pytest.warns(UserWarning, match=remedy):
+        graphs = [make_fx(function)(*values).graph, torch.jit.trace(function, values).graph]
+    assert all(name in str(graph) and "_warn" not in str(graph) for graph in graphs)
 
 
 @pytest.mark.parametrize("name, call", RIGHT_CALLS)

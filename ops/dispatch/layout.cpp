@@ -69,11 +69,11 @@ Layout::Strides& Layout::add(Operand& operand, const at::Tensor& tensor) {
 void Layout::align(Strides& strides, const at::Tensor& tensor, int64_t dims,
                    int64_t skipped_dim) const {
   const c10::IntArrayRef sizes = tensor.sizes();
-  const c10::IntArrayRef strides = tensor.strides();
+  const c10::IntArrayRef tensor_strides = tensor.strides();
   for (int dim = dims_ - 1; dim >= 0 && dims > 0; --dim) {
     if (dim != skipped_dim) {
       --dims;
-      strides[dim] = sizes[dims] == 1 ? 0 : strides[dims] * tensor.element_size();
+      strides[dim] = sizes[dims] == 1 ? 0 : tensor_strides[dims] * tensor.element_size();
     }
   }
 }

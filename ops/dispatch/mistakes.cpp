@@ -1,6 +1,8 @@
 #include "ops/dispatch/mistakes.h"
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
+#include <torch/library.h>
 
 #include <algorithm>
 #include <atomic>
@@ -12,6 +14,11 @@
 #include <c10/cuda/CUDAFunctions.h>
 
 #include "ops/cuda/runtime.h"
+
+// This is the static variable in c10::cuda::warning_state(). That function is inline, so a call to
+// it would give this library, which exports nothing of torch's, a copy that torch never sets.
+extern c10::cuda::WarningState torch_warning_state asm(
+    "_ZZN3c104cuda13warning_stateEvE14warning_state_");
 #endif
 
 namespace lossops {
@@ -26,14 +33,23 @@ bool all_tensors(const Call& call, Predicate predicate) {
 
 bool may_wait_for([[maybe_unused]] at::Device device) {
 #ifdef LOSSOPS_WITH_CUDA
-  return c10::cuda::warning_state().get_sync_debug_mode() == c10::cuda::SyncDebugMode::L_DISABLED &&
+  return torch_warning_state.get_sync_debug_mode() == c10::cuda::SyncDebugMode::L_DISABLED &&
          !(device.is_cuda() && cuda::capture_id(device.index()) != 0);
 #else
   return true;
 #endif
 }
 
+void warn_through_c10(std::string_view message) { TORCH_WARN(message); }
+
 }  // namespace
+
+// In torch 2.11, a TORCH_WARN under torch.ops only goes to stderr. As warning is an operator, the
+// Python package can register a kernel for it that raises a UserWarning.
+TORCH_LIBRARY_FRAGMENT(lossops, library) {
+  library.def("_warn(str message) -> ()");
+  library.impl("_warn", c10::DispatchKey::CompositeExplicitAutograd, warn_through_c10);
+}
 
 void MistakeChecker::check(const Call& call, at::Device device) const {
   // A trace has no values, and a look at its sizes could fix them. Its graph is checked as it runs.
@@ -55,7 +71,12 @@ void MistakeChecker::check(const Call& call, at::Device device) const {
   }
 }
 
-void warn(const Call& call, const std::string& message) { TORCH_WARN(call.prefix(), message); }
+void warn(const Call& call, const std::string& message) {
+  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("lossops::_warn", "");
+  torch::jit::Stack stack{c10::str(call.prefix(), message)};
+  // Going straight to the kernel keeps the warning out of traced graphs.
+  op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+}
 
 ValueRange::ValueRange(const Tensor& tensor)
     : min(std::numeric_limits<double>::quiet_NaN()), max(min) {

@@ -78,7 +78,7 @@ void run(const Loss& loss, Invocation invocation, ArgumentSet output_mask = 0,
   }
   invocation.call.check_memory(invocation.divisor, "the saved divisor");
   for (const Tensor& stats : invocation.stats) {
-    invocation.call.check_memory(stats, "the saved notes");
+    invocation.call.check_memory(stats, "the saved statistics");
   }
   auto grad = grads.begin();
   for (int i = 0; i < invocation.call.size(); ++i) {

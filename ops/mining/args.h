@@ -233,7 +233,7 @@ struct alignas(16) RoundedPoint {
 // Hard mining from matrix products, in CUDA and float only. See cuda/prefilter.cuh.
 struct PrefilterKernels {
   // Returns whether the prefilter beats the exact kernels on this many squared differences.
-  static bool pays_for(double losses);
+  static bool pays_for(double multiplications);
 
   // Fills `rounded`, which is padded, and a RoundedPoint for each row of the set.
   static void round_points(const PointSet& point_set, const float* centre, const Matrix& rounded,

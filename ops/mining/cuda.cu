@@ -48,9 +48,9 @@ void Kernels<kBackendTag, Real>::gather(const Gather<Real>& gather) {
 template struct Kernels<kBackend, float>;
 template struct Kernels<kBackend, double>;
 
-bool PrefilterKernels::pays_for(double losses) {
+bool PrefilterKernels::pays_for(double multiplications) {
   constexpr double kMinPerMultiprocessor = 4e6;
-  if (losses < kMinPerMultiprocessor * cuda::multiprocessors()) {
+  if (multiplications < kMinPerMultiprocessor * cuda::multiprocessors()) {
     return false;
   }
   int device = 0;

@@ -57,7 +57,7 @@ class Pipeline {
 
  private:
   using Run = Kernels<kBackendTag, Real>;
-  static constexpr bool kCanPrefilter = kTarget == Backend::cuda && std::is_same_v<Real, float>;
+  static constexpr bool kCanPrefilter = kBackendTag == Backend::cuda && std::is_same_v<Real, float>;
   static constexpr int64_t kMebibyte = 1 << 20;
 
   [[nodiscard]] int64_t anchors() const { return batch_.anchors.input.rows; }
@@ -99,7 +99,7 @@ class Pipeline {
 
   // Tiles grow past their usual size, up to a limit, to keep enough rows to occupy the device.
   [[nodiscard]] int64_t tile_rows() const {
-    constexpr bool kOnGpu = kTarget == Backend::cuda;
+    constexpr bool kOnGpu = kBackendTag == Backend::cuda;
     constexpr int64_t kUsualBytes = (kOnGpu ? 128 : 8) * kMebibyte;
     constexpr int64_t kMaxBytes = 4 * kUsualBytes;
     constexpr int64_t kEnoughRows = kOnGpu ? 1024 : 256;

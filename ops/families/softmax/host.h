@@ -40,6 +40,8 @@ void run(const Invocation& invocation, const Formula& formula, const Positions& 
     without_stats.stats = {};
     Launch launch = prepare(without_stats, at, at.target);
     launch.args.inputs[2].fill = 1;
+    // Float kernels write no double, and the target's type is free to be wider than the logits'.
+    launch.flags.in_double |= invocation.grads.at(at.target).scalar_type() == at::kDouble;
     run_rows(
         invocation, launch.flags, launch.args,
         SoftTargetProgram<Formula>{{}, {{}, formula, launch.label_share, launch.uniform_share}});

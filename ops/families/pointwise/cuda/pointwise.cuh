@@ -316,7 +316,7 @@ void PointwiseKernels<kBackendTag, Formula, Extra>::run(const KernelFlags& flags
   constexpr bool kHasGradients = Formula::kGrads > 0;
   const KernelArgs& args = main.args;
   const bool launched =
-      with_vectorized<Formula>(flags, args, [&]<class LoadPolicy>(LoadPolicy /*access*/) {
+      with_vectorized<Formula>(flags, args, [&]<class LoadPolicy>(LoadPolicy /*policy*/) {
         const Operand* outputs[] = {args.grads, args.grads + 1, args.grads + 2, &args.losses,
                                     &args.stats};
         const bool writes_gradients = std::ranges::any_of(args.grads, &Operand::data);

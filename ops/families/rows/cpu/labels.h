@@ -47,11 +47,11 @@ class Labels {
 
   // Returns the operand in each label's column, or in the first where the label is ignored.
   [[nodiscard]] LOSSOPS_INLINE V pick(const Operand& operand, const char* at) const {
-    const int64_t stride = operand.col_stride;
-    const int64_t stride = operand.strides[0];
+    const int64_t col_stride = operand.col_stride;
+    const int64_t row_stride = operand.strides[0];
     Array<int64_t, V::kLanes> offsets;
     for (int lane = 0; lane < V::kLanes; ++lane) {
-      offsets[lane] = min(lane, rows_ - 1) * stride + columns_[lane] * stride;
+      offsets[lane] = min(lane, rows_ - 1) * row_stride + columns_[lane] * col_stride;
     }
     return load_lanes<Real>(operand.type, at, offsets);
   }

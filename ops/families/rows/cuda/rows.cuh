@@ -14,7 +14,7 @@ void RowKernels<kBackendTag, Program>::run(const KernelFlags& flags, const Kerne
   using namespace cuda;
   if constexpr (!Program::kAlwaysDouble) {
     const bool launched =
-        with_vectorized<Program>(flags, args, [&]<class LoadPolicy>(LoadPolicy /*access*/) {
+        with_vectorized<Program>(flags, args, [&]<class LoadPolicy>(LoadPolicy /*policy*/) {
           if constexpr (Program::kLabelled) {
             if (launch_planar<LoadPolicy>(flags, args, program) ||
                 launch_resident<LoadPolicy>(flags, args, program)) {

@@ -95,9 +95,6 @@ struct Grid {
   int resident_per_multiprocessor = 1;
 };
 
-// For small blocks that also write gradients: their work outweighs their sums.
-inline constexpr int kMaxSummingWriters = 128;
-
 // Launches `kernel`, whose first parameter is a GridReduction, and whatever else finishes that.
 void launch_reduce(const void* kernel, const KernelFlags& flags, Grid grid, void** arguments);
 

@@ -5,11 +5,10 @@
 #include "ops/cuda/launch.cuh"
 #include "ops/families/pointwise/contract.h"
 #include "ops/families/pointwise/cuda/saved_derivatives.cuh"
+#include "ops/families/pointwise/cuda/tuning.h"
 
 namespace lossops {
 namespace cuda {
-
-inline constexpr int kPointwiseThreads = 256;
 
 // Rows are cut into chunks, and each chunk goes to a thread group.
 struct Partition {
@@ -21,21 +20,21 @@ struct Partition {
 
 // `tile` is the number of elements in a thread's tile.
 inline Partition partition_rows(const KernelArgs& args, int tile, int blocks_per_multiprocessor) {
-  // Longer chunks spread the cost of finding them, once there are enough to fill the GPU.
-  constexpr int64_t kMaxTiles = 32;
   const int64_t wanted = int64_t{multiprocessors()} * blocks_per_multiprocessor;
-  const auto columns =
-      tile * std::clamp<int64_t>(args.rows * args.cols / (wanted * kPointwiseThreads * tile), 1,
-                                 kMaxTiles);
+  const auto columns = tile * std::clamp<int64_t>(args.rows * args.cols /
+                                                      (wanted * PointwiseTuning::kThreads * tile),
+                                                  1, int64_t{PointwiseTuning::kMaxTilesPerThread});
   Partition partition{};
-  partition.group = power_of_two_below(
-      std::max(args.cols / columns, std::min<int64_t>(args.cols / tile, 8)), kPointwiseThreads);
+  partition.group =
+      power_of_two_below(std::max(args.cols / columns,
+                                  std::min<int64_t>(args.cols / tile, PointwiseTuning::kMinGroup)),
+                         PointwiseTuning::kThreads);
   const int64_t chunks = std::max<int64_t>(1, args.cols / (partition.group * columns));
   partition.chunk = static_cast<int>(
       round_up<int64_t>(std::max<int64_t>(1, ceil_div(args.cols, chunks)), partition.group * tile));
   partition.chunks_per_row = ceil_div<int64_t>(args.cols, partition.chunk);
-  partition.blocks =
-      ceil_div<int64_t>(args.rows * partition.chunks_per_row, kPointwiseThreads / partition.group);
+  partition.blocks = ceil_div<int64_t>(args.rows * partition.chunks_per_row,
+                                       PointwiseTuning::kThreads / partition.group);
   return partition;
 }
 
@@ -249,7 +248,8 @@ struct Partitions {
 };
 
 template <class LoadPolicy, bool kGradients, class Formula, class Extra>
-__global__ void __launch_bounds__(kPointwiseThreads, kGradients ? 3 : 4)
+__global__ void __launch_bounds__(PointwiseTuning::kThreads,
+                                  PointwiseTuning::kMinBlocksPerSm<kGradients>)
     pointwise_kernel(const __grid_constant__ GridReduction reduction,
                      const __grid_constant__ BoundFormula<Formula> main,
                      const __grid_constant__ ExtraTerms<Extra> extras,
@@ -279,29 +279,29 @@ __global__ void __launch_bounds__(kPointwiseThreads, kGradients ? 3 : 4)
 template <class LoadPolicy, bool kGradients, class Formula, class Extra>
 void launch_pointwise(const KernelFlags& flags, const BoundFormula<Formula>& main,
                       const ExtraTerms<Extra>& extras) {
-  // For each multiprocessor. Short chunks keep the streams close together in memory, which pays
-  // unless arithmetic, or a note that is all there is to read, makes their start count.
+  using Tuning = PointwiseTuning;
   const bool streams_floats = LoadPolicy::kWidth == 4 && main.args.stats.data == nullptr;
-  const int main_blocks = !kGradients ? 8 : streams_floats ? 96 : 48;
-  constexpr int kExtraBlocks = kGradients ? 1 : 2;
+  const int main_blocks = !kGradients      ? Tuning::kForwardBlocksPerSm
+                          : streams_floats ? Tuning::kFloatBackwardBlocksPerSm
+                                           : Tuning::kOtherBackwardBlocksPerSm;
   Partitions<Extra> partitions{};
   partitions.main = partition_rows(
       main.args, LoadPolicy::kWidth * packs_per_tile<LoadPolicy, Formula>(), main_blocks);
   if (main.zero_chunks.nonzero != nullptr) {
     const auto chunks = ceil_div<int64_t>(main.args.cols, ZeroChunks::kChunk);
-    partitions.main = {kPointwiseThreads, ZeroChunks::kChunk, chunks, chunks};
+    partitions.main = {Tuning::kThreads, ZeroChunks::kChunk, chunks, chunks};
   }
   partitions.blocks = partitions.main.blocks;
   if constexpr (ExtraTerms<Extra>::kCount > 0) {
     for (int i = 0; i < ExtraTerms<Extra>::kCount; ++i) {
-      partitions.extras[i] =
-          partition_rows(extras.parts[i].args,
-                         packs_per_tile<Strided<typename LoadPolicy::Real>, Extra>(), kExtraBlocks);
+      partitions.extras[i] = partition_rows(
+          extras.parts[i].args, packs_per_tile<Strided<typename LoadPolicy::Real>, Extra>(),
+          Tuning::kExtraBlocksPerSm<kGradients>);
       partitions.blocks += partitions.extras[i].blocks;
     }
   }
-  Grid grid{partitions.blocks, kPointwiseThreads};
-  grid.resident_per_multiprocessor = 3;
+  Grid grid{partitions.blocks, Tuning::kThreads};
+  grid.resident_per_multiprocessor = Tuning::kMinBlocksPerSm<true>;
   launch_reduce(pointwise_kernel<LoadPolicy, kGradients, Formula, Extra>, flags, grid, main, extras,
                 partitions);
 }

@@ -186,7 +186,7 @@ struct NarrowChunk {
 };
 
 template <class LoadPolicy, class Program>
-__global__ void __launch_bounds__(4 * kWarp, 8)
+__global__ void __launch_bounds__(NarrowTuning::kMaxWarps* kWarp, NarrowTuning::kMinBlocksPerSm)
     narrow_rows_kernel(const __grid_constant__ GridReduction reduction,
                        const __grid_constant__ KernelArgs args,
                        const __grid_constant__ Program program,
@@ -239,10 +239,8 @@ __global__ void __launch_bounds__(4 * kWarp, 8)
 // Returns false if the arguments do not suit this kernel.
 template <class LoadPolicy, class Program>
 bool launch_narrow(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
-  constexpr int kMaxRowBytes = 520;      // wider rows would leave too few warps on a multiprocessor
-  constexpr int kChunkBytes = 6144;      // which lets the most warps share it
-  constexpr int kBlockBytes = 46 << 10;  // what a kernel gets without asking
-  if (args.column_major || args.cols == 0 || args.cols > kMaxRowBytes || args.rows == 0 ||
+  using Tuning = NarrowTuning;
+  if (args.column_major || args.cols == 0 || args.cols > Tuning::kMaxRowBytes || args.rows == 0 ||
       (args.dims > 1 && args.sizes[0] < kWarp)) {
     return false;
   }
@@ -257,13 +255,15 @@ bool launch_narrow(const KernelFlags& flags, const KernelArgs& args, const Progr
     plan.pitches[i] = i >= Program::kGrads && args.inputs[i].strides[0] == 0 ? 0 : row_bytes(i);
     pitch += plan.pitches[i];
   }
-  if (pitch > kMaxRowBytes) {
+  if (pitch > Tuning::kMaxRowBytes) {
     return false;
   }
-  const int64_t iterations_to_fill_gpu = args.rows / (int64_t{multiprocessors()} * 32 * kWarp);
+  constexpr int64_t kThreadsPerSm = Tuning::kMinBlocksPerSm * Tuning::kMaxWarps * kWarp;
+  const int64_t iterations_to_fill_gpu = args.rows / (multiprocessors() * kThreadsPerSm);
   plan.rows =
-      kWarp * static_cast<int>(std::max<int64_t>(
-                  1, std::min<int64_t>(iterations_to_fill_gpu, kChunkBytes / (kWarp * pitch))));
+      kWarp *
+      static_cast<int>(std::max<int64_t>(
+          1, std::min<int64_t>(iterations_to_fill_gpu, Tuning::kChunkBytes / (kWarp * pitch))));
   for (int i = 0; i < Program::kInputs; ++i) {
     plan.starts[i] = plan.bytes;
     plan.bytes += round_up(std::max(plan.pitches[i] * plan.rows, row_bytes(i)), 16);
@@ -272,10 +272,10 @@ bool launch_narrow(const KernelFlags& flags, const KernelArgs& args, const Progr
   plan.by_width = stage_reciprocal(width);
   plan.chunks_per_run = ceil_div<int64_t>(args.sizes[0], plan.rows);
   plan.chunks = plan.chunks_per_run * (args.rows / args.sizes[0]);
-  const int warps = power_of_two_below(kBlockBytes / plan.bytes, 4);
+  const int warps = power_of_two_below(Tuning::kBlockBytes / plan.bytes, Tuning::kMaxWarps);
   launch_reduce(narrow_rows_kernel<LoadPolicy, Program>, flags,
                 {ceil_div<int64_t>(plan.chunks, warps), warps * kWarp,
-                 static_cast<size_t>(warps * plan.bytes), /*max_summing_per_multiprocessor=*/24},
+                 static_cast<size_t>(warps * plan.bytes), Tuning::kMaxSummingPerSm},
                 args, program, plan);
   return true;
 }

@@ -6,8 +6,7 @@
 
 namespace lossops::cuda {
 
-inline constexpr int kPlanarThreads = 128;
-inline constexpr int kPlanarRows = 4;  // of a thread; the states of more would not fit in registers
+inline constexpr int kPlanarRows = PlanarTuning::kRowsPerThread;
 
 // A tile whose packs are consecutive columns, each of kPlanarRows rows.
 template <int kPackCount, bool kFull>
@@ -164,9 +163,8 @@ struct PlanarPack {
 };
 
 template <class LoadPolicy, bool kGradients, class Program>
-__global__ void __launch_bounds__(kPlanarThreads, Program::kInputs > 1 ? 4
-                                                  : kGradients         ? 6
-                                                                       : 7)
+__global__ void __launch_bounds__(PlanarTuning::kThreads,
+                                  (PlanarTuning::kMinBlocksPerSm<Program::kInputs, kGradients>))
     planar_rows_kernel(const __grid_constant__ GridReduction reduction,
                        const __grid_constant__ KernelArgs args,
                        const __grid_constant__ Program program) {
@@ -178,7 +176,7 @@ __global__ void __launch_bounds__(kPlanarThreads, Program::kInputs > 1 ? 4
   Sums sums{};
   // The loop is the same for a whole block, which keeps its addresses in uniform registers. Threads
   // past the end repeat the last pack.
-  constexpr uint32_t kBlockRows = kPlanarThreads * kPlanarRows;
+  constexpr uint32_t kBlockRows = PlanarTuning::kThreads * kPlanarRows;
   const auto rows = static_cast<uint32_t>(args.rows);
   for (uint32_t first = blockIdx.x * kBlockRows; first < rows; first += gridDim.x * kBlockRows) {
     const uint32_t row = first + threadIdx.x * kPlanarRows;
@@ -207,20 +205,21 @@ bool launch_planar(const KernelFlags& flags, const KernelArgs& args, const Progr
     return x.data == nullptr ||
            (x.strides[0] != 0 && is_readable(x) && starts % (kPlanarRows * x.bytes) == 0);
   };
-  // A few wide rows need cutting up, which the streamed kernel does.
   const bool fills_gpu =
-      args.cols <= kNarrowRow || args.rows >= int64_t{multiprocessors()} * 256 * kPlanarRows;
+      args.cols <= kNarrowRow ||
+      args.rows >= int64_t{multiprocessors()} * PlanarTuning::kMinThreadsPerSm * kPlanarRows;
   if (!args.column_major || args.cols == 0 || args.cols > kMaxWidth || !fills_gpu ||
       args.sizes[0] % kPlanarRows != 0 || !std::ranges::all_of(args.inputs, is_readable) ||
       !is_aligned(args.inputs[0]) || !is_aligned(args.grads[0])) {
     return false;
   }
-  launch_reduce(flags.gradients ? planar_rows_kernel<LoadPolicy, true, Program>
-                                : planar_rows_kernel<LoadPolicy, false, Program>,
-                flags,
-                {ceil_div<int64_t>(args.rows, kPlanarThreads * kPlanarRows), kPlanarThreads, 0,
-                 /*max_summing_per_multiprocessor=*/flags.gradients ? kMaxSummingWriters : 32},
-                args, program);
+  launch_reduce(
+      flags.gradients ? planar_rows_kernel<LoadPolicy, true, Program>
+                      : planar_rows_kernel<LoadPolicy, false, Program>,
+      flags,
+      {ceil_div<int64_t>(args.rows, PlanarTuning::kThreads * kPlanarRows), PlanarTuning::kThreads,
+       0, flags.gradients ? kMaxSummingWithGradients : PlanarTuning::kMaxSummingPerSm},
+      args, program);
   return true;
 }
 

@@ -11,10 +11,6 @@
 
 namespace lossops::cuda {
 
-// Of a multiprocessor. More inputs take more registers.
-template <class Program>
-inline constexpr int kResidentThreads = Program::kInputs == 1 ? 1024 : 768;
-
 struct ResidentPlan {
   int group;    // A thread group is a warp or the block.
   int columns;  // A group has room for this many columns.
@@ -257,7 +253,7 @@ struct ResidentGroup {
 };
 
 template <class LoadPolicy, class Program>
-__global__ void __launch_bounds__(kResidentThreads<Program>, 1)
+__global__ void __launch_bounds__(ResidentTuning::kThreadsPerSm<Program::kInputs>, 1)
     resident_rows_kernel(const __grid_constant__ GridReduction reduction,
                          const __grid_constant__ KernelArgs args,
                          const __grid_constant__ Program program,
@@ -294,12 +290,9 @@ __global__ void __launch_bounds__(kResidentThreads<Program>, 1)
 // Returns false if the arguments do not suit this kernel.
 template <class LoadPolicy, class Program>
 bool launch_resident(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
-  // For each multiprocessor. Fewer stay in L2, and cost the host less.
-  constexpr int64_t kMinElements = 8000;
-  constexpr int kMinRowBytes = 4000;     // shorter rows do as well in L1
-  constexpr int kStaticBytes = 3 << 10;  // of a block, for its reductions and the system
+  using Tuning = ResidentTuning;
   if (!flags.loss || !flags.gradients || args.rows < multiprocessors() ||
-      args.rows * args.cols < kMinElements * multiprocessors() ||
+      args.rows * args.cols < Tuning::kMinElementsPerSm * multiprocessors() ||
       !std::ranges::all_of(args.inputs, is_contiguous_or_constant)) {
     return false;
   }
@@ -315,14 +308,14 @@ bool launch_resident(const KernelFlags& flags, const KernelArgs& args, const Pro
     plan.starts[i] = resident ? column_bytes : -1;
     column_bytes += resident ? args.inputs[i].bytes : 0;
   }
-  const int shared_budget = shared_bytes_per_block() - kStaticBytes;
+  const int shared_budget = shared_bytes_per_block() - Tuning::kReservedBytes;
   const int64_t row_bytes = args.cols * column_bytes;
-  if (row_bytes < kMinRowBytes || row_bytes > 2 * shared_budget) {
+  if (row_bytes < Tuning::kMinRowBytes || row_bytes > 2 * shared_budget) {
     return false;
   }
 
   // The group is the smallest that leaves room for all those threads, or that keeps the GPU busy.
-  constexpr int kThreads = kResidentThreads<Program>;
+  constexpr int kThreads = Tuning::kThreadsPerSm<Program::kInputs>;
   const int64_t to_fit =
       ceil_div<int64_t>(row_bytes * kThreads, shared_budget - shared_budget / 20);
   const int64_t to_fill = int64_t{multiprocessors()} * kThreads / args.rows;
@@ -336,12 +329,11 @@ bool launch_resident(const KernelFlags& flags, const KernelArgs& args, const Pro
   for (int& start : plan.starts) {
     start = start < 0 ? start : start * plan.columns;
   }
-  const int groups = plan.group == kWarp ? 4 : 1;
+  const int groups = plan.group == kWarp ? Tuning::kWarpsPerBlock : 1;
   Grid grid{ceil_div<int64_t>(args.rows, groups), groups * plan.group,
             static_cast<size_t>(groups * plan.bytes)};
   const auto kernel = resident_rows_kernel<LoadPolicy, Program>;
-  // Nothing overlaps a block's first read and last write. Small blocks hide that behind each other.
-  const int waves = plan.group <= 256 ? 4 : 1;
+  const int waves = plan.group <= Tuning::kSmallBlockThreads ? Tuning::kSmallBlockWaves : 1;
   grid.max_summing_per_multiprocessor =
       waves * blocks_that_fit(reinterpret_cast<const void*>(kernel), grid.threads,
                               grid.shared_bytes, shared_budget);

@@ -3,6 +3,7 @@
 
 #include "ops/cuda/launch.cuh"
 #include "ops/families/rows/contract.h"
+#include "ops/families/rows/cuda/tuning.h"
 
 namespace lossops::cuda {
 

@@ -42,52 +42,53 @@ class StreamedLaunch {
 
  private:
   using Real = typename LoadPolicy::Real;
-  static constexpr int kThreads = 256;
+  using Tuning = StreamedTuning;
+  static constexpr int kThreads = Tuning::kThreads;
   static constexpr int kTile = LoadPolicy::kWidth * packs_per_tile<LoadPolicy, Program>();
 
-  [[nodiscard]] int64_t busy_threads() const { return int64_t{multiprocessors_} * 1024; }
+  [[nodiscard]] int64_t busy_threads() const {
+    return int64_t{multiprocessors_} * Tuning::kBusyThreadsPerSm;
+  }
 
-  // Gives each thread about `tiles` tiles, or fewer if that would leave the GPU idle or the group
-  // under `least` threads, whose accesses would be too short.
-  [[nodiscard]] int group_for(int tiles, int least, int most) const {
+  // Returns the threads of a group, which are more than `target` asks if the GPU would be idle.
+  [[nodiscard]] int group_for(Tuning::Group target, int max_threads) const {
     if (args_.column_major) {
       return 1;
     }
     const int64_t to_fill_gpu = 2 * busy_threads() / std::max<int64_t>(args_.rows, 1);
-    const int64_t wanted = std::max({args_.cols / (tiles * kTile), int64_t{least}, to_fill_gpu});
-    return power_of_two_below(std::min(wanted, args_.cols / LoadPolicy::kWidth), most);
+    const int64_t wanted =
+        std::max({args_.cols / (target.tiles * kTile), int64_t{target.min_threads}, to_fill_gpu});
+    return power_of_two_below(std::min(wanted, args_.cols / LoadPolicy::kWidth), max_threads);
   }
 
-  // Merging a thread group costs as much as a tile, and more across warps, so each thread gets
-  // several.
   [[nodiscard]] int reducing_group() const {
-    constexpr int kTilesToReduce = Program::kMaxima > 0 ? 4 : 2;  // peaks make it two merges
+    constexpr bool kHasMaxima = Program::kMaxima > 0;
     if (flags_.gradients) {
-      // A large group keeps few rows in flight, so that the second read of a row finds it in the
-      // cache.
-      return group_for(kTilesToReduce, 8, max_streamed_threads<LoadPolicy, true, Program>());
+      return group_for(Tuning::kOnePass<kHasMaxima>,
+                       max_streamed_threads<LoadPolicy, true, Program>());
     }
-    return std::max(group_for(kTilesToReduce, 4, kWarp), group_for(16, 4, kThreads));
+    return std::max(group_for(Tuning::kWithinWarp<kHasMaxima>, kWarp),
+                    group_for(Tuning::kAcrossWarps, kThreads));
   }
 
   // A chunk is the whole row, unless rows are too few to fill the GPU, or very wide.
   [[nodiscard]] int reducing_chunk(int group) const {
-    constexpr int64_t kWorthTwoLaunches = 1 << 20;
-    constexpr int64_t kMaxStates = (3 << 19) / sizeof(State<Real, Program>);  // 1.5 MB of scratch
+    constexpr int64_t kMaxStates = Tuning::kMaxStateBytes / sizeof(State<Real, Program>);
     int64_t columns = kMaxTilesInASum * kTile;  // A thread takes this many columns.
     const int64_t elements = args_.rows * args_.cols;
-    if (args_.rows * group < 2 * busy_threads() && elements >= kWorthTwoLaunches) {
+    if (args_.rows * group < 2 * busy_threads() && elements >= Tuning::kMinElementsToChunk) {
       const int64_t max_chunks = std::max<int64_t>(1, kMaxStates / args_.rows);
-      columns = std::min(columns, std::max({int64_t{128}, elements / (4 * busy_threads()),
+      columns = std::min(columns, std::max({int64_t{Tuning::kMinChunkColumnsPerThread},
+                                            elements / (4 * busy_threads()),
                                             ceil_div(args_.cols, max_chunks * group)}));
     }
     return static_cast<int>(round_up<int64_t>(columns, kTile) * group);
   }
 
-  // With the stats at hand the chunks of a row are independent, so they can be short.
   void write_chunks(char* stats) const {
-    const int group = group_for(2, 16, kThreads / 2);
-    const int64_t chunks = std::max<int64_t>(1, args_.cols / (group * kTile * 2));
+    const int group = group_for(Tuning::kFromStats, kThreads / 2);
+    const int64_t chunks =
+        std::max<int64_t>(1, args_.cols / (group * kTile * Tuning::kFromStats.tiles));
     const int chunk =
         static_cast<int>(round_up<int64_t>(ceil_div(args_.cols, chunks), group * kTile));
     const StreamedPlan plan{
@@ -101,16 +102,16 @@ class StreamedLaunch {
     constexpr bool kHasGradients = Program::kGrads > 0;
     const int threads = plan.group > kWarp ? plan.group : kThreads / 2;
     // The strided kernel is built once, for forward and backward.
+    constexpr bool kForwardHasGradients = kHasGradients && !LoadPolicy::kVectorized;
     const bool fits_forward = !flags.gradients && threads <= kThreads;
     Grid grid{ceil_div<int64_t>(items, threads / plan.group), threads};
     if (flags.gradients) {
-      grid.max_summing_per_multiprocessor = kMaxSummingWriters;
+      grid.max_summing_per_multiprocessor = kMaxSummingWithGradients;
     }
-    grid.resident_per_multiprocessor = threads <= kThreads ? 3 : 1;
-    launch_reduce(fits_forward ? streamed_rows_kernel < LoadPolicy,
-                  kHasGradients && !LoadPolicy::kVectorized,
-                  Program > : streamed_rows_kernel<LoadPolicy, kHasGradients, Program>, flags, grid,
-                  args_, program_, plan, items);
+    grid.resident_per_multiprocessor = threads <= kThreads ? Tuning::kMinLargeStateBlocksPerSm : 1;
+    launch_reduce(fits_forward ? streamed_rows_kernel<LoadPolicy, kForwardHasGradients, Program>
+                               : streamed_rows_kernel<LoadPolicy, kHasGradients, Program>,
+                  flags, grid, args_, program_, plan, items);
   }
 
   const KernelFlags& flags_;

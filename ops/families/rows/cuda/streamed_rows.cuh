@@ -6,19 +6,21 @@
 
 namespace lossops::cuda {
 
-// With one input, gradients fit in few enough registers for the largest block.
 template <class LoadPolicy, bool kGradients, class Program>
 constexpr int max_streamed_threads() {
-  return (LoadPolicy::kVectorized and kGradients and Program::kInputs == 1) ? 1024 : 256;
+  return (LoadPolicy::kVectorized and kGradients and Program::kInputs == 1)
+             ? StreamedTuning::kMaxThreads
+             : StreamedTuning::kThreads;
 }
 
 template <class LoadPolicy, bool kGradients, class Program>
 constexpr int min_streamed_blocks() {
-  if (max_streamed_threads<LoadPolicy, kGradients, Program>() == 1024) {
+  if (max_streamed_threads<LoadPolicy, kGradients, Program>() == StreamedTuning::kMaxThreads) {
     return 1;
   }
-  const bool needs_more_registers = kGradients || Program::kSums > 3;
-  return needs_more_registers ? 3 : 4;
+  const bool has_large_state = kGradients || Program::kSums > 3;
+  return has_large_state ? StreamedTuning::kMinLargeStateBlocksPerSm
+                         : StreamedTuning::kMinBlocksPerSm;
 }
 
 // A row that is cut into chunks takes up to three launches: to reduce the chunks, to merge their

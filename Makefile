@@ -67,6 +67,7 @@ wrappers:
 
 lint:
 	$(python) scripts/generate_wrappers.py --check
+	$(python) scripts/check_includes.py
 	$(python) -m ruff check
 	$(python) -m ruff format --check
 	$(python) -m mypy

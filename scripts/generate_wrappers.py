@@ -111,8 +111,8 @@ class Operator:
 
 
 def read_operators(path: Path) -> Iterator[Operator]:
-    """Finds each Loss and Conversion of an op.cpp. Only this function knows their C++ syntax."""
-    definition = r"((?:^///.*\n)*)^constexpr (?:Loss|Conversion) \w+\{\n((?:.*\n)*?)\};"
+    """Finds each Loss and NoGradOp of an op.cpp. Only this function knows their C++ syntax."""
+    definition = r"((?:^///.*\n)*)^constexpr (?:Loss|NoGradOp) \w+\{\n((?:.*\n)*?)\};"
     for comment, body in re.findall(definition, path.read_text(), re.MULTILINE):
         strings = {
             field: "".join(re.findall(r'"(.*?)"', literals))

@@ -49,7 +49,7 @@ def family(name: str, operator: str, plain: Function, scores: int) -> Iterator[C
     yield base
     yield base.tenfold()
     yield base.small(name, base.make, 1024)
-    # Half inputs often equal a round margin, and there the slope of eager is not ours.
+    # Half inputs often equal a round margin, and there the derivative of eager is not ours.
     base = replace(base, options={"margin": 0.3})
     for tag, dtype in TYPES.items():
         for layout, floor in [(dense, True), *matrix_layouts()]:

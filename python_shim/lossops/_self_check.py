@@ -74,7 +74,9 @@ def check(operator: Operator, arguments: Arguments, device: torch.device) -> Non
 
     step = 1e-7
     nudges = step * torch.eye(exact.numel(), dtype=exact.dtype).view(-1, *exact.shape)
-    slopes = torch.stack([loss(exact + h) - loss(exact - h) for h in nudges]) / (2 * step)
+    derivatives = torch.stack([loss(exact + h) - loss(exact - h) for h in nudges]) / (2 * step)
     (gradient,) = torch.autograd.grad(outputs[0], first)
-    tolerance = 1e-5 * slopes.abs().max().item()
-    torch.testing.assert_close(gradient.to(slopes).flatten(), slopes, rtol=0, atol=tolerance)
+    tolerance = 1e-5 * derivatives.abs().max().item()
+    torch.testing.assert_close(
+        gradient.to(derivatives).flatten(), derivatives, rtol=0, atol=tolerance
+    )

@@ -11,7 +11,7 @@ endif()
 
 add_executable(lossops_tests
   operator_table.cpp detection_rows.cpp embedding_rows.cpp
-  operator_test.cpp conversion_test.cpp api_test.cpp)
+  operator_test.cpp no_grad_op_test.cpp api_test.cpp)
 # Parsing torch's headers is most of the compile time, so do it once, and do not optimise.
 set_target_properties(lossops_tests PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")

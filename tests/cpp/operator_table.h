@@ -33,7 +33,7 @@ struct Operator {
   bool takes_hint = true;
 };
 
-// The losses. The operators that have no gradient are in conversion_test.cpp.
+// The losses. The operators that have no gradient are in no_grad_op_test.cpp.
 const std::vector<Operator>& operator_table();
 
 // Its rows from detection_rows.cpp and embedding_rows.cpp.

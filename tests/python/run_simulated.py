@@ -33,7 +33,7 @@ def grids_of_every_size(op):
 def cases():
     """Yields an operator, and some of its calls with their wanted gradients."""
     for op, form in FORMS:
-        yield op, variants.tour(op, form)
+        yield op, variants.kernel_coverage(op, form)
     for op in OPERATORS:
         yield op, grids_of_every_size(op)
         if op.extremes:
@@ -51,7 +51,7 @@ def step_on_every_card(op, call, wanted):
 
 
 def every_launch():
-    # Mining's screen asks for a product that torch has only on CUDA. Nothing reads it here.
+    # Mining's prefilter asks for a product that torch has only on CUDA. Nothing reads it here.
     aten = torch.library.Library("aten", "IMPL")
     aten.impl("mm.dtype_out", lambda left, right, out_dtype, *, out: out, "CPU")
     with (

@@ -11,7 +11,7 @@ import traceback
 
 import torch
 from harness import calls
-from harness.variants import extremes, tour, variants
+from harness.variants import extremes, kernel_coverage, variants
 from table import FORMS, OPERATORS
 
 import lossops
@@ -35,7 +35,7 @@ def this_shard(options):
     for index, (op, form) in enumerate(FORMS):
         # Forms start at different shapes, so that those which share kernels complete each other.
         part = slice((index + options.shard) % options.shards, None, options.shards)
-        yield f"{op}.{form}.tour", op, tour(op, form, part)
+        yield f"{op}.{form}.coverage", op, kernel_coverage(op, form, part)
         if not options.short:
             stride = options.every * options.shards
             part = slice((index + options.every * options.shard) % stride, None, stride)
@@ -64,7 +64,7 @@ def run_shard(options):
 
 
 def replace_cublas():
-    """Has PyTorch's own kernels make the products that mining's screen reads.
+    """Has PyTorch's own kernels make the products that mining's prefilter reads.
 
     On Hopper, initcheck does not see cuBLAS's writes, and racecheck crashes in it.
     """
@@ -98,7 +98,9 @@ def main():
     parser.add_argument("--shards", type=int, default=1)
     parser.add_argument("--only", default="", help="run the forms whose operator.form has this")
     parser.add_argument("--every", type=int, default=1, help="take only every Nth shape of a form")
-    parser.add_argument("--short", action="store_true", help="only the tour and the extremes")
+    parser.add_argument(
+        "--short", action="store_true", help="only kernel coverage and the extremes"
+    )
     parser.add_argument("--no-cublas", action="store_true", help="for tools that cannot follow it")
     parser.add_argument("--list-kernels", action="store_true", help="say which were launched")
     options = parser.parse_args()

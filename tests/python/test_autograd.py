@@ -79,7 +79,7 @@ def test_squared_contrastive_is_curved_at_an_identical_pair(device):
 
 
 def test_vmap_takes_every_odd_shape(op, device):
-    for call in op.oddities():
+    for call in op.edge_cases():
         function, values = calls.positional(op, calls.move(call, device))
         mapped = calls.as_tuple(torch.vmap(function)(*(torch.stack([x, x]) for x in values)))
         expected = tuple(torch.stack([x, x]) for x in calls.as_tuple(function(*values)))

@@ -1,4 +1,4 @@
-"""batch_triplet_loss at the sizes where its kernels change: patches, planes, tiles, the screen."""
+"""batch_triplet_loss at the sizes where its kernels change: tiles, split-K and the prefilter."""
 
 import math
 from functools import partial
@@ -58,9 +58,9 @@ def test_anchors_in_several_tiles_give_what_their_parts_do(mining, device):
         )
 
     loss, gradient = step(call, device)
-    expected, slopes = step(calls.cast(call, torch.float64), device, in_parts)
+    expected, derivatives = step(calls.cast(call, torch.float64), device, in_parts)
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
-    assert (gradient - slopes).abs().max() <= 1e-5 * slopes.abs().max()
+    assert (gradient - derivatives).abs().max() <= 1e-5 * derivatives.abs().max()
 
 
 @every_distance
@@ -105,7 +105,7 @@ def with_row(points, value):
     return points.index_fill(0, torch.tensor([len(points) // 2]), value)
 
 
-#: Each is large enough for the screen, which rules pairs out from bfloat16 products.
+#: Each is large enough for the prefilter, which rules pairs out from bfloat16 products.
 SCREENED = {
     "noise": lambda: torch.randn(2051, 130),
     "ties": lambda: grid(4100, 40, 1),

@@ -28,7 +28,7 @@ class Trial:
         self.op = op
         self.plain = calls.cast(op.example(device, *shape, form), dtype, op.predictions)
         exact = calls.cast(self.plain, torch.float64)
-        self.values, self.slopes = calls.step(op.reference, exact, op.predictions)
+        self.values, self.derivatives = calls.step(op.reference, exact, op.predictions)
         copies = calls.transform(self.plain, torch.clone)
         self.call = calls.leaves(copies, op.predictions) | {"expected_grad": hint}
         self.inputs = [self.call[name] for name in op.predictions]
@@ -40,7 +40,7 @@ class Trial:
         """`gradients` defaults to each prediction's `.grad`."""
         gradients = gradients or [x.grad for x in self.inputs]
         named = dict(zip(self.op.predictions, gradients, strict=True))
-        expected = {name: upstream * slope for name, slope in self.slopes.items()}
+        expected = {name: upstream * derivative for name, derivative in self.derivatives.items()}
         assert_gradients(self.op, self.plain, named, expected)
 
 

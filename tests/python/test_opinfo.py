@@ -39,7 +39,7 @@ def pytorch(name):
 
 
 def on_the_kink(name, call):
-    """Half samples can tie exactly. Our slope is 0 there, and that of older PyTorch is not."""
+    """Half samples can tie exactly. Our derivative is 0 there, and that of older PyTorch is not."""
     if name != "margin_ranking_loss":
         return False
     call = calls.cast(call, torch.float64)

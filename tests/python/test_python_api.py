@@ -64,7 +64,10 @@ def test_a_function_passes_on_every_option_scripted_or_not(op):
 def test_a_module_passes_on_every_option_scripted_or_not(op, device):
     kind = module_class(op)
     options = inspect.signature(kind).parameters
-    for call in [*(op.reduced(op.example(form=form), "sum") for form in op.forms), *op.oddities()]:
+    for call in [
+        *(op.reduced(op.example(form=form), "sum") for form in op.forms),
+        *op.edge_cases(),
+    ]:
         module = kind(**{key: value for key, value in call.items() if key in options}).to(device)
         call = calls.move(call, device)
         inputs = {key: value for key, value in call.items() if key not in options}

@@ -28,16 +28,18 @@ def check_repeated(op, call, elements):
     def repeat(tensor):
         return tensor.expand(repeats, *tensor.shape).contiguous().flatten(0, 1)
 
-    expected, slopes = calls.step(op.reference, calls.cast(call, torch.float64), op.predictions)
+    expected, derivatives = calls.step(
+        op.reference, calls.cast(call, torch.float64), op.predictions
+    )
     outputs, gradients = calls.usual_step(op, calls.transform(call, repeat, batched))
     assert_outputs(op, call, outputs, expected)
     for name, gradient in gradients.items():
         if name in batched:
-            shares = {key: slope / repeats for key, slope in slopes.items()}
+            shares = {key: derivative / repeats for key, derivative in derivatives.items()}
             for extreme in gradient.view(repeats, *call[name].shape).aminmax(dim=0):
                 assert_gradients(op, call, {name: extreme}, shares)
         else:
-            assert_gradients(op, call, {name: gradient}, slopes)
+            assert_gradients(op, call, {name: gradient}, derivatives)
 
 
 def spread(tensor, dim):

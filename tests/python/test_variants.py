@@ -3,7 +3,7 @@
 import pytest
 from harness.accuracy import check
 from harness.processes import python
-from harness.variants import WIDTHS, extremes, tour, variants
+from harness.variants import WIDTHS, extremes, kernel_coverage, variants
 from table import FORMS
 
 #: The shapes come in order of width, and the first reach just past an AVX2 tile of 512 floats.
@@ -26,13 +26,13 @@ def check_all(op, cases):
 @pytest.mark.parametrize("part", PARTS)
 @pytest.mark.parametrize("op, form", FORMS, ids=str)
 def test_every_kernel_variant_matches_the_reference(op, form, part, device):
-    check_all(op, variants(op, form, device, PARTS[part], workshop=device))
+    check_all(op, variants(op, form, device, PARTS[part], staging_device=device))
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("op, form", FORMS, ids=str)
 def test_every_cuda_kernel_matches_the_reference(op, form):
-    check_all(op, tour(op, form, workshop="cuda"))
+    check_all(op, kernel_coverage(op, form, staging_device="cuda"))
 
 
 @pytest.mark.cuda

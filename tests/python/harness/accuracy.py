@@ -64,7 +64,7 @@ def _feeds_a_non_finite_term(op, call, names):
 def assert_gradients(op, call, gradients, expected, excused=None):
     """`excused` holds masks, by name, of the elements that need not match."""
     kinks = op.kinks(**calls.cast(call, torch.float64)) if op.kinks else None
-    peaks = {name: largest(slope) for name, slope in expected.items()}
+    peaks = {name: largest(derivative) for name, derivative in expected.items()}
     for name, gradient in gradients.items():
         assert gradient.dtype == call[name].dtype
         together = op.predictions if op.gradients_cancel and name in op.predictions else [name]
@@ -96,11 +96,11 @@ def check(op, call, wanted=None, function=None, reference=None, hints=False):
     expected = calls.as_tuple(reference(**exact))
     upstream = calls.random_upstream(expected)
     narrow = [x.to(op.result_dtype(call)) for x in upstream]
-    slopes, feeds = None, {}
+    derivatives, feeds = None, {}
     if wanted:
         inputs = [exact[name] for name in every]
         found = torch.autograd.grad(expected, inputs, upstream, materialize_grads=True)
-        slopes = dict(zip(every, found, strict=True))
+        derivatives = dict(zip(every, found, strict=True))
         if not all(x.isfinite().all() for x in expected):
             feeds = _feeds_a_non_finite_term(op, exact, wanted)
             is_nan = any(x.isnan().any() for x in expected)
@@ -108,11 +108,11 @@ def check(op, call, wanted=None, function=None, reference=None, hints=False):
         try:
             outputs, gradients = calls.step(function or op, tried, wanted, narrow)
             assert_outputs(op, call, outputs, [x.detach() for x in expected])
-            if slopes is not None:
+            if derivatives is not None:
                 excused = {
                     name: x & (gradients[name].isnan() | is_nan) for name, x in feeds.items()
                 }
-                assert_gradients(op, call, gradients, slopes, excused)
+                assert_gradients(op, call, gradients, derivatives, excused)
         except Exception as error:
             cause = None if isinstance(error, AssertionError) else error
             where = f"{op}({calls.describe(tried)}), wanted {wanted}"

@@ -21,14 +21,14 @@ FILL_A_GPU = [(2_273, 7), (15.5, 1_032), (2.3, 17_001)]
 WIDE_PLANES = (1_064, 130)
 # Rows that wait in shared memory: for a warp, and for a block with and without room.
 RESIDENT = [(38, 1_031), (1.6, 70_001), (1.1, 131_001)]
-# Blocks take longer pieces, and their sums need a second stage.
+# Blocks take longer chunks, and their sums need a second stage.
 LARGEST = (530.5, 257)
 
 
-# The tour's: a thread a row, without and with packs; a warp; several warps. Some forms choose their
+# Kernel coverage takes these shapes: a thread a row, without and with packs; a warp; several warps. Some forms choose their
 # options by whether the width is odd.
-TOUR = [(304, 11), (136, 32), (24, 264), (4, 520)]
-TOUR_RESIDENT = [(38, 2_057), (2.2, 30_001)]
+COVERAGE_SHAPES = [(304, 11), (136, 32), (24, 264), (4, 520)]
+COVERAGE_RESIDENT_SHAPES = [(38, 2_057), (2.2, 30_001)]
 
 
 def multiprocessors():
@@ -57,7 +57,7 @@ def _shapes(op, form, device):
             yield _for_this_gpu(LARGEST)
 
 
-def _dressings(call, device, choose):
+def _dtype_and_layout_variants(call, device, choose):
     """The call with several choices of types and layouts."""
     halves = [torch.bfloat16, torch.float16]
     mixed = call
@@ -71,14 +71,14 @@ def _dressings(call, device, choose):
     return [calls.cast(call, choose([torch.float32, *calls.FLOATS])), choose([alike, mixed])]
 
 
-def variants(op, form, device, part=slice(None), workshop="cpu"):
+def variants(op, form, device, part=slice(None), staging_device="cpu"):
     """Yields (call, names of the gradients wanted), the same on every run.
 
-    `part` selects among the shapes. Inputs are cast and laid out on the device `workshop`.
+    `part` selects among the shapes. Inputs are cast and laid out on the device `staging_device`.
     """
     for shape in list(_shapes(op, form, device))[part]:
         choose = random.Random(f"{op}.{form}.{shape}").choice
-        plain = op.example(workshop, *shape, form)
+        plain = op.example(staging_device, *shape, form)
         if device == "cuda" and shape == _for_this_gpu(LARGEST):
             for dtype in (torch.float32, torch.bfloat16):
                 yield (
@@ -86,7 +86,7 @@ def variants(op, form, device, part=slice(None), workshop="cpu"):
                     op.predictions * op.differentiable,
                 )
             continue
-        for call in _dressings(plain, device, choose):
+        for call in _dtype_and_layout_variants(plain, device, choose):
             fused = op.fused_gradients(call)
             wanted = choose([op.predictions, fused, (choose(fused),)]) if fused else ()
             reduced = op.reduced(call, choose(calls.REDUCTIONS))
@@ -101,17 +101,17 @@ def _every_type(op, call):
             yield calls.cast(call, half, op.predictions)
 
 
-def tour(op, form, part=slice(None), workshop="cpu"):
+def kernel_coverage(op, form, part=slice(None), staging_device="cpu"):
     """Like `variants`, but a short list for a GPU, in which no kernel is left to chance."""
-    resident = TOUR_RESIDENT if op.keeps_rows and "planar" not in form else []
-    for shape in [*TOUR, *map(_for_this_gpu, resident)][part]:
-        plain = op.example(workshop, *shape, form)
+    resident = COVERAGE_RESIDENT_SHAPES if op.keeps_rows and "planar" not in form else []
+    for shape in [*COVERAGE_SHAPES, *map(_for_this_gpu, resident)][part]:
+        plain = op.example(staging_device, *shape, form)
         choose = random.Random(f"{op}.{form}.{shape}").choice
-        dressed = [*_every_type(op, plain), calls.place(plain, choose(layouts.LAYOUTS[1:]))]
-        if shape in TOUR[:2]:
+        varied = [*_every_type(op, plain), calls.place(plain, choose(layouts.LAYOUTS[1:]))]
+        if shape in COVERAGE_SHAPES[:2]:
             odd = product((torch.float32, torch.float64), (layouts.every_other, layouts.transposed))
-            dressed += [calls.place(calls.cast(plain, dtype), layout) for dtype, layout in odd]
-        for call in dressed:
+            varied += [calls.place(calls.cast(plain, dtype), layout) for dtype, layout in odd]
+        for call in varied:
             for wanted in sorted({op.predictions * op.differentiable, op.fused_gradients(call)}):
                 yield calls.move(call, "cuda"), wanted
 

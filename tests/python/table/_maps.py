@@ -22,7 +22,7 @@ def heatmap(shape):
 
 
 def with_blanks(heat):
-    """Mostly zeros. The rest is at the ends of some of the pieces that one pass would skip."""
+    """Mostly zeros. The rest is at the ends of some of the chunks that one pass would skip."""
     kept = torch.zeros(heat.numel(), dtype=torch.bool)
     kept[:: 3 * 8192] = kept[8191 :: 5 * 8192] = kept[-1] = True
     return heat.clamp(min=0.5) * kept.view(heat.shape)

@@ -28,7 +28,7 @@ class Operator:
     #: size. The first form is the plainest. Repeating the batch must leave the mean unchanged.
     forms: dict[str, Callable[[int, int], dict]]
     #: Small calls with the shapes and options that the forms lack.
-    oddities: Callable[[], Iterable[dict]]
+    edge_cases: Callable[[], Iterable[dict]]
     bad_inputs: Callable[[], Iterable[Bad]]
     differentiable: bool = True
     #: False if a row's term depends on the other rows, so that batches cannot be joined.
@@ -104,9 +104,9 @@ class Operator:
         return calls.move(self.forms[form or next(iter(self.forms))](rows, width), device)
 
     def samples(self, device="cpu"):
-        """Every form and oddity, small, under every reduction."""
+        """Every form and edge case, small, under every reduction."""
         plain = [form(6, 5) for form in self.forms.values()]
-        for call in [*plain, *self.oddities()]:
+        for call in [*plain, *self.edge_cases()]:
             for reduction in calls.REDUCTIONS if "reduction" in self.arguments else [None]:
                 yield calls.move(self.reduced(call, reduction), device)
 

@@ -138,7 +138,7 @@ def kinks(**call):
     """One triplet more or less changes the divisor, and so every gradient."""
     batch = Batch(**call)
     doubtful = bool(batch.positive.any()) and batch.is_doubtful()
-    # Against references that are all one point, soft slopes cancel and leave only their rounding.
+    # Against references that are all one point, soft derivatives cancel and leave only their rounding.
     doubtful |= batch.soft and bool((batch.ref_embeddings == batch.ref_embeddings[:1]).all())
     return torch.tensor(doubtful, device=batch.labels.device)
 
@@ -186,7 +186,7 @@ def _forms(most_rows):
     }
 
 
-def oddities():
+def edge_cases():
     for mining in MININGS:
         for shape in [(0, 3), (1, 3), (4, 0)]:
             yield _call(*shape, mining=mining)
@@ -213,11 +213,11 @@ def extremes(multiprocessors):
     yield batch(4100, 3, 1) | bank(5, 3, 2)  # Every anchor pulls at the same references.
 
     rows = 251 * math.isqrt(multiprocessors + 1) + 256
-    screened = batch(rows, 64, 30)
-    yield screened
-    yield calls.cast(screened | bank(rows, 64, 30), torch.bfloat16) | {"distance": "cosine"}
-    yield calls.place(screened, layouts.transposed)
-    yield screened | {"embeddings": torch.ones(rows, 64)}  # The screen gives up on ties.
+    prefiltered = batch(rows, 64, 30)
+    yield prefiltered
+    yield calls.cast(prefiltered | bank(rows, 64, 30), torch.bfloat16) | {"distance": "cosine"}
+    yield calls.place(prefiltered, layouts.transposed)
+    yield prefiltered | {"embeddings": torch.ones(rows, 64)}  # The prefilter gives up on ties.
 
 
 def bad_inputs():
@@ -263,7 +263,7 @@ ROW = _WithOptionalPrediction(
     predictions=("embeddings",),
     rare_gradients=("ref_embeddings",),
     forms=_forms(lambda width: MOST_ROWS),
-    oddities=oddities,
+    edge_cases=edge_cases,
     extremes=extremes,
     bad_inputs=bad_inputs,
     scale=subtracted,

@@ -39,7 +39,7 @@ def _aligned(rows, width):
     return _call((min(rows, 2), 8, (rows + 15) // 16, width), min_overlap=0.5)
 
 
-def oddities():
+def edge_cases():
     for shape in [(1, 1, 1, 1), (0, 2, 3, 3), (2, 0, 3, 3), (2, 2, 0, 3)]:
         yield _call(shape)
     yield _call((2, 2, 3, 3), slots=0)
@@ -69,7 +69,7 @@ ROW = Operator(
         "crowded": lambda n, d: _crowded(_maps.map_shape(n, d)),
         "aligned": _aligned,
     },
-    oddities=oddities,
+    edge_cases=edge_cases,
     bad_inputs=bad_inputs,
     scale=scale,
     index_limits={"labels": lambda call: call["logits"].shape[1]},

@@ -19,7 +19,7 @@ def _call(heatmap, **options):
     return maps | options
 
 
-def oddities():
+def edge_cases():
     yield from (_call(heatmap, **options) for heatmap, options in _maps.odd_heatmaps())
     yield _call(torch.rand(2, 2, 5, 7), stride=4.0)
 
@@ -38,7 +38,7 @@ ROW = Operator(
     differentiable=False,
     # The search is that of heatmap_peaks, whose row has its other forms.
     forms=dict(list(_maps.peak_forms(_call).items())[:2]),
-    oddities=oddities,
+    edge_cases=edge_cases,
     bad_inputs=bad_inputs,
     output_dtypes=lambda call: (widest(call["pred_wh"], call["pred_reg"]), torch.float32, None),
 )

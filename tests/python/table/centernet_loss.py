@@ -36,7 +36,7 @@ def _call(shape, mask_dtype=torch.float32, channels=(2, 2), flat_mask=False, **o
     return call | {"mask": (mask[:, 0] if flat_mask else mask).to(mask_dtype)} | options
 
 
-def oddities():
+def edge_cases():
     for shape in [(1, 1, 1, 1), (0, 2, 3, 3), (2, 0, 3, 3), (2, 2, 0, 3)]:
         yield _call(shape)
     for dtype in (torch.int64, torch.float64, torch.int8):
@@ -73,7 +73,7 @@ ROW = Operator(
             map_shape(n, d), torch.uint8, (3, 1), wh_weight=0.5, reg_weight=2.0
         ),
     },
-    oddities=oddities,
+    edge_cases=edge_cases,
     extremes=extremes,
     bad_inputs=bad_inputs,
     spare_bytes=lambda call: 16 * call["mask"].numel(),

@@ -16,7 +16,7 @@ def _crowded(shape):
     return _maps.in_pixels(call, 4.0)
 
 
-def oddities():
+def edge_cases():
     for shape in [(1, 1, 1, 1), (0, 2, 3, 3), (2, 0, 3, 3), (2, 2, 0, 3)]:
         yield _call(shape)
     yield _call((2, 2, 3, 3), slots=0)
@@ -47,7 +47,7 @@ ROW = Operator(
         "plain": lambda n, d: _call(_maps.map_shape(n, d)),
         "crowded": lambda n, d: _crowded(_maps.map_shape(n, d)),
     },
-    oddities=oddities,
+    edge_cases=edge_cases,
     bad_inputs=bad_inputs,
     spare_bytes=result_bytes,
     output_dtypes=lambda call: (torch.float32, None, *[widest(call["boxes"])] * 2),

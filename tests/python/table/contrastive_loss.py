@@ -24,7 +24,7 @@ def scale(input1, input2, target, margin=1.0, eps=1e-6, squared=False, reduction
 
 def kinks(input1, input2, target, margin=1.0, eps=1e-6, squared=False, reduction="mean"):
     distance = _distance(input1, input2, eps)
-    # Squared, the slope close to the margin is itself a difference.
+    # Squared, the derivative close to the margin is itself a difference.
     doubtful = near_zero(margin - distance, (1e4 if squared else 1) * (distance + abs(margin)))
     return doubtful.unsqueeze(-1) if input1.dim() else doubtful
 
@@ -36,7 +36,7 @@ def _call(first, second, target, **options):
     return inputs | {"target": target} | options
 
 
-def oddities():
+def edge_cases():
     for shape in [(), (7,), (1, 1), (2, 3, 4), (0, 4), (3, 0), (2, 1, 2, 1, 2, 1, 1, 2, 3)]:
         yield _call(shape, shape, signs(*shape[:-1]))
     yield _call((3, 1, 4), (1, 2, 4), signs(3, 2), eps=0.25)
@@ -66,7 +66,7 @@ ROW = Operator(
             (n, d), (n, d), signs(n, dtype=SIGN_TYPES[d % len(SIGN_TYPES)]), margin=1.1
         ),
     },
-    oddities=oddities,
+    edge_cases=edge_cases,
     bad_inputs=bad_inputs,
     scale=scale,
     kinks=kinks,

@@ -18,7 +18,7 @@ def _call(shape, **options):
     return {"input": input, "target": _maps.heatmap(shape)} | options
 
 
-def oddities():
+def edge_cases():
     for shape in [(), (0,), (2, 3, 4, 5), (2, 1, 2, 1, 2, 1, 1, 2, 3)]:
         yield _call(shape)
     for normalizer in _maps.normalizers():
@@ -29,7 +29,7 @@ def oddities():
 
 
 def mostly_zeros(**options):
-    """Large enough for one pass on a GPU to skip the target's blank pieces."""
+    """Large enough for one pass on a GPU to skip the target's all-zero chunks."""
     call = _call((4_200_003,), **options)
     return call | {"target": _maps.with_blanks(call["target"])}
 
@@ -58,7 +58,7 @@ ROW = Operator(
         "logits": lambda n, d: _call((n, d), from_logits=True),
         "other_exponents": lambda n, d: _call((n, d), alpha=1.5, beta=3.0, from_logits=d % 2 == 0),
     },
-    oddities=oddities,
+    edge_cases=edge_cases,
     extremes=extremes,
     bad_inputs=bad_inputs,
     scale=lambda **call: reference(**call) + _maps.UNDERFLOW,

@@ -14,7 +14,7 @@ ROW = Operator(
     predictions=("heatmap",),
     differentiable=False,
     forms=_maps.peak_forms(_call),
-    oddities=lambda: (_call(heatmap, **options) for heatmap, options in _maps.odd_heatmaps()),
+    edge_cases=lambda: (_call(heatmap, **options) for heatmap, options in _maps.odd_heatmaps()),
     bad_inputs=_maps.bad_searches,
     output_dtypes=lambda call: (torch.float32, None, None),
 )

@@ -27,7 +27,7 @@ def _call(shape, target, **options):
     return {"input": torch.randn(shape), "target": target} | options
 
 
-def oddities():
+def edge_cases():
     for shape in [(), (1,), (0,), (2, 0), (2, 1, 2, 1, 2, 1, 1, 2, 3)]:
         yield _call(shape, signs(*shape))
     for shape in [(4,), (1, 1, 4), (3, 1), ()]:
@@ -47,7 +47,7 @@ ROW = Operator(
         "sign_a_column": lambda n, d: _call((n, d), signs(d)),
         "shared_input": lambda n, d: _call((n, 1), signs(n, d).clamp(min=0), margin=0.3),
     },
-    oddities=oddities,
+    edge_cases=edge_cases,
     bad_inputs=bad_signs,
     scale=scale,
     kinks=kinks,

@@ -34,7 +34,7 @@ def _call(shape, slots=7, dtype=torch.int64, weight=None, **options):
     return call | {"target": target} | options
 
 
-def oddities():
+def edge_cases():
     for shape in [(1, 1, 1, 1), (0, 2, 3, 3), (2, 0, 3, 3), (2, 2, 0, 3)]:
         yield _call(shape)
     yield _call((2, 2, 3, 3), slots=0)
@@ -69,7 +69,7 @@ ROW = Operator(
         ),
         "crowded": lambda n, d: _call(_maps.map_shape(n, d), 600, weight=lambda *shape: shape),
     },
-    oddities=oddities,
+    edge_cases=edge_cases,
     bad_inputs=bad_inputs,
     scale=scale,
     index_limits={"index": lambda call: call["input"].shape[2:].numel()},

@@ -27,7 +27,7 @@ def _call(first, second, **rest):
     return {"input1": 2 * torch.randn(first), "input2": 2 * torch.randn(second)} | rest
 
 
-def oddities():
+def edge_cases():
     for shape in [(), (0,), (2, 3, 4), (2, 1, 2, 1, 2, 1, 1, 2, 3)]:
         yield _call(shape, shape)
     yield _call((7,), (7,), margin=torch.tensor(0.5))
@@ -58,7 +58,7 @@ ROW = Operator(
         "typed_signs": lambda n, d: _call((n, d), (n, d), target=typed_signs(n, d)),
         "all_pairs": lambda n, d: _call((n, 1), (1, d)),
     },
-    oddities=oddities,
+    edge_cases=edge_cases,
     bad_inputs=bad_inputs,
     scale=scale,
     gradients_cancel=True,

@@ -23,12 +23,12 @@ def _call(first, second, target, **options):
 
 
 def sums_along_rows():
-    """A broadcast gradient summed in packs: from the slopes, and from an earlier sum."""
+    """A broadcast gradient summed in packs: from the derivatives, and from an earlier sum."""
     yield _call((3, 9), (3, 1), signs(3, 9))
     yield _call((6, 2, 5), (1, 2, 1), signs(6, 2, 5))
 
 
-def oddities():
+def edge_cases():
     yield from sums_along_rows()
     for shape in [(), (1,), (0,), (3, 0, 2), (2, 3, 4), (2, 1, 2, 1, 2, 1, 1, 2, 3)]:
         yield _call(shape, shape, signs(*shape), margin=0.5)
@@ -58,7 +58,7 @@ ROW = Operator(
         "sign_a_row": lambda n, d: _call((n, d), (n, d), signs(n, 1), margin=0.3),
         "all_pairs": lambda n, d: _call((n, 1), (1, d), torch.ones(1, 1), margin=2.3),
     },
-    oddities=oddities,
+    edge_cases=edge_cases,
     extremes=lambda multiprocessors: sums_along_rows(),
     bad_inputs=bad_inputs,
     scale=scale,

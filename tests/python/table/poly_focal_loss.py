@@ -38,7 +38,7 @@ def _call(shape, dtype=torch.float32, **options):
     } | options
 
 
-def oddities():
+def edge_cases():
     for shape in [(), (0,), (2, 3, 4, 5), (2, 1, 2, 1, 2, 1, 1, 2, 3)]:
         yield _call(shape)
     yield _call((3, 4), torch.int64, gamma=0.0, epsilon=0.0)
@@ -73,7 +73,7 @@ ROW = Operator(
         "weighted": lambda n, d: _call((n, d), weight=torch.randn(n, d).relu()),
         "other_gamma": lambda n, d: _call((n, d), [torch.bool, torch.float32][d % 2], gamma=1.5),
     },
-    oddities=oddities,
+    edge_cases=edge_cases,
     bad_inputs=bad_inputs,
     scale=scale,
 )

@@ -77,7 +77,7 @@ def _planes(rows, classes):
     return (2, classes, height, (rows + 1) // 2 // height)
 
 
-def oddities():
+def edge_cases():
     many = (2, 3, 1, 2, 1, 2, 1, 1, 2)
     for shape in [(4,), (1, 1), (0, 3), (2, 3, 0), (2, 3, 5), (2, 3, 2, 1, 3), many]:
         yield _labels(shape)
@@ -161,7 +161,7 @@ ROW = Operator(
         "planar_probabilities": lambda n, c: _probabilities(_planes(n, c)),
     },
     keeps_rows=True,
-    oddities=oddities,
+    edge_cases=edge_cases,
     extremes=extremes,
     bad_inputs=bad_inputs,
     scale=scale,

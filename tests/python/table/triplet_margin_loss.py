@@ -57,7 +57,7 @@ def _call(*shapes, **options):
     return {name: torch.randn(shape) for name, shape in zip(NAMES, shapes, strict=True)} | options
 
 
-def oddities():
+def edge_cases():
     for shape in [(), (7,), (1, 1), (2, 3, 4), (0, 4), (3, 0), (2, 1, 2, 1, 2, 1, 1, 2, 3)]:
         yield _call(shape)
     for p in [0.0, 0.5, 1.5, 7.0, math.inf, -1.0, -math.inf]:
@@ -93,7 +93,7 @@ ROW = Operator(
         "three_dimensions": lambda n, d: _call((2, (n + 1) // 2, d)),
         "shared_negative": lambda n, d: _call((n, d), (n, d), (1, d)),
     },
-    oddities=oddities,
+    edge_cases=edge_cases,
     bad_inputs=bad_inputs,
     scale=scale,
     kinks=kinks,

@@ -8,12 +8,12 @@
 namespace lossops::testing {
 namespace {
 
-class ConversionTest : public ::testing::TestWithParam<at::DeviceType> {
+class NoGradOpTest : public ::testing::TestWithParam<at::DeviceType> {
  protected:
   void SetUp() override { set_up_for(GetParam()); }
 };
 
-TEST_P(ConversionTest, PeaksAreThoseOfMaxPoolAndTopK) {
+TEST_P(NoGradOpTest, PeaksAreThoseOfMaxPoolAndTopK) {
   for (const int64_t width : {1, 7, 16, 33, 1030}) {
     for (const int64_t kernel : {1, 3, 5}) {
       const int64_t cells = 21 * width;
@@ -29,7 +29,7 @@ TEST_P(ConversionTest, PeaksAreThoseOfMaxPoolAndTopK) {
   }
 }
 
-TEST_P(ConversionTest, DecodingTheTargetsGivesTheBoxBack) {
+TEST_P(NoGradOpTest, DecodingTheTargetsGivesTheBoxBack) {
   const at::Tensor box = at::tensor({60.5F, 2.0F, 130.0F, 91.5F}).view({1, 1, 4}).to(GetParam());
   const at::Tensor label = at::ones({1, 1}, box.options().dtype(at::kLong));
   const auto [heatmap, index, wh, reg] =
@@ -45,7 +45,7 @@ TEST_P(ConversionTest, DecodingTheTargetsGivesTheBoxBack) {
   EXPECT_EQ(scores.item<float>(), 1);
 }
 
-INSTANTIATE_TEST_SUITE_P(Detection, ConversionTest, ::testing::Values(at::kCPU, at::kCUDA),
+INSTANTIATE_TEST_SUITE_P(Detection, NoGradOpTest, ::testing::Values(at::kCPU, at::kCUDA),
                          [](const ::testing::TestParamInfo<at::DeviceType>& info) {
                            return "on_" + c10::DeviceTypeName(info.param, /*lower_case=*/true);
                          });

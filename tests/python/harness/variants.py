@@ -25,8 +25,8 @@ RESIDENT = [(38, 1_031), (1.6, 70_001), (1.1, 131_001)]
 LARGEST = (530.5, 257)
 
 
-# Kernel coverage takes these shapes: a thread a row, without and with packs; a warp; several warps. Some forms choose their
-# options by whether the width is odd.
+# Kernel coverage takes these shapes: a thread a row, without and with packs; a warp; several
+# warps. Some forms choose their options by whether the width is odd.
 COVERAGE_SHAPES = [(304, 11), (136, 32), (24, 264), (4, 520)]
 COVERAGE_RESIDENT_SHAPES = [(38, 2_057), (2.2, 30_001)]
 

@@ -138,7 +138,7 @@ def kinks(**call):
     """One triplet more or less changes the divisor, and so every gradient."""
     batch = Batch(**call)
     doubtful = bool(batch.positive.any()) and batch.is_doubtful()
-    # Against references that are all one point, soft derivatives cancel and leave only their rounding.
+    # Against references that are all one point, soft gradients cancel, leaving their rounding.
     doubtful |= batch.soft and bool((batch.ref_embeddings == batch.ref_embeddings[:1]).all())
     return torch.tensor(doubtful, device=batch.labels.device)
 

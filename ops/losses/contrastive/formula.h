@@ -16,7 +16,7 @@ struct Contrastive {
   template <class V>
   LOSSOPS_INLINE V value(V target, V distance) const {
     if (squared) {
-      return V(0.5) * (square(hinge.pull(distance, target)) + square(hinge.push(distance, target)));
+      return V(0.5) * (square(pull(distance, target)) + square(push(distance, target)));
     }
     return hinge.value(distance, target);
   }
@@ -24,9 +24,21 @@ struct Contrastive {
   template <class V>
   LOSSOPS_INLINE Values<V, 1> slopes(V target, V distance) const {
     if (squared) {
-      return {hinge.pull(distance, target) - hinge.push(distance, target)};
+      return {pull(distance, target) - push(distance, target)};
     }
     return hinge.slopes(distance, target);
+  }
+
+ private:
+  template <class V>
+  LOSSOPS_INLINE V push(V distance, V target) const {
+    return select(target == V(1), V(0), relu(V(hinge.margin) - distance));
+  }
+
+  template <class V>
+  LOSSOPS_INLINE V pull(V distance, V target) const {
+    // NOLINTNEXTLINE(misc-redundant-expression): the other comparisons would hide a NaN target.
+    return select(target == V(-1), V(0), select(target == target, distance, target));
   }
 };
 

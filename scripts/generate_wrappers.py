@@ -1,4 +1,4 @@
-"""Writes the Python and C++ functions and modules from the operators in ops/**/op.cpp.
+"""Writes the Python and C++ functions and modules from the schemas in ops/.
 
 An operator's schema gives the signatures, and the `///` comment above it gives the documentation:
 a summary, the formula, and the sections `Args:`, `Returns:` and `Example:`, as in a docstring.
@@ -25,7 +25,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-NOTICE = "Written by scripts/generate_wrappers.py from ops/**/op.cpp. Edit those, not this file."
+NOTICE = (
+    "Written by scripts/generate_wrappers.py from the schemas in ops/. Edit those, not this file."
+)
 
 SHARED_ARGUMENTS = {
     "reduction": '"mean", "sum" or "none".',
@@ -110,18 +112,18 @@ class Operator:
 # Reading the operators
 
 
-def read_operators(path: Path) -> Iterator[Operator]:
-    """Finds each Loss and NoGradOp of an op.cpp. Only this function knows their C++ syntax."""
-    definition = r"((?:^///.*\n)*)^constexpr (?:Loss|NoGradOp) \w+\{\n((?:.*\n)*?)\};"
-    for comment, body in re.findall(definition, path.read_text(), re.MULTILINE):
+def read_operators(folder: Path) -> Iterator[Operator]:
+    """Finds each Schema in a folder. Only this function knows the C++ syntax."""
+    source = "".join(path.read_text() for path in sorted(folder.glob("*.[ch]*")))
+    tensors = dict(re.findall(r'(\w+) = \w+\.tensor\("(\w+)"\)', source))
+    handles = "".join(re.findall(r"\.predictions = set_of\((.*?)\)", source, re.DOTALL))
+    predictions = [tensors[handle] for handle in re.findall(r"\w+", handles)]
+    definition = r"((?:^///.*\n)*)^(?:inline )?constexpr Schema \w+\{\n((?:.*\n)*?)\};"
+    for comment, body in re.findall(definition, source, re.MULTILINE):
         strings = {
             field: "".join(re.findall(r'"(.*?)"', literals))
             for field, literals in re.findall(r'\.(\w+) =((?:\s+".*")+),', body)
         }
-        constants = "".join(re.findall(r"\.predictions = set_of\((.*?)\)", body, re.DOTALL))
-        predictions = [
-            re.sub(r"\B(?=[A-Z])", "_", name).lower() for name in re.findall(r"k(\w+)", constants)
-        ]
         yield parse_operator(
             strings["name"],
             strings["arguments"],
@@ -590,7 +592,7 @@ def main() -> None:
     parser.add_argument("--check", action="store_true", help="write nothing, and fail if stale")
     check = parser.parse_args().check
 
-    operators = [op for path in ROOT.glob("ops/**/op.cpp") for op in read_operators(path)]
+    operators = [op for path in ROOT.glob("ops/**/op.cpp") for op in read_operators(path.parent)]
     operators.sort(key=lambda op: op.name)
     texts = {path: formatted(path, write(operators)) for path, write in OUTPUTS.items()}
     stale = [path for path, text in texts.items() if (ROOT / path).read_text() != text]

@@ -1,4 +1,4 @@
-// Written by scripts/generate_wrappers.py from ops/**/op.cpp. Edit those, not this file.
+// Written by scripts/generate_wrappers.py from the schemas in ops/. Edit those, not this file.
 #include "lossops/functional.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>

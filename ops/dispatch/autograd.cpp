@@ -44,10 +44,10 @@ ArgumentSet edges_of(const Operator& op, c10::ArrayRef<c10::IValue> values) {
 // Returns the grad_output to write gradients for in forward, if that was asked for and can help.
 // Under saved-tensor hooks it cannot: checkpointing exists to keep such tensors out of memory.
 std::optional<double> usable_expected_grad(const Operator& op, const Call& call, const Plan& plan) {
-  if (op.expected_grad < 0 || call.values()[op.expected_grad].isNone()) {
+  if (!op.expected_grad || call.values()[*op.expected_grad].isNone()) {
     return std::nullopt;
   }
-  const double expected_grad = call.values()[op.expected_grad].toDouble();
+  const double expected_grad = call.values()[*op.expected_grad].toDouble();
   const bool helps = std::isfinite(expected_grad) && plan.one_pass &&
                      plan.reduction != Reduction::none &&
                      tensors_where(call.values(), std::not_fn(is_plain)) == 0 &&
@@ -209,7 +209,7 @@ struct LossFunction : torch::autograd::Function<LossFunction> {
     if (!precomputed.empty() && fuses && !at::GradMode::is_enabled() &&
         (predictions & ~output_mask) == 0 && std::ranges::all_of(grad_outputs, is_plain)) {
       const Call call = op.call_on(values);
-      op.confirm_one_pass(call, grad_outputs, saved, predictions, call.number(op.expected_grad),
+      op.confirm_one_pass(call, grad_outputs, saved, predictions, call.number(*op.expected_grad),
                           precomputed);
       deliver(predictions, std::exchange(precomputed, {}));
     }

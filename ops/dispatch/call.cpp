@@ -49,36 +49,46 @@ bool known_equal(c10::SymIntArrayRef a, c10::SymIntArrayRef b) {
 
 const std::string& Call::name(int argument) const { return schema_.arguments()[argument].name(); }
 
-const Tensor& Call::tensor(int argument) const {
+c10::SmallVector<TensorArg, kMaxArguments> Call::given_tensors() const {
+  c10::SmallVector<TensorArg, kMaxArguments> given;
+  for (int i = 0; i < size(); ++i) {
+    if (has(TensorArg(i))) {
+      given.emplace_back(i);
+    }
+  }
+  return given;
+}
+
+const Tensor& Call::tensor(TensorArg argument) const {
   static const Tensor none;
   return values_[argument].isTensor() ? values_[argument].toTensor() : none;
 }
 
-double Call::number(int argument) const {
+double Call::number(FloatArg argument) const {
   const double value = values_[argument].toDouble();
   check_option(argument, !std::isnan(value), "a number");
   return value;
 }
 
-double Call::finite_number(int argument) const {
+double Call::finite_number(FloatArg argument) const {
   const double value = number(argument);
   check_option(argument, std::isfinite(value), "finite");
   return value;
 }
 
-double Call::exponent(int argument) const {
+double Call::exponent(FloatArg argument) const {
   const double value = finite_number(argument);
   check_option(argument, value >= 0, "at least 0");
   return value;
 }
 
-double Call::positive_number(int argument) const {
+double Call::positive_number(FloatArg argument) const {
   const double value = finite_number(argument);
   check_option(argument, value > 0, "greater than 0");
   return value;
 }
 
-int Call::choice(int argument, std::initializer_list<std::string_view> choices) const {
+int Call::choice(StringArg argument, std::initializer_list<std::string_view> choices) const {
   const auto* found = std::ranges::find(choices, values_[argument].toStringView());
   if (found == choices.end()) {
     check_option(argument, false, listed(choices, " or ", [](auto& text, std::string_view choice) {
@@ -88,7 +98,7 @@ int Call::choice(int argument, std::initializer_list<std::string_view> choices) 
   return static_cast<int>(found - choices.begin());
 }
 
-Reduction Call::reduction(int argument) const {
+Reduction Call::reduction(StringArg argument) const {
   constexpr Reduction kReductions[] = {Reduction::mean, Reduction::sum, Reduction::none};
   return kReductions[choice(argument, {"mean", "sum", "none"})];
 }
@@ -105,91 +115,91 @@ void Call::check_option(int argument, bool holds, std::string_view expected) con
                     got);
 }
 
-void Call::fail_type(int argument, std::string_view expected, std::string_view advice) const {
+void Call::fail_type(TensorArg argument, std::string_view expected, std::string_view advice) const {
   C10_THROW_ERROR(TypeError,
                   c10::str(prefix(), "expected ", name(argument), " to be ", expected, ", but got ",
                            c10::getDtypeNames(tensor(argument).scalar_type()).first,
                            advice.empty() ? "" : ". ", advice));
 }
 
-void Call::check_type(int argument, bool (*allowed)(at::ScalarType), const char* expected) const {
+void Call::check_type(TensorArg argument, bool (*allowed)(at::ScalarType), const char* expected) const {
   if (has(argument) && !allowed(tensor(argument).scalar_type())) {
     fail_type(argument, expected);
   }
 }
 
-void Call::check_floating(Arguments arguments) const {
-  for (const int argument : arguments) {
+void Call::check_floating(TensorArgs arguments) const {
+  for (const TensorArg argument : arguments) {
     check_type(argument, is_floating, "float32, float64, float16 or bfloat16");
   }
 }
 
-void Call::check_labels(int argument) const {
+void Call::check_labels(TensorArg argument) const {
   check_type(argument, is_integer, "of an integer type");
 }
 
-void Call::check_signs(int argument) const {
+void Call::check_signs(TensorArg argument) const {
   if (has(argument) && tensor(argument).scalar_type() == at::kBool) {
     fail_type(argument, "1 or -1", "For true as 1 and false as -1, pass 2 * target - 1");
   }
   check_type(argument, is_real, "1 or -1 in a floating or integer type");
 }
 
-void Call::check_mask(int argument) const {
+void Call::check_mask(TensorArg argument) const {
   check_type(
       argument, [](at::ScalarType type) { return type == at::kBool || is_real(type); },
       "of a bool, floating or integer type");
 }
 
-void Call::check_real(int argument) const {
+void Call::check_real(TensorArg argument) const {
   check_type(argument, is_real, "of a floating or integer type");
 }
 
-void Call::fail_shape(int argument, std::string_view expected, std::string_view advice) const {
+void Call::fail_shape(TensorArg argument, std::string_view expected, std::string_view advice) const {
   TORCH_CHECK(false, prefix(), "expected ", name(argument), " to have ", expected,
               ", but got shape ", tensor(argument).sym_sizes(), advice.empty() ? "" : ". ", advice);
 }
 
-void Call::fail_shapes(Arguments arguments, const char* expected) const {
-  c10::SmallVector<int> given;
-  std::ranges::copy_if(arguments, std::back_inserter(given), [&](int i) { return has(i); });
+void Call::fail_shapes(TensorArgs arguments, const char* expected) const {
+  c10::SmallVector<TensorArg> given;
+  std::ranges::copy_if(arguments, std::back_inserter(given), [&](TensorArg i) { return has(i); });
   TORCH_CHECK(false, prefix(), "expected ",
-              listed(given, " and ", [&](auto& text, int i) { text << name(i); }), " to ", expected,
+              listed(given, " and ", [&](auto& text, TensorArg i) { text << name(i); }), " to ", expected,
               ", but got shapes ",
-              listed(given, " and ", [&](auto& text, int i) { text << tensor(i).sym_sizes(); }));
+              listed(given, " and ", [&](auto& text, TensorArg i) { text << tensor(i).sym_sizes(); }));
 }
 
-void Call::check_dims(int argument, int64_t dims) const {
+void Call::check_dims(TensorArg argument, int64_t dims) const {
   if (has(argument) && tensor(argument).dim() != dims) {
     fail_shape(argument, c10::str(dims, dims == 1 ? " dimension" : " dimensions"));
   }
 }
 
-void Call::check_same_dims(Arguments arguments) const {
-  for (const int argument : arguments) {
+void Call::check_same_dims(TensorArgs arguments) const {
+  for (const TensorArg argument : arguments) {
     if (has(argument) && tensor(argument).dim() != tensor(arguments[0]).dim()) {
       fail_shapes(arguments, "have the same number of dimensions");
     }
   }
 }
 
-bool Call::has_shape(int argument, c10::SymIntArrayRef shape) const {
+bool Call::has_shape(TensorArg argument, c10::SymIntArrayRef shape) const {
   return std::ranges::equal(tensor(argument).sym_sizes(), shape, expect_equal);
 }
 
-void Call::check_shape(int argument, c10::SymIntArrayRef shape) const {
+void Call::check_shape(TensorArg argument, c10::SymIntArrayRef shape) const {
   if (has(argument) && !has_shape(argument, shape)) {
     fail_shape(argument, c10::str("shape ", shape));
   }
 }
 
-void Call::check_one_element(int argument) const {
+void Call::check_one_element(TensorArg argument) const {
   if (has(argument) && !expect_equal(tensor(argument).sym_numel(), 1)) {
     fail_shape(argument, "one element");
   }
 }
 
-void Call::check_broadcasts_to(int argument, c10::SymIntArrayRef shape) const {
+void Call::check_broadcasts_to(TensorArg argument, c10::SymIntArrayRef shape) const {
   const auto fits = [](const c10::SymInt& size, const c10::SymInt& whole) {
     return known_equal(size, 1) || expect_equal(size, whole);
   };
@@ -203,9 +213,9 @@ void Call::check_broadcasts_to(int argument, c10::SymIntArrayRef shape) const {
   }
 }
 
-Shape Call::broadcast_shape(Arguments arguments, size_t dropped) const {
+Shape Call::broadcast_shape(TensorArgs arguments, size_t dropped) const {
   Shape shape;
-  for (const int argument : arguments) {
+  for (const TensorArg argument : arguments) {
     if (!has(argument)) {
       continue;
     }
@@ -228,8 +238,8 @@ Shape Call::broadcast_shape(Arguments arguments, size_t dropped) const {
 }
 
 void Call::check_dense() const {
-  for (int i = 0; i < size(); ++i) {
-    TORCH_CHECK_TYPE(!has(i) || (tensor(i).layout() == at::kStrided && !tensor(i).is_nested()),
+  for (const TensorArg i : given_tensors()) {
+    TORCH_CHECK_TYPE(tensor(i).layout() == at::kStrided && !tensor(i).is_nested(),
                      prefix(), "expected ", name(i), " to be a dense tensor, but got a ",
                      tensor(i).is_nested() ? "nested" : c10::str(tensor(i).layout()), " one");
   }
@@ -237,11 +247,12 @@ void Call::check_dense() const {
 
 at::Device Call::device(bool host_scalars) const {
   check_dense();
-  const auto is_host_scalar = [&](int i) {
+  const auto is_host_scalar = [&](TensorArg i) {
     return host_scalars && tensor(i).dim() == 0 && tensor(i).is_cpu();
   };
-  int lead = 0;
-  for (int i = 0; i < size(); ++i) {
+  TensorArg lead(0);
+  for (int position = 0; position < size(); ++position) {
+    const TensorArg i(position);
     if (!has(i)) {
       // Python lets None through to a required tensor, as an undefined one.
       TORCH_CHECK_TYPE(schema_.arguments()[i].type()->kind() != c10::TypeKind::TensorType, prefix(),
@@ -257,7 +268,7 @@ at::Device Call::device(bool host_scalars) const {
 }
 
 void Call::check_memory() const {
-  for (int i = 0; i < size(); ++i) {
+  for (const TensorArg i : given_tensors()) {
     check_memory(tensor(i), name(i));
   }
 }

@@ -13,13 +13,14 @@
 #include <string>
 #include <string_view>
 
+#include "ops/dispatch/schema.h"
+
 namespace lossops {
 
 using at::Tensor;
 using Shape = c10::SymDimVector;
 
-// Positions in an operator's schema.
-using Arguments = c10::ArrayRef<int>;
+using TensorArgs = c10::ArrayRef<TensorArg>;
 
 enum class Reduction : uint8_t { none, sum, mean };
 
@@ -33,48 +34,51 @@ class Call {
   [[nodiscard]] c10::ArrayRef<c10::IValue> values() const { return values_; }
   [[nodiscard]] const std::string& name(int argument) const;
 
-  // The tensor is undefined if the argument is None, or no tensor.
-  [[nodiscard]] const Tensor& tensor(int argument) const;
-  [[nodiscard]] bool has(int argument) const { return tensor(argument).defined(); }
-  [[nodiscard]] bool flag(int argument) const { return values_[argument].toBool(); }
-  [[nodiscard]] int64_t integer(int argument) const { return values_[argument].toInt(); }
-  [[nodiscard]] c10::SymInt length(int argument) const { return values_[argument].toSymInt(); }
+  // Returns the arguments that hold a tensor.
+  [[nodiscard]] c10::SmallVector<TensorArg, kMaxArguments> given_tensors() const;
+
+  // The tensor is undefined if the argument is None.
+  [[nodiscard]] const Tensor& tensor(TensorArg argument) const;
+  [[nodiscard]] bool has(TensorArg argument) const { return tensor(argument).defined(); }
+  [[nodiscard]] bool flag(BoolArg argument) const { return values_[argument].toBool(); }
+  [[nodiscard]] int64_t integer(IntArg argument) const { return values_[argument].toInt(); }
+  [[nodiscard]] c10::SymInt length(IntArg argument) const { return values_[argument].toSymInt(); }
 
   // These check what they return. A number is never NaN.
-  [[nodiscard]] double number(int argument) const;
-  [[nodiscard]] double finite_number(int argument) const;
-  [[nodiscard]] double exponent(int argument) const;  // An exponent is finite and at least 0.
-  [[nodiscard]] double positive_number(int argument) const;  // This one is finite and above 0.
-  [[nodiscard]] int choice(int argument, std::initializer_list<std::string_view> choices) const;
-  [[nodiscard]] Reduction reduction(int argument) const;
+  [[nodiscard]] double number(FloatArg argument) const;
+  [[nodiscard]] double finite_number(FloatArg argument) const;
+  [[nodiscard]] double exponent(FloatArg argument) const;  // An exponent is finite and at least 0.
+  [[nodiscard]] double positive_number(FloatArg argument) const;  // This one is finite and above 0.
+  [[nodiscard]] int choice(StringArg argument, std::initializer_list<std::string_view> choices) const;
+  [[nodiscard]] Reduction reduction(StringArg argument) const;
 
   // Throws a ValueError unless `holds`: "expected <argument> to be <expected>, but got <its
   // value>".
   void check_option(int argument, bool holds, std::string_view expected) const;
 
   // These throw a TypeError. They and the checks below pass over an argument that is None.
-  void check_floating(Arguments arguments) const;
-  void check_labels(int argument) const;
-  void check_signs(int argument) const;
-  void check_mask(int argument) const;
-  void check_real(int argument) const;
+  void check_floating(TensorArgs arguments) const;
+  void check_labels(TensorArg argument) const;
+  void check_signs(TensorArg argument) const;
+  void check_mask(TensorArg argument) const;
+  void check_real(TensorArg argument) const;
   void check_dense() const;
-  [[noreturn]] void fail_type(int argument, std::string_view expected,
+  [[noreturn]] void fail_type(TensorArg argument, std::string_view expected,
                               std::string_view advice = {}) const;
 
   // Where symbolic sizes cannot tell, this is true, and becomes an assertion at run time.
-  [[nodiscard]] bool has_shape(int argument, c10::SymIntArrayRef shape) const;
+  [[nodiscard]] bool has_shape(TensorArg argument, c10::SymIntArrayRef shape) const;
 
   // These throw a RuntimeError.
-  void check_dims(int argument, int64_t dims) const;
-  void check_same_dims(Arguments arguments) const;
-  void check_shape(int argument, c10::SymIntArrayRef shape) const;
-  void check_one_element(int argument) const;
-  void check_broadcasts_to(int argument, c10::SymIntArrayRef shape) const;
-  [[noreturn]] void fail_shape(int argument, std::string_view expected,
+  void check_dims(TensorArg argument, int64_t dims) const;
+  void check_same_dims(TensorArgs arguments) const;
+  void check_shape(TensorArg argument, c10::SymIntArrayRef shape) const;
+  void check_one_element(TensorArg argument) const;
+  void check_broadcasts_to(TensorArg argument, c10::SymIntArrayRef shape) const;
+  [[noreturn]] void fail_shape(TensorArg argument, std::string_view expected,
                                std::string_view advice = {}) const;
   // Leaves out each argument's last `dropped` dimensions.
-  [[nodiscard]] Shape broadcast_shape(Arguments arguments, size_t dropped = 0) const;
+  [[nodiscard]] Shape broadcast_shape(TensorArgs arguments, size_t dropped = 0) const;
 
   // Checks that all tensors are there, strided and on one device, and returns that. PyTorch's
   // pointwise losses also take a 0-d CPU tensor beside another device's; `host_scalars` allows that
@@ -90,8 +94,8 @@ class Call {
   [[nodiscard]] std::string prefix() const { return schema_.name() + ": "; }
 
  private:
-  void check_type(int argument, bool (*allowed)(at::ScalarType), const char* expected) const;
-  [[noreturn]] void fail_shapes(Arguments arguments, const char* expected) const;
+  void check_type(TensorArg argument, bool (*allowed)(at::ScalarType), const char* expected) const;
+  [[noreturn]] void fail_shapes(TensorArgs arguments, const char* expected) const;
 
   const c10::FunctionSchema& schema_;
   c10::ArrayRef<c10::IValue> values_;

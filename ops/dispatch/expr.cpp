@@ -87,11 +87,11 @@ Expr accurate_log(const Expr& y, const Expr& excess) {
       select(near, excess, Expr(0)).tensor().log1p().add(select(near, Expr(1), y).tensor().log()));
 }
 
-Tensor promoted(const Call& call, const Plan& plan, int argument) {
+Tensor promoted(const Call& call, const Plan& plan, TensorArg argument) {
   return call.tensor(argument).to(plan.losses.type);
 }
 
-Tensor promoted_signs(const Call& call, const Plan& plan, int argument) {
+Tensor promoted_signs(const Call& call, const Plan& plan, TensorArg argument) {
   const Tensor values = promoted(call, plan, argument);
   return call.tensor(argument).scalar_type() == at::kBool ? values.mul(2).sub(1) : values;
 }
@@ -104,8 +104,8 @@ Tensor reduce(const Call& call, const Plan& plan, const Tensor& losses, const Te
   if (plan.reduction != Reduction::mean) {
     return plan.reduction == Reduction::sum ? losses.sum() : losses;
   }
-  if (plan.normalizer >= 0) {
-    const Tensor normalizer = promoted(call, plan, plan.normalizer).sum();
+  if (plan.normalizer) {
+    const Tensor normalizer = promoted(call, plan, *plan.normalizer).sum();
     return losses.sum().div(normalizer.masked_fill(normalizer.eq(0), 1));
   }
   if (plan.finds_divisor()) {

@@ -47,10 +47,10 @@ Expr reciprocal(const Expr& x);
 Expr accurate_log(const Expr& y, const Expr& excess);
 
 // Returns an argument in the type of the plan's arithmetic.
-Tensor promoted(const Call& call, const Plan& plan, int argument);
+Tensor promoted(const Call& call, const Plan& plan, TensorArg argument);
 
 // Does the same for an argument that holds 1 or -1, where a bool's false is -1.
-Tensor promoted_signs(const Call& call, const Plan& plan, int argument);
+Tensor promoted_signs(const Call& call, const Plan& plan, TensorArg argument);
 
 // Returns float64 on the devices that are known to have it, and elsewhere the plan's type.
 at::ScalarType widest_type(const Plan& plan);

@@ -17,9 +17,9 @@ void set_divisor(KernelFlags& flags, const Invocation& invocation) {
   if (plan.reduction != Reduction::mean) {
     return;
   }
-  if (plan.normalizer >= 0) {
+  if (plan.normalizer) {
     flags.mean = Mean::known_or_one;
-    flags.divisor = scalar_ref_of(invocation.call.tensor(plan.normalizer));
+    flags.divisor = scalar_ref_of(invocation.call.tensor(*plan.normalizer));
   } else if (plan.finds_divisor()) {
     flags.mean = invocation.is_forward() ? plan.mean : Mean::known;
     flags.divisor = invocation.divisor.defined() ? scalar_ref_of(invocation.divisor) : ScalarRef();

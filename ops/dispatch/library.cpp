@@ -131,15 +131,15 @@ void refuse_nested_tensors(torch::Library& library, const char* name) {
 const Operator& operator_at(int index) { return operators().at(index); }
 
 void define_loss(torch::Library& library, const Loss& loss) {
-  const std::string hidden = c10::str("_", loss.name);
-  const c10::OperatorHandle handle = define(library, loss.name, loss.arguments, loss.returns);
+  const auto [name, arguments, returns] = loss.schema;
+  const std::string hidden = c10::str("_", name);
+  const c10::OperatorHandle handle = define(library, name, arguments, returns);
+  TORCH_INTERNAL_ASSERT(handle.schema().arguments().size() <= kMaxArguments, name);
   const Operator& op = operators().emplace_back(Operator{
-      loss, handle, define(library, hidden + "_forward", loss.arguments, "Tensor[]"),
+      loss, handle, define(library, hidden + "_forward", arguments, "Tensor[]"),
       define(library, hidden + "_backward",
-             c10::str("Tensor[] grads, Tensor[] saved, int wanted, ", loss.arguments), "Tensor[]"),
-      static_cast<int>(operators().size()),
-      handle.schema().argumentIndexWithName("expected_grad").value_or(-1),
-      MistakeChecker(loss.mistakes)});
+             c10::str("Tensor[] grads, Tensor[] saved, int wanted, ", arguments), "Tensor[]"),
+      static_cast<int>(operators().size())});
 
   const auto serve = [&](const c10::OperatorHandle& handle, DispatchKey key, Handler handler) {
     library.impl(handle.schema().name().c_str(),
@@ -157,19 +157,20 @@ void define_loss(torch::Library& library, const Loss& loss) {
   serve(op.backward, DispatchKey::Autograd, backward_with_autograd);
   serve(op.loss_op, DispatchKey::CompositeExplicitAutograd, composite);
   serve(op.loss_op, DispatchKey::FuncTorchDynamicLayerFrontMode, transformed);
-  refuse_nested_tensors(library, loss.name);
+  refuse_nested_tensors(library, name);
 }
 
 void define_no_grad_op(torch::Library& library, const NoGradOp& op) {
+  const auto [name, arguments, returns] = op.schema;
   // Any strides will do. Without that tag Inductor passes arguments by name, and fails on `kernel`.
-  define(library, op.name, op.arguments, op.returns, {at::Tag::flexible_layout});
-  library.impl(op.name, torch::dispatch(DispatchKey::CompositeExplicitAutograd,
+  define(library, name, arguments, returns, {at::Tag::flexible_layout});
+  library.impl(name, torch::dispatch(DispatchKey::CompositeExplicitAutograd,
                                         torch::CppFunction::makeFromBoxedFunctor(
                                             std::make_unique<NoGradKernel>(op))));
   // With this fallthrough the outputs never require a gradient.
-  library.impl(op.name,
+  library.impl(name,
                torch::dispatch(DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
-  refuse_nested_tensors(library, op.name);
+  refuse_nested_tensors(library, name);
 }
 
 // Each operator's op.cpp adds a fragment.

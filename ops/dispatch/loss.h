@@ -4,6 +4,7 @@
 #include <torch/library.h>
 
 #include <array>
+#include <concepts>
 #include <optional>
 #include <vector>
 
@@ -13,13 +14,10 @@
 
 namespace lossops {
 
-inline constexpr int kMaxArguments = 16;
-
 // Bit i stands for argument i.
 using ArgumentSet = uint32_t;
 
-template <class... Positions>
-constexpr ArgumentSet set_of(Positions... arguments) {
+constexpr ArgumentSet set_of(std::same_as<TensorArg> auto... arguments) {
   return ((1U << arguments) | ... | 0U);
 }
 
@@ -30,7 +28,7 @@ struct Buffer {
   Shape shape;
   at::ScalarType type;
   // If this names an argument of that shape, the buffer follows its order in memory.
-  int like = -1;
+  std::optional<TensorArg> like{};
 };
 
 // What a checked call will do. It depends on no tensor's values or strides.
@@ -42,7 +40,7 @@ struct Plan {
   Reduction reduction = Reduction::mean;
   // The known divisor is the number of losses, unless there is a normalizer.
   Mean mean = Mean::known;
-  int normalizer = -1;  // This argument, if it is given, replaces the divisor.
+  std::optional<TensorArg> normalizer;  // This argument replaces the divisor.
 
   // Forward saves these stats for backward, which must also work without them.
   c10::SmallVector<Buffer, 1> stats;
@@ -54,10 +52,6 @@ struct Plan {
     return reduction == Reduction::mean && needs_weights(mean);
   }
 };
-
-// Makes the mean divide by the argument `normalizer` if it is given, in place of the plan's
-// divisor.
-void plan_normalizer(const Call& call, Plan& plan, int normalizer);
 
 // One run of a loss's kernels: forward, backward, or both at once.
 struct Invocation {
@@ -80,16 +74,17 @@ struct Invocation {
 };
 
 struct Loss {
-  const char* name;
-  // These are written as in a schema. Saved models depend on them, so only ever append.
-  const char* arguments;
-  const char* returns = "Tensor";
+  // The glue itself serves the arguments `reduction`, `normalizer` and `expected_grad`.
+  Schema schema;
 
   ArgumentSet predictions;  // These decide the result's type, and get gradients from the kernels.
   ArgumentSet differentiable = 0;  // These other arguments get gradients from the composite.
   ArgumentSet fused_targets = 0;   // These among them get theirs from kernels too, in backward.
 
-  // Checks the arguments, and completes a plan that already has its device and type.
+  // Checks what is particular to a loss whose family supplies the next three functions.
+  void (*check)(const Call& call) = nullptr;
+
+  // Checks the arguments, and completes a plan that already has its device, type and reduction.
   void (*plan)(const Call& call, Plan& plan);
 
   void (*run)(const Invocation& invocation);

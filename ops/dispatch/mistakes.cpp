@@ -95,7 +95,7 @@ bool ValueRange::leaves_unit_interval() const {
   return min < -kRounding || max > 1 + kRounding;
 }
 
-void warn_of_zeros_for_signs(const Call& call, int target, const char* remedy) {
+void warn_of_zeros_for_signs(const Call& call, TensorArg target, const char* remedy) {
   if (!call.has(target) || call.tensor(target).scalar_type() == at::kBool) {
     return;
   }
@@ -107,7 +107,7 @@ void warn_of_zeros_for_signs(const Call& call, int target, const char* remedy) {
   }
 }
 
-void warn_of_byte_mask(const Call& call, int mask) {
+void warn_of_byte_mask(const Call& call, TensorArg mask) {
   if (ValueRange(call.tensor(mask)).max == 255) {
     warn(call, c10::str(call.name(mask),
                         " holds 255, as a mask from an image file does, and only 1 counts as "

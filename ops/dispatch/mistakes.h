@@ -42,7 +42,7 @@ struct ValueRange {
 };
 
 // Checks that several operators share.
-void warn_of_zeros_for_signs(const Call& call, int target, const char* remedy);
-void warn_of_byte_mask(const Call& call, int mask);
+void warn_of_zeros_for_signs(const Call& call, TensorArg target, const char* remedy);
+void warn_of_byte_mask(const Call& call, TensorArg mask);
 
 }  // namespace lossops

@@ -6,10 +6,7 @@
 namespace lossops {
 
 struct NoGradOp {
-  const char* name;
-  // These are written as in a schema. Saved models depend on them, so only ever append.
-  const char* arguments;
-  const char* returns;
+  Schema schema;
 
   // Checks the arguments, and says what the outputs are.
   std::vector<Buffer> (*plan)(const Call& call);

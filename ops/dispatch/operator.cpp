@@ -11,8 +11,8 @@ namespace lossops {
 namespace {
 
 Tensor allocate(const Call& call, const Plan& plan, const Buffer& buffer) {
-  if (buffer.like >= 0) {
-    return at::empty_like(call.tensor(buffer.like), at::dtype(buffer.type));
+  if (buffer.like) {
+    return at::empty_like(call.tensor(*buffer.like), at::dtype(buffer.type));
   }
   return at::empty_symint(buffer.shape, at::device(plan.device).dtype(buffer.type));
 }
@@ -40,7 +40,7 @@ Tensors allocate_grads(const Call& call, ArgumentSet output_mask) {
   Tensors grads;
   for (int i = 0; i < call.size(); ++i) {
     if (contains(output_mask, i)) {
-      grads.push_back(at::empty_like(call.tensor(i)));
+      grads.push_back(at::empty_like(call.tensor(TensorArg(i))));
     }
   }
   return grads;
@@ -82,7 +82,7 @@ void run(const Loss& loss, Invocation invocation, ArgumentSet output_mask = 0,
   }
   auto grad = grads.begin();
   for (int i = 0; i < invocation.call.size(); ++i) {
-    const Tensor& input = invocation.call.tensor(i);
+    const Tensor& input = invocation.call.tensor(TensorArg(i));
     if (contains(output_mask, i)) {
       // In one pass the gradient is older than this call, and `.data` may have been replaced since.
       TORCH_CHECK(grad->sizes() == input.sizes() && grad->options().type_equal(input.options()) &&
@@ -126,7 +126,7 @@ void check_backward(const Loss& loss, const Call& call, const Plan& plan,
                     output_mask);
   for (int i = 0; i < call.size(); ++i) {
     TORCH_CHECK_VALUE(
-        !contains(output_mask, i) || (call.has(i) && call.tensor(i).is_floating_point()),
+        !contains(output_mask, i) || (call.has(TensorArg(i)) && call.tensor(TensorArg(i)).is_floating_point()),
         call.prefix(), "expected wanted to leave out ", call.name(i),
         ", which is no floating tensor, but got ", output_mask);
   }
@@ -139,9 +139,7 @@ void check_backward(const Loss& loss, const Call& call, const Plan& plan,
   check_buffers(call, plan, "saved", saved, buffers);
 }
 
-}  // namespace
-
-void plan_normalizer(const Call& call, Plan& plan, int normalizer) {
+void plan_normalizer(const Call& call, Plan& plan, TensorArg normalizer) {
   call.check_real(normalizer);
   call.check_one_element(normalizer);
   if (call.has(normalizer)) {
@@ -150,15 +148,14 @@ void plan_normalizer(const Call& call, Plan& plan, int normalizer) {
   }
 }
 
+}  // namespace
+
 Plan Operator::plan(const Call& call) const {
   Plan plan;
   plan.device = call.device(loss.takes_host_scalars);
   plan.fused = plan.device.is_cpu() || plan.device.is_cuda() || plan.device.is_meta();
   plan.losses.type = at::kFloat;
-  for (int i = 0; i < call.size(); ++i) {
-    if (!call.has(i)) {
-      continue;
-    }
+  for (const TensorArg i : call.given_tensors()) {
     const Tensor& tensor = call.tensor(i);
     plan.fused = plan.fused && tensor.dim() <= kMaxDims && tensor.device() == plan.device;
     if (contains(loss.predictions, i)) {
@@ -166,9 +163,18 @@ Plan Operator::plan(const Call& call) const {
       plan.losses.type = tensor.scalar_type() == at::kDouble ? at::kDouble : plan.losses.type;
     }
   }
+  if (reduction) {
+    plan.reduction = call.reduction(*reduction);
+  }
+  if (loss.check != nullptr) {
+    loss.check(call);
+  }
   loss.plan(call, plan);
+  if (normalizer) {
+    plan_normalizer(call, plan, *normalizer);
+  }
   if (!plan.fused) {
-    plan.losses.like = -1;
+    plan.losses.like.reset();
     plan.stats.clear();
   }
   return plan;
@@ -177,8 +183,8 @@ Plan Operator::plan(const Call& call) const {
 Tensors Operator::composite(const Call& call, const Plan& plan) const {
   torch::jit::Stack values = call.values().vec();
   copy_inference_tensors(values);
-  for (int i = 0; i < call.size(); ++i) {
-    if (call.has(i) && !contains(loss.predictions | loss.differentiable, i)) {
+  for (const TensorArg i : call.given_tensors()) {
+    if (!contains(loss.predictions | loss.differentiable, i)) {
       values[i] = values[i].toTensor().detach();
     }
   }

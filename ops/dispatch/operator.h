@@ -21,9 +21,13 @@ struct Operator {
   c10::OperatorHandle loss_op;
   c10::OperatorHandle forward;
   c10::OperatorHandle backward;
-  int index;          // `operator_at` finds the operator by this.
-  int expected_grad;  // This is the position of that argument, or -1.
-  MistakeChecker mistakes;
+  int index;  // `operator_at` finds the operator by this.
+  MistakeChecker mistakes{loss.mistakes};
+
+  // These arguments mean the same in every loss that has them.
+  std::optional<StringArg> reduction{loss_op.schema().argumentIndexWithName("reduction")};
+  std::optional<TensorArg> normalizer{loss_op.schema().argumentIndexWithName("normalizer")};
+  std::optional<FloatArg> expected_grad{loss_op.schema().argumentIndexWithName("expected_grad")};
 
   // The call whose arguments are on top of the stack.
   [[nodiscard]] Call call_on(const torch::jit::Stack& stack) const {

@@ -7,7 +7,7 @@ namespace {
 // Kernels count references, and two choices an anchor, in 32 bits.
 constexpr int64_t kMaxRows = int64_t{1} << 29;
 
-void check_point_set(const Call& call, int embeddings, int labels) {
+void check_point_set(const Call& call, TensorArg embeddings, TensorArg labels) {
   call.check_labels(labels);
   call.check_dims(embeddings, 2);
   call.check_shape(labels, call.tensor(embeddings).sym_size(0));
@@ -77,7 +77,7 @@ void run_as(const Invocation& invocation) {
 void run(const Invocation& invocation) {
   const Call& call = invocation.call;
   bool has_work = invocation.is_forward() || call.tensor(kEmbeddings).size(1) > 0;
-  for (const int point_set : {kEmbeddings, kRefEmbeddings}) {
+  for (const TensorArg point_set : {kEmbeddings, kRefEmbeddings}) {
     const int64_t rows = call.has(point_set) ? call.tensor(point_set).size(0) : 1;
     if (rows > kMaxRows) {
       call.fail_shape(point_set, c10::str("at most ", kMaxRows, " rows"));
@@ -97,46 +97,8 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   return {Composite(call, plan).loss()};
 }
 
-/// The triplet loss over triplets that are mined from the labels of a batch.
-///
-/// Each row is an anchor. Its positives are the other rows with its label, and its negatives are
-/// the rest. A triplet costs
-///
-///     max(d(anchor, positive) - d(anchor, negative) + margin, 0)
-///
-/// docs/embeddings.md has the rules for ties, memory banks and several ranks.
-///
-/// Args:
-///     embeddings: `[N, D]`.
-///     labels: `[N]`. They are only compared, so any integer will do and none is ignored.
-///     margin: How much farther the negative should be. It is any finite number.
-///     mining: "hard" takes each anchor's farthest positive and nearest negative. "semihard" takes,
-///         for each positive, the nearest negative beyond it, or else the farthest. "all" takes
-///         every triplet, and without `soft` averages over those that cost more than 0.
-///     distance: "euclidean", "squared" or "cosine", which is `1 - cos(x, y)`.
-///     soft: Whether a softplus takes the place of `max(x, 0)`.
-///     ref_embeddings: `[M, D]`. If it is given, positives and negatives come from there alone.
-///     ref_labels: `[M]`, the labels of `ref_embeddings`.
-///     ref_offset: Anchor `i` is row `ref_offset + i` of the references, and so not its own
-///         positive. With -1 the anchors are not among them.
-///
-/// Returns:
-///     The mean cost of the triplets, a scalar. It is 0 if there is none.
-///
-/// Example:
-///     >>> embeddings = torch.randn(6, 37, requires_grad=True)
-///     >>> labels = torch.tensor([0, 0, 1, 1, 2, 2])
-///     >>> loss = lossops.batch_triplet_loss(embeddings, labels, margin=0.2)
-///     >>> loss.backward()
-///
-/// Module: BatchTripletLoss
-/// Passed to forward: ref_offset
 constexpr Loss kLoss{
-    .name = "batch_triplet_loss",
-    .arguments =
-        "Tensor embeddings, Tensor labels, float margin=1.0, str mining='hard', "
-        "str distance='euclidean', bool soft=False, Tensor? ref_embeddings=None, "
-        "Tensor? ref_labels=None, int ref_offset=-1",
+    .schema = kSchema,
     .predictions = set_of(kEmbeddings, kRefEmbeddings),
     .plan = plan,
     .run = run,

@@ -3,20 +3,9 @@
 
 #include "ops/dispatch/call.h"
 #include "ops/mining/args.h"
+#include "ops/mining/schema.h"
 
 namespace lossops::mining {
-
-enum : uint8_t {
-  kEmbeddings,
-  kLabels,
-  kMargin,
-  kMining,
-  kDistance,
-  kSoft,
-  kRefEmbeddings,
-  kRefLabels,
-  kRefOffset,
-};
 
 // "semihard" and "all" save every pair_grad for backward, if there are no more than this.
 inline constexpr int64_t kMaxSavedPairGrads = 1 << 21;

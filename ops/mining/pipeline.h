@@ -64,7 +64,7 @@ class Pipeline {
   [[nodiscard]] int64_t references() const { return batch_.references.input.rows; }
   [[nodiscard]] int64_t width() const { return batch_.anchors.input.columns; }
 
-  PointSet point_set_of(int embeddings, int labels) {
+  PointSet point_set_of(TensorArg embeddings, TensorArg labels) {
     const Matrix input = matrix_of(invocation_.call.tensor(embeddings));
     return {input, input,
             workspace_.keep<int64_t>(invocation_.call.tensor(labels).to(at::kLong).contiguous())};

@@ -1,4 +1,4 @@
-# Written by scripts/generate_wrappers.py from ops/**/op.cpp. Edit those, not this file.
+# Written by scripts/generate_wrappers.py from the schemas in ops/. Edit those, not this file.
 """Fused training losses for PyTorch.
 
 Importing the package loads ``liblossops.so``, which registers ``torch.ops.lossops``.

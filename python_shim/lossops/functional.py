@@ -1,4 +1,4 @@
-# Written by scripts/generate_wrappers.py from ops/**/op.cpp. Edit those, not this file.
+# Written by scripts/generate_wrappers.py from the schemas in ops/. Edit those, not this file.
 """The operators as typed, scriptable functions. docs/operators.md has the rules that they share."""
 
 import torch.fx

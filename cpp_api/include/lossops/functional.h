@@ -1,4 +1,4 @@
-// Written by scripts/generate_wrappers.py from ops/**/op.cpp. Edit those, not this file.
+// Written by scripts/generate_wrappers.py from the schemas in ops/. Edit those, not this file.
 //
 // The operators as functions. Each takes the arguments of the operator of the same name, and goes
 // through the dispatcher, so autograd, autocast and tracing apply. See docs/operators.md.

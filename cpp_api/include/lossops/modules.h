@@ -1,4 +1,4 @@
-// Written by scripts/generate_wrappers.py from ops/**/op.cpp. Edit those, not this file.
+// Written by scripts/generate_wrappers.py from the schemas in ops/. Edit those, not this file.
 //
 // The losses as torch::nn modules, which hold the options of the functions in functional.h:
 //

@@ -5,24 +5,63 @@
 namespace lossops::centernet {
 namespace {
 
-enum : uint8_t {
-  kPredHm,
-  kGtHm,
-  kPredWh,
-  kGtWh,
-  kPredReg,
-  kGtReg,
-  kMask,
-  kWhWeight,
-  kRegWeight,
-  kFromLogits,
+/// CenterNet's loss (Zhou et al., 2019) on dense targets: a focal term and two L1 terms.
+///
+/// With `p = clamp(pred_hm, 1e-6, 1 - 1e-6)` and `t = gt_hm`:
+///
+///     focal = -sum(t == 1 ? (1 - p)^2 * log(p) : (1 - t)^4 * p^2 * log(1 - p))
+///     wh    = sum(abs(pred_wh - gt_wh)) over the cells where mask == 1, and reg likewise
+///     loss  = (focal + wh_weight * wh + reg_weight * reg) / max(1, count(t == 1))
+///
+/// Args:
+///     pred_hm: The predicted heatmap, `[B, C, H, W]`.
+///     gt_hm: The target heatmap, `[B, C, H, W]`, which is 1 at each object.
+///     pred_wh: The predicted sizes, `[B, any, H, W]`.
+///     gt_wh: The target sizes, of the shape of `pred_wh`.
+///     pred_reg: The predicted offsets, `[B, any, H, W]`.
+///     gt_reg: The target offsets, of the shape of `pred_reg`.
+///     mask: `[B, 1, H, W]` or `[B, H, W]`: 1 or true where sizes and offsets count.
+///     wh_weight: The factor of the size term.
+///     reg_weight: The factor of the offset term.
+///     from_logits: Whether `p = sigmoid(pred_hm)`, with no clamp, so that a confidently wrong cell
+///         keeps its gradient.
+///
+/// Returns:
+///     A scalar.
+///
+/// Example:
+///     >>> hm = torch.randn(2, 3, 5, 7, requires_grad=True)
+///     >>> wh, gt_wh, reg, gt_reg = torch.rand(4, 2, 2, 5, 7)
+///     >>> mask = torch.rand(2, 1, 5, 7) < 0.1
+///     >>> gt_hm = torch.rand(2, 3, 5, 7).masked_fill(mask, 1)
+///     >>> loss = lossops.centernet_loss(hm, gt_hm, wh, gt_wh, reg, gt_reg, mask, from_logits=True)
+///     >>> loss.backward()
+///
+/// Module: CenterNetLoss
+constexpr Schema kSchema{
+    .name = "centernet_loss",
+    .arguments =
+        "Tensor pred_hm, Tensor gt_hm, Tensor pred_wh, Tensor gt_wh, Tensor pred_reg, "
+        "Tensor gt_reg, Tensor mask, float wh_weight=0.1, float reg_weight=1.0, "
+        "bool from_logits=False, float? expected_grad=None",
 };
-constexpr int kHeatmaps[] = {kPredHm, kGtHm};
+
+constexpr auto kPredHm = kSchema.tensor("pred_hm");
+constexpr auto kGtHm = kSchema.tensor("gt_hm");
+constexpr auto kPredWh = kSchema.tensor("pred_wh");
+constexpr auto kGtWh = kSchema.tensor("gt_wh");
+constexpr auto kPredReg = kSchema.tensor("pred_reg");
+constexpr auto kGtReg = kSchema.tensor("gt_reg");
+constexpr auto kMask = kSchema.tensor("mask");
+constexpr auto kWhWeight = kSchema.number("wh_weight");
+constexpr auto kRegWeight = kSchema.number("reg_weight");
+constexpr auto kFromLogits = kSchema.flag("from_logits");
+constexpr TensorArg kHeatmaps[] = {kPredHm, kGtHm};
 constexpr double kClamp = 1e-6;
 
 struct L1Term {
-  int inputs[MaskedL1::kInputs];
-  int weight;
+  TensorArg inputs[MaskedL1::kInputs];
+  FloatArg weight;
 
   [[nodiscard]] MaskedL1 formula(const Call& call) const {
     return {{}, call.finite_number(weight)};
@@ -48,7 +87,7 @@ void plan(const Call& call, Plan& plan) {
   call.check_shape(kGtHm, sizes);
   for (const L1Term& l1 : kL1Terms) {
     static_cast<void>(l1.formula(call));  // This checks the weight.
-    const int prediction = l1.inputs[0];
+    const TensorArg prediction = l1.inputs[0];
     call.check_dims(prediction, 4);
     const Shape shape{sizes[0], call.tensor(prediction).sym_size(1), sizes[2], sizes[3]};
     call.check_shape(prediction, shape);
@@ -94,45 +133,8 @@ void warn_of_values(const Call& call) {
   warn_of_byte_mask(call, kMask);
 }
 
-/// CenterNet's loss (Zhou et al., 2019) on dense targets: a focal term and two L1 terms.
-///
-/// With `p = clamp(pred_hm, 1e-6, 1 - 1e-6)` and `t = gt_hm`:
-///
-///     focal = -sum(t == 1 ? (1 - p)^2 * log(p) : (1 - t)^4 * p^2 * log(1 - p))
-///     wh    = sum(abs(pred_wh - gt_wh)) over the cells where mask == 1, and reg likewise
-///     loss  = (focal + wh_weight * wh + reg_weight * reg) / max(1, count(t == 1))
-///
-/// Args:
-///     pred_hm: The predicted heatmap, `[B, C, H, W]`.
-///     gt_hm: The target heatmap, `[B, C, H, W]`, which is 1 at each object.
-///     pred_wh: The predicted sizes, `[B, any, H, W]`.
-///     gt_wh: The target sizes, of the shape of `pred_wh`.
-///     pred_reg: The predicted offsets, `[B, any, H, W]`.
-///     gt_reg: The target offsets, of the shape of `pred_reg`.
-///     mask: `[B, 1, H, W]` or `[B, H, W]`: 1 or true where sizes and offsets count.
-///     wh_weight: The factor of the size term.
-///     reg_weight: The factor of the offset term.
-///     from_logits: Whether `p = sigmoid(pred_hm)`, with no clamp, so that a confidently wrong cell
-///         keeps its gradient.
-///
-/// Returns:
-///     A scalar.
-///
-/// Example:
-///     >>> hm = torch.randn(2, 3, 5, 7, requires_grad=True)
-///     >>> wh, gt_wh, reg, gt_reg = torch.rand(4, 2, 2, 5, 7)
-///     >>> mask = torch.rand(2, 1, 5, 7) < 0.1
-///     >>> gt_hm = torch.rand(2, 3, 5, 7).masked_fill(mask, 1)
-///     >>> loss = lossops.centernet_loss(hm, gt_hm, wh, gt_wh, reg, gt_reg, mask, from_logits=True)
-///     >>> loss.backward()
-///
-/// Module: CenterNetLoss
 constexpr Loss kLoss{
-    .name = "centernet_loss",
-    .arguments =
-        "Tensor pred_hm, Tensor gt_hm, Tensor pred_wh, Tensor gt_wh, Tensor pred_reg, "
-        "Tensor gt_reg, Tensor mask, float wh_weight=0.1, float reg_weight=1.0, "
-        "bool from_logits=False, float? expected_grad=None",
+    .schema = kSchema,
     .predictions = set_of(kPredHm, kPredWh, kPredReg),
     .differentiable = set_of(kGtHm, kGtWh, kGtReg),
     .plan = plan,

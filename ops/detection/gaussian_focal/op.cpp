@@ -7,8 +7,46 @@
 namespace lossops::gaussian_focal {
 namespace {
 
-enum : uint8_t { kInput, kTarget, kAlpha, kBeta, kFromLogits, kEps, kNormalizer, kReduction };
-constexpr int kInputs[] = {kInput, kTarget};
+/// The focal loss against a heatmap of Gaussians, whose cells that equal 1 are the objects.
+///
+/// With `p = clamp(input, eps, 1 - eps)` and `t = target`:
+///
+///     loss = -(t == 1 ? (1 - p)^alpha * log(p) : abs(1 - t)^beta * p^alpha * log(1 - p))
+///
+/// The mean divides by `max(1, count(t == 1))`.
+///
+/// Args:
+///     input: Probabilities or logits, of any shape.
+///     target: A floating heatmap of the input's shape.
+///     alpha: The exponent that turns easy cells down, at least 0. Others than 2 are slower.
+///     beta: The exponent that spares cells near an object, at least 0. Others than 4 are slower.
+///     from_logits: Whether `p = sigmoid(input)`, with no clamp.
+///     eps: The distance that probabilities keep from 0 and 1, in [0, 0.5].
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the input's shape.
+///
+/// Example:
+///     >>> logits = torch.randn(2, 3, 5, 7, requires_grad=True)
+///     >>> heatmap = (1.1 * torch.rand(2, 3, 5, 7)).clamp(max=1)
+///     >>> loss = lossops.gaussian_focal_loss(logits, heatmap, from_logits=True)
+///     >>> loss.backward()
+///
+/// Module: GaussianFocalLoss
+constexpr Schema kSchema{
+    .name = "gaussian_focal_loss",
+    .arguments =
+        "Tensor input, Tensor target, float alpha=2.0, float beta=4.0, bool from_logits=False, "
+        "float eps=1e-6, Tensor? normalizer=None, str reduction='mean', float? expected_grad=None",
+};
+
+constexpr auto kInput = kSchema.tensor("input");
+constexpr auto kTarget = kSchema.tensor("target");
+constexpr auto kAlpha = kSchema.number("alpha");
+constexpr auto kBeta = kSchema.number("beta");
+constexpr auto kFromLogits = kSchema.flag("from_logits");
+constexpr auto kEps = kSchema.number("eps");
+constexpr TensorArg kInputs[] = {kInput, kTarget};
 
 // The clamp is never under the smallest normal number, whose reciprocal is finite.
 double clamp_of(const Call& call) {
@@ -32,11 +70,9 @@ auto with_formula(const Call& call, Visit visit) {
 }
 
 void plan(const Call& call, Plan& plan) {
-  plan.reduction = call.reduction(kReduction);
   call.check_floating(kTarget);
   call.check_shape(kTarget, call.tensor(kInput).sym_sizes());
   plan.mean = Mean::weights_or_one;
-  plan_normalizer(call, plan, kNormalizer);
   with_formula(call, [&]<class Focal>(const Focal& /*focal*/) {
     pointwise::plan<Focal>(call, plan, kInputs);
   });
@@ -65,37 +101,8 @@ void warn_of_values(const Call& call) {
   detection::warn_of_heatmaps(call, kInput, kTarget, kFromLogits);
 }
 
-/// The focal loss against a heatmap of Gaussians, whose cells that equal 1 are the objects.
-///
-/// With `p = clamp(input, eps, 1 - eps)` and `t = target`:
-///
-///     loss = -(t == 1 ? (1 - p)^alpha * log(p) : abs(1 - t)^beta * p^alpha * log(1 - p))
-///
-/// The mean divides by `max(1, count(t == 1))`.
-///
-/// Args:
-///     input: Probabilities or logits, of any shape.
-///     target: A floating heatmap of the input's shape.
-///     alpha: The exponent that turns easy cells down, at least 0. Others than 2 are slower.
-///     beta: The exponent that spares cells near an object, at least 0. Others than 4 are slower.
-///     from_logits: Whether `p = sigmoid(input)`, with no clamp.
-///     eps: The distance that probabilities keep from 0 and 1, in [0, 0.5].
-///
-/// Returns:
-///     A scalar, or with reduction "none" a tensor of the input's shape.
-///
-/// Example:
-///     >>> logits = torch.randn(2, 3, 5, 7, requires_grad=True)
-///     >>> heatmap = (1.1 * torch.rand(2, 3, 5, 7)).clamp(max=1)
-///     >>> loss = lossops.gaussian_focal_loss(logits, heatmap, from_logits=True)
-///     >>> loss.backward()
-///
-/// Module: GaussianFocalLoss
 constexpr Loss kLoss{
-    .name = "gaussian_focal_loss",
-    .arguments =
-        "Tensor input, Tensor target, float alpha=2.0, float beta=4.0, bool from_logits=False, "
-        "float eps=1e-6, Tensor? normalizer=None, str reduction='mean', float? expected_grad=None",
+    .schema = kSchema,
     .predictions = set_of(kInput),
     .differentiable = set_of(kTarget),
     .plan = plan,

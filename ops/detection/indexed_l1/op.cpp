@@ -7,10 +7,44 @@ namespace {
 
 using detection::view_of;
 
-enum : uint8_t { kInput, kIndex, kTarget, kWeight, kNormalizer, kReduction };
+/// The L1 loss of a regression map, read only at the cells that hold objects.
+///
+/// With `index[b, k] = y * W + x`:
+///
+///     loss[b, k, c] = weight[b, k, c] * abs(input[b, c, y, x] - target[b, k, c])
+///
+/// The mean divides by `max(1, count(index >= 0))`.
+///
+/// Args:
+///     input: The regression map, `[B, C, H, W]`.
+///     index: `[B, K]`: each object's cell, or -1 in an empty slot. Slots may share a cell.
+///     target: `[B, K, C]`.
+///     weight: `[B, K]`, or three dimensions that broadcast to `[B, K, C]`. It may be bool. An
+///         element of weight 0 adds nothing, but its slot stays in the divisor.
+///
+/// Returns:
+///     A scalar, or with reduction "none" `[B, K, C]`.
+///
+/// Example:
+///     >>> pred_wh = torch.randn(2, 2, 5, 7, requires_grad=True)
+///     >>> index, wh = torch.tensor([[3, 20, -1], [8, 8, 34]]), torch.rand(2, 3, 2)
+///     >>> loss = lossops.indexed_l1_loss(pred_wh, index, wh)
+///     >>> loss.backward()
+///
+/// Module: IndexedL1Loss
+constexpr Schema kSchema{
+    .name = "indexed_l1_loss",
+    .arguments =
+        "Tensor input, Tensor index, Tensor target, Tensor? weight=None, Tensor? normalizer=None, "
+        "str reduction='mean'",
+};
+
+constexpr auto kInput = kSchema.tensor("input");
+constexpr auto kIndex = kSchema.tensor("index");
+constexpr auto kTarget = kSchema.tensor("target");
+constexpr auto kWeight = kSchema.tensor("weight");
 
 void plan(const Call& call, Plan& plan) {
-  plan.reduction = call.reduction(kReduction);
   call.check_labels(kIndex);
   call.check_floating(kTarget);
   call.check_mask(kWeight);
@@ -29,7 +63,6 @@ void plan(const Call& call, Plan& plan) {
     call.check_broadcasts_to(kWeight, shape);
   }
   plan.mean = Mean::weights_or_one;
-  plan_normalizer(call, plan, kNormalizer);
 }
 
 void run(const Invocation& invocation) {
@@ -64,36 +97,8 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
 
 void warn_of_values(const Call& call) { warn_of_byte_mask(call, kWeight); }
 
-/// The L1 loss of a regression map, read only at the cells that hold objects.
-///
-/// With `index[b, k] = y * W + x`:
-///
-///     loss[b, k, c] = weight[b, k, c] * abs(input[b, c, y, x] - target[b, k, c])
-///
-/// The mean divides by `max(1, count(index >= 0))`.
-///
-/// Args:
-///     input: The regression map, `[B, C, H, W]`.
-///     index: `[B, K]`: each object's cell, or -1 in an empty slot. Slots may share a cell.
-///     target: `[B, K, C]`.
-///     weight: `[B, K]`, or three dimensions that broadcast to `[B, K, C]`. It may be bool. An
-///         element of weight 0 adds nothing, but its slot stays in the divisor.
-///
-/// Returns:
-///     A scalar, or with reduction "none" `[B, K, C]`.
-///
-/// Example:
-///     >>> pred_wh = torch.randn(2, 2, 5, 7, requires_grad=True)
-///     >>> index, wh = torch.tensor([[3, 20, -1], [8, 8, 34]]), torch.rand(2, 3, 2)
-///     >>> loss = lossops.indexed_l1_loss(pred_wh, index, wh)
-///     >>> loss.backward()
-///
-/// Module: IndexedL1Loss
 constexpr Loss kLoss{
-    .name = "indexed_l1_loss",
-    .arguments =
-        "Tensor input, Tensor index, Tensor target, Tensor? weight=None, Tensor? normalizer=None, "
-        "str reduction='mean'",
+    .schema = kSchema,
     .predictions = set_of(kInput),
     .differentiable = set_of(kTarget, kWeight),
     .plan = plan,

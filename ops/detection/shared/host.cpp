@@ -37,7 +37,7 @@ Extent extent_of(const Tensor& map) {
           map.size(1) > 1 && map.stride(1) < cell_stride};
 }
 
-void check_pair_map(const Call& call, int argument, int heatmap) {
+void check_pair_map(const Call& call, TensorArg argument, TensorArg heatmap) {
   const c10::SymIntArrayRef sizes = call.tensor(heatmap).sym_sizes();
   call.check_shape(argument, Shape{sizes[0], c10::SymInt(2), sizes[2], sizes[3]});
 }

@@ -14,16 +14,20 @@ View view_of(const Tensor& tensor);
 Extent extent_of(const Tensor& map);
 
 // Checks that `argument` is [B, 2, H, W], where `heatmap` is [B, C, H, W].
-void check_pair_map(const Call& call, int argument, int heatmap);
+void check_pair_map(const Call& call, TensorArg argument, TensorArg heatmap);
 
-// The positions of these arguments in an operator's schema.
+// The arguments that describe boxes and their Gaussians.
 struct BoxArguments {
-  int boxes;
-  int labels;
-  int min_overlap;
-  int min_radius;
-  int radius_rule;
-  int stride;
+  TensorArg boxes;
+  TensorArg labels;
+  FloatArg min_overlap;
+  IntArg min_radius;
+  StringArg radius_rule;
+  FloatArg stride;
+
+  consteval explicit BoxArguments(const Schema& schema)
+      : boxes(schema.tensor("boxes")), labels(schema.tensor("labels")), min_overlap(schema.number("min_overlap")),
+        min_radius(schema.integer("min_radius")), radius_rule(schema.string("radius_rule")), stride(schema.number("stride")) {}
 };
 
 void check_boxes(const Call& call, const BoxArguments& at);

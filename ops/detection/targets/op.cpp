@@ -6,48 +6,6 @@
 namespace lossops::targets {
 namespace {
 
-enum : uint8_t {
-  kBoxes,
-  kLabels,
-  kClasses,
-  kHeight,
-  kWidth,
-  kMinOverlap,
-  kMinRadius,
-  kRadiusRule,
-  kStride,
-};
-constexpr detection::BoxArguments kBoxArguments{kBoxes,     kLabels,     kMinOverlap,
-                                                kMinRadius, kRadiusRule, kStride};
-
-std::vector<Buffer> plan(const Call& call) {
-  detection::check_boxes(call, kBoxArguments);
-  const Tensor& boxes = call.tensor(kBoxes);
-  Shape heatmap{boxes.sym_size(0)};
-  for (const int size : {kClasses, kHeight, kWidth}) {
-    heatmap.push_back(call.length(size));
-    call.check_option(size, heatmap.back().sym_ge(0).expect_true(__FILE__, __LINE__), "at least 0");
-  }
-  detection::check_heatmap_size(call, heatmap);
-  const Buffer pairs{{boxes.sym_size(0), boxes.sym_size(1), c10::SymInt(2)},
-                     boxes.scalar_type() == at::kDouble ? at::kDouble : at::kFloat};
-  return {{heatmap, at::kFloat}, {{boxes.sym_size(0), boxes.sym_size(1)}, at::kLong}, pairs, pairs};
-}
-
-void run(const Call& call, c10::ArrayRef<Tensor> outputs) {
-  const Tensor& heatmap = outputs[0];
-  const Targets targets{detection::boxes_of(call, kBoxArguments, detection::extent_of(heatmap)),
-                        heatmap.mutable_data_ptr<float>(), outputs[1].mutable_data_ptr<int64_t>(),
-                        detection::view_of(outputs[2]), detection::view_of(outputs[3])};
-  on_backend(call, heatmap.device(),
-             [&]<Backend kBackendTag>() { TargetKernels<kBackendTag>::run(targets); });
-}
-
-void warn_of_values(const Call& call) {
-  detection::warn_of_dropped_boxes(call, kBoxArguments, call.integer(kHeight),
-                                   call.integer(kWidth));
-}
-
 /// CenterNet's training targets: a heatmap of Gaussians, and each box's cell, size and offset.
 ///
 /// With the boxes divided by `stride`, `c` a box's centre and `(x, y) = floor(c)`:
@@ -74,12 +32,50 @@ void warn_of_values(const Call& call) {
 ///     >>> heatmap, index, wh, reg = lossops.centernet_targets(boxes, labels, 2, 8, 10)
 ///     >>> index.tolist(), wh[0, 0].tolist(), reg[0, 0].tolist()
 ///     ([[34, -1]], [7.0, 6.0], [0.5, 0.0])
-constexpr NoGradOp kTargets{
+constexpr Schema kSchema{
     .name = "centernet_targets",
     .arguments =
         "Tensor boxes, Tensor labels, SymInt num_classes, SymInt height, SymInt width, "
         "float min_overlap=0.7, int min_radius=0, str radius_rule='original', float stride=1.0",
     .returns = "(Tensor heatmap, Tensor index, Tensor wh, Tensor reg)",
+};
+
+constexpr auto kBoxes = kSchema.tensor("boxes");
+constexpr auto kNumClasses = kSchema.integer("num_classes");
+constexpr auto kHeight = kSchema.integer("height");
+constexpr auto kWidth = kSchema.integer("width");
+constexpr detection::BoxArguments kBoxArguments(kSchema);
+
+std::vector<Buffer> plan(const Call& call) {
+  detection::check_boxes(call, kBoxArguments);
+  const Tensor& boxes = call.tensor(kBoxes);
+  Shape heatmap{boxes.sym_size(0)};
+  for (const IntArg size : {kNumClasses, kHeight, kWidth}) {
+    heatmap.push_back(call.length(size));
+    call.check_option(size, heatmap.back().sym_ge(0).expect_true(__FILE__, __LINE__), "at least 0");
+  }
+  detection::check_heatmap_size(call, heatmap);
+  const Buffer pairs{{boxes.sym_size(0), boxes.sym_size(1), c10::SymInt(2)},
+                     boxes.scalar_type() == at::kDouble ? at::kDouble : at::kFloat};
+  return {{heatmap, at::kFloat}, {{boxes.sym_size(0), boxes.sym_size(1)}, at::kLong}, pairs, pairs};
+}
+
+void run(const Call& call, c10::ArrayRef<Tensor> outputs) {
+  const Tensor& heatmap = outputs[0];
+  const Targets targets{detection::boxes_of(call, kBoxArguments, detection::extent_of(heatmap)),
+                        heatmap.mutable_data_ptr<float>(), outputs[1].mutable_data_ptr<int64_t>(),
+                        detection::view_of(outputs[2]), detection::view_of(outputs[3])};
+  on_backend(call, heatmap.device(),
+             [&]<Backend kBackendTag>() { TargetKernels<kBackendTag>::run(targets); });
+}
+
+void warn_of_values(const Call& call) {
+  detection::warn_of_dropped_boxes(call, kBoxArguments, call.integer(kHeight),
+                                   call.integer(kWidth));
+}
+
+constexpr NoGradOp kTargets{
+    .schema = kSchema,
     .plan = plan,
     .run = run,
     .mistakes = {.values = warn_of_values},

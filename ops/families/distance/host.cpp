@@ -51,7 +51,7 @@ void plan(const Call& call, Plan& plan, const Metric& metric) {
   for (int pair = 1; pair < metric.pairs; ++pair) {
     plan.fused = known_equal(width_of(call, metric, pair), width) && plan.fused;
   }
-  plan.one_pass = std::ranges::all_of(metric.inputs, [&](int input) {
+  plan.one_pass = std::ranges::all_of(metric.inputs, [&](TensorArg input) {
     return known_equal(call.tensor(input).sym_sizes(), call.tensor(metric.inputs[0]).sym_sizes());
   });
   if (!is_any_norm(metric.p)) {
@@ -59,7 +59,7 @@ void plan(const Call& call, Plan& plan, const Metric& metric) {
   }
 }
 
-void launch_rows(const Invocation& invocation, Arguments inputs, const Tensor& target,
+void launch_rows(const Invocation& invocation, TensorArgs inputs, const Tensor& target,
                  c10::function_ref<void(const KernelArgs&)> launch) {
   const Shape joint = invocation.call.broadcast_shape(inputs);
   const c10::IntArrayRef shape = concrete(joint);
@@ -89,7 +89,7 @@ PairTensors differences(const Call& call, const Plan& plan, const Metric& metric
   // Each input is widened once, so that a half-precision gradient is also rounded once.
   const at::ScalarType type = is_any_norm(metric.p) ? widest_type(plan) : plan.losses.type;
   c10::SmallVector<Tensor, kMaxGrads> inputs;
-  for (const int input : metric.inputs) {
+  for (const TensorArg input : metric.inputs) {
     inputs.push_back(call.tensor(input).to(type));
   }
   PairTensors all;

@@ -9,7 +9,7 @@ namespace lossops::distance {
 
 // What is compared, and how.
 struct Metric {
-  Arguments inputs;
+  TensorArgs inputs;
   int pairs;  // The formula looks at only this many of the first pairs.
   double p;
   double eps;
@@ -22,12 +22,12 @@ void plan(const Call& call, Plan& plan, const Metric& metric);
 
 // Lays the operands out for `launch`, then sums the gradients of broadcast inputs. `target` holds a
 // sign for each row, if it is defined.
-void launch_rows(const Invocation& invocation, Arguments inputs, const Tensor& target,
+void launch_rows(const Invocation& invocation, TensorArgs inputs, const Tensor& target,
                  c10::function_ref<void(const KernelArgs&)> launch);
 
 template <class Norm, class Formula>
 void run(const Invocation& invocation, const DistanceProgram<Norm, Formula>& program,
-         Arguments inputs, const Tensor& target = {}) {
+         TensorArgs inputs, const Tensor& target = {}) {
   launch_rows(invocation, inputs, target, [&](const KernelArgs& args) {
     run_rows(invocation, flags_of(invocation), args, program);
   });

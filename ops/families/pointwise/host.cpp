@@ -6,22 +6,22 @@
 
 namespace lossops::pointwise {
 
-void plan(const Call& call, Plan& plan, Arguments inputs, int predictions, bool unit_derivatives) {
+void plan(const Call& call, Plan& plan, TensorArgs inputs, int predictions, bool unit_derivatives) {
   plan.losses.shape = call.broadcast_shape(inputs);
-  const auto is_whole = [&](int input) {
+  const auto is_whole = [&](TensorArg input) {
     return !call.has(input) || known_equal(call.tensor(input).sym_sizes(), plan.losses.shape);
   };
-  plan.losses.like = is_whole(inputs[0]) ? inputs[0] : -1;
+  plan.losses.like = is_whole(inputs[0]) ? std::optional(inputs[0]) : std::nullopt;
   plan.one_pass = std::ranges::all_of(inputs.slice(0, predictions), is_whole);
   if (unit_derivatives && std::ranges::all_of(inputs, is_whole)) {
     plan.stats.push_back({plan.losses.shape, at::kChar, inputs[0]});
   }
 }
 
-void warn_of_stray_broadcast(const Call& call, Arguments inputs, int predictions) {
+void warn_of_stray_broadcast(const Call& call, TensorArgs inputs, int predictions) {
   const auto count = [](const Shape& shape) { return c10::multiply_integers(concrete(shape)); };
   const Shape losses = call.broadcast_shape(inputs);
-  const auto spans_terms = [&](int input) {
+  const auto spans_terms = [&](TensorArg input) {
     return call.has(input) && call.tensor(input).numel() == count(losses);
   };
   if (std::ranges::any_of(inputs, spans_terms)) {
@@ -43,7 +43,7 @@ void warn_of_stray_broadcast(const Call& call, Arguments inputs, int predictions
   }
 }
 
-KernelArgs args_of(const Invocation& invocation, Arguments inputs, c10::IntArrayRef shape,
+KernelArgs args_of(const Invocation& invocation, TensorArgs inputs, c10::IntArrayRef shape,
                    const Tensor& last) {
   KernelArgs args;
   Layout layout(args, shape);
@@ -64,7 +64,7 @@ KernelArgs args_of(const Invocation& invocation, Arguments inputs, c10::IntArray
   return args;
 }
 
-KernelArgs derivative_rows_of(const Invocation& invocation, Arguments inputs, const Tensor& sums,
+KernelArgs derivative_rows_of(const Invocation& invocation, TensorArgs inputs, const Tensor& sums,
                               int64_t dim) {
   KernelArgs args;
   Layout layout(args, concrete(invocation.plan.losses.shape), dim);

@@ -8,26 +8,26 @@
 
 namespace lossops::pointwise {
 
-void plan(const Call& call, Plan& plan, Arguments inputs, int predictions, bool unit_derivatives);
+void plan(const Call& call, Plan& plan, TensorArgs inputs, int predictions, bool unit_derivatives);
 
 // `inputs` are the arguments that the formula takes, in its order.
 template <class Formula>
-void plan(const Call& call, Plan& result, Arguments inputs) {
+void plan(const Call& call, Plan& result, TensorArgs inputs) {
   plan(call, result, inputs, Formula::kGrads, Formula::kUnitDerivatives);
 }
 
 // Warns if an input has an element for each term that was meant, but broadcasts to more, as [B]
 // does against [B, 1]. Predictions with equally many dimensions are left alone: those ask for all
 // pairs.
-void warn_of_stray_broadcast(const Call& call, Arguments inputs, int predictions);
+void warn_of_stray_broadcast(const Call& call, TensorArgs inputs, int predictions);
 
 // Returns the arguments that give the losses, and the gradients of the inputs that are not
 // broadcast. `last` stands in for the last input, if it is defined.
-KernelArgs args_of(const Invocation& invocation, Arguments inputs, c10::IntArrayRef shape,
+KernelArgs args_of(const Invocation& invocation, TensorArgs inputs, c10::IntArrayRef shape,
                    const Tensor& last = {});
 
 // Returns the arguments of a DerivativeSum along `dim` into `sums`.
-KernelArgs derivative_rows_of(const Invocation& invocation, Arguments inputs, const Tensor& sums,
+KernelArgs derivative_rows_of(const Invocation& invocation, TensorArgs inputs, const Tensor& sums,
                               int64_t dim);
 
 // Returns the same loop, reading one of its inputs and nothing else.
@@ -70,7 +70,7 @@ void launch(const Invocation& invocation, BoundFormula<Formula> main,
 
 // Runs a formula whose inputs all have one shape.
 template <class Formula>
-void run(const Invocation& invocation, const Formula& formula, Arguments inputs) {
+void run(const Invocation& invocation, const Formula& formula, TensorArgs inputs) {
   const c10::IntArrayRef shape = concrete(invocation.plan.losses.shape);
   launch<Formula, void>(invocation,
                         {formula, adapted_to<Formula>(args_of(invocation, inputs, shape))}, {});
@@ -79,7 +79,7 @@ void run(const Invocation& invocation, const Formula& formula, Arguments inputs)
 // Runs a formula whose inputs broadcast. The loss must also instantiate RowKernels of its
 // DerivativeSum.
 template <class Formula>
-void run_broadcast(const Invocation& invocation, const Formula& formula, Arguments inputs) {
+void run_broadcast(const Invocation& invocation, const Formula& formula, TensorArgs inputs) {
   const c10::IntArrayRef shape = concrete(invocation.plan.losses.shape);
   bool runs_loop = invocation.is_forward();
   for (int i = 0; i < Formula::kGrads; ++i) {
@@ -103,7 +103,7 @@ void run_broadcast(const Invocation& invocation, const Formula& formula, Argumen
 }
 
 template <class Formula>
-Array<Expr, Formula::kInputs> expressions(const Call& call, const Plan& plan, Arguments inputs) {
+Array<Expr, Formula::kInputs> expressions(const Call& call, const Plan& plan, TensorArgs inputs) {
   Array<Expr, Formula::kInputs> values;
   for (int i = 0; i < Formula::kInputs; ++i) {
     const auto read = i == Formula::kSignInput ? promoted_signs : promoted;
@@ -115,7 +115,7 @@ Array<Expr, Formula::kInputs> expressions(const Call& call, const Plan& plan, Ar
 
 template <class Formula>
 std::vector<Tensor> composite(const Call& call, const Plan& plan, const Formula& formula,
-                              Arguments inputs) {
+                              TensorArgs inputs) {
   const auto values = expressions<Formula>(call, plan, inputs);
   return {
       reduce(call, plan, value_at(formula, values).tensor(), weight_at(formula, values).tensor())};
@@ -126,7 +126,7 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan, const Formula&
 // inputs.
 template <class Formula>
 std::vector<Tensor> composite(const Call& call, const Plan& plan, const Weighted<Formula>& weighted,
-                              Arguments inputs) {
+                              TensorArgs inputs) {
   const Formula& formula = weighted.formula;
   if (!call.has(inputs[2])) {
     return composite(call, plan, formula, inputs);

@@ -35,7 +35,7 @@ Tensor log_softmax(const Tensor& logits) {
 }
 
 // The target's shape does not fit its type. That is seldom the real cause, so this looks for one.
-[[noreturn]] void fail_target(const Call& call, const Positions& at, const Shape& rows) {
+[[noreturn]] void fail_target(const Call& call, const Arguments& at, const Shape& rows) {
   const c10::SymIntArrayRef logits = call.tensor(at.input).sym_sizes();
   const c10::SymIntArrayRef target = call.tensor(at.target).sym_sizes();
   const bool floating = call.tensor(at.target).is_floating_point();
@@ -62,7 +62,7 @@ Tensor log_softmax(const Tensor& logits) {
 
 }  // namespace
 
-void plan(const Call& call, Plan& plan, const Positions& at) {
+void plan(const Call& call, Plan& plan, const Arguments& at) {
   const double smoothing = call.number(at.label_smoothing);
   call.check_option(at.label_smoothing, smoothing >= 0 && smoothing <= 1, "in [0, 1]");
   call.check_floating(at.weight);
@@ -95,7 +95,7 @@ void plan(const Call& call, Plan& plan, const Positions& at) {
   plan_row_stats(plan, classes, kSoftmaxStats);
 }
 
-void warn_of_values(const Call& call, const Positions& at) {
+void warn_of_values(const Call& call, const Arguments& at) {
   if (!call.tensor(at.target).is_floating_point()) {
     return;
   }
@@ -108,7 +108,7 @@ void warn_of_values(const Call& call, const Positions& at) {
   }
 }
 
-Launch prepare(const Invocation& invocation, const Positions& at, int gradient) {
+Launch prepare(const Invocation& invocation, const Arguments& at, TensorArg gradient) {
   const Call& call = invocation.call;
   const Tensor& input = call.tensor(at.input);
   const Tensor& target = call.tensor(at.target);
@@ -142,7 +142,7 @@ Launch prepare(const Invocation& invocation, const Positions& at, int gradient) 
   return launch;
 }
 
-RowSums row_sums(const Call& call, const Plan& plan, const Positions& at) {
+RowSums row_sums(const Call& call, const Plan& plan, const Arguments& at) {
   const Tensor input = promoted(call, plan, at.input);
   const int64_t dim = class_dim(input);
   const c10::SymInt classes = input.sym_size(dim);

@@ -8,18 +8,22 @@
 
 namespace lossops::softmax {
 
-// The positions of these arguments in the loss's schema.
-struct Positions {
-  int input;
-  int target;
-  int weight;
-  int ignore_index;
-  int label_smoothing;
+// The arguments that every loss of this family has.
+struct Arguments {
+  TensorArg input;
+  TensorArg target;
+  TensorArg weight;
+  IntArg ignore_index;
+  FloatArg label_smoothing;
+
+  consteval explicit Arguments(const Schema& schema)
+      : input(schema.tensor("input")), target(schema.tensor("target")), weight(schema.tensor("weight")),
+        ignore_index(schema.integer("ignore_index")), label_smoothing(schema.number("label_smoothing")) {}
 };
 
-void plan(const Call& call, Plan& plan, const Positions& at);
+void plan(const Call& call, Plan& plan, const Arguments& at);
 
-void warn_of_values(const Call& call, const Positions& at);
+void warn_of_values(const Call& call, const Arguments& at);
 
 struct Launch {
   KernelFlags flags;
@@ -31,10 +35,10 @@ struct Launch {
 };
 
 // `gradient` is the argument whose gradient the launch writes, if the invocation wants it.
-Launch prepare(const Invocation& invocation, const Positions& at, int gradient);
+Launch prepare(const Invocation& invocation, const Arguments& at, TensorArg gradient);
 
 template <class Formula>
-void run(const Invocation& invocation, const Formula& formula, const Positions& at) {
+void run(const Invocation& invocation, const Formula& formula, const Arguments& at) {
   if (invocation.grads.at(at.target).defined()) {
     Invocation without_stats = invocation;  // The saved stats belong to the SoftmaxProgram.
     without_stats.stats = {};
@@ -70,11 +74,11 @@ struct RowSums {
   Tensor weight;
 };
 
-RowSums row_sums(const Call& call, const Plan& plan, const Positions& at);
+RowSums row_sums(const Call& call, const Plan& plan, const Arguments& at);
 
 template <class Formula>
 std::vector<Tensor> composite(const Call& call, const Plan& plan, const Formula& formula,
-                              const Positions& at) {
+                              const Arguments& at) {
   const RowSums sums = row_sums(call, plan, at);
   return {reduce(call, plan, formula.value(sums.nll, sums.one_minus_pt).tensor(), sums.weight)};
 }

@@ -4,8 +4,44 @@
 namespace lossops::contrastive {
 namespace {
 
-enum : uint8_t { kInput1, kInput2, kTarget, kMargin, kEps, kSquared, kReduction };
-constexpr int kInputs[] = {kInput1, kInput2};
+/// The hinge embedding loss of the Euclidean distance between two rows, in one pass.
+///
+///     d    = norm(input1 - input2 + eps, 2) over the last dimension
+///     loss = (target != 1 ? max(margin - d, 0) : 0) + (target != -1 ? d : 0)
+///
+/// Args:
+///     input1: Embeddings, `[..., D]`.
+///     input2: `[..., D]`. It has as many dimensions as `input1`, and the two broadcast.
+///     target: `[...]`, exactly the shape of `d`: 1 or true for a similar pair, and -1 or false for
+///         a dissimilar one.
+///     margin: The distance from which a dissimilar pair costs nothing.
+///     eps: Added to each difference before the norm.
+///     squared: Whether each of the two terms is half its square (Hadsell et al., 2006).
+///
+/// Returns:
+///     A scalar, or with reduction "none" one loss for each pair, `[...]`.
+///
+/// Example:
+///     >>> left = torch.randn(6, 37, requires_grad=True)
+///     >>> right, similar = torch.randn(6, 37), torch.arange(6) < 3
+///     >>> loss = lossops.contrastive_loss(left, right, similar, margin=10.0)
+///     >>> loss.backward()
+///
+/// Module: ContrastiveLoss
+constexpr Schema kSchema{
+    .name = "contrastive_loss",
+    .arguments =
+        "Tensor input1, Tensor input2, Tensor target, float margin=1.0, float eps=1e-6, "
+        "bool squared=False, str reduction='mean', float? expected_grad=None",
+};
+
+constexpr auto kInput1 = kSchema.tensor("input1");
+constexpr auto kInput2 = kSchema.tensor("input2");
+constexpr auto kTarget = kSchema.tensor("target");
+constexpr auto kMargin = kSchema.number("margin");
+constexpr auto kEps = kSchema.number("eps");
+constexpr auto kSquared = kSchema.flag("squared");
+constexpr TensorArg kInputs[] = {kInput1, kInput2};
 
 Contrastive formula_of(const Call& call) {
   return {{{}, call.number(kMargin)}, call.flag(kSquared)};
@@ -15,7 +51,6 @@ distance::Metric metric_of(const Call& call) { return {kInputs, 1, 2, call.finit
 
 void plan(const Call& call, Plan& plan) {
   formula_of(call);  // This checks the options.
-  plan.reduction = call.reduction(kReduction);
   call.check_mask(kTarget);
   distance::plan(call, plan, metric_of(call));
   call.check_shape(kTarget, plan.losses.shape);
@@ -47,35 +82,8 @@ void warn_of_values(const Call& call) {
   warn_of_zeros_for_signs(call, kTarget, "Pass target.bool(), where false is -1.");
 }
 
-/// The hinge embedding loss of the Euclidean distance between two rows, in one pass.
-///
-///     d    = norm(input1 - input2 + eps, 2) over the last dimension
-///     loss = (target != 1 ? max(margin - d, 0) : 0) + (target != -1 ? d : 0)
-///
-/// Args:
-///     input1: Embeddings, `[..., D]`.
-///     input2: `[..., D]`. It has as many dimensions as `input1`, and the two broadcast.
-///     target: `[...]`, exactly the shape of `d`: 1 or true for a similar pair, and -1 or false for
-///         a dissimilar one.
-///     margin: The distance from which a dissimilar pair costs nothing.
-///     eps: Added to each difference before the norm.
-///     squared: Whether each of the two terms is half its square (Hadsell et al., 2006).
-///
-/// Returns:
-///     A scalar, or with reduction "none" one loss for each pair, `[...]`.
-///
-/// Example:
-///     >>> left = torch.randn(6, 37, requires_grad=True)
-///     >>> right, similar = torch.randn(6, 37), torch.arange(6) < 3
-///     >>> loss = lossops.contrastive_loss(left, right, similar, margin=10.0)
-///     >>> loss.backward()
-///
-/// Module: ContrastiveLoss
 constexpr Loss kLoss{
-    .name = "contrastive_loss",
-    .arguments =
-        "Tensor input1, Tensor input2, Tensor target, float margin=1.0, float eps=1e-6, "
-        "bool squared=False, str reduction='mean', float? expected_grad=None",
+    .schema = kSchema,
     .predictions = set_of(kInput1, kInput2),
     .plan = plan,
     .run = run,

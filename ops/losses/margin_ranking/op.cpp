@@ -4,35 +4,6 @@
 namespace lossops::margin_ranking {
 namespace {
 
-enum : uint8_t { kInput1, kInput2, kTarget, kMargin, kReduction };
-constexpr int kInputs[] = {kInput1, kInput2, kTarget};
-
-MarginRanking formula_of(const Call& call) { return {{}, call.number(kMargin)}; }
-
-void plan(const Call& call, Plan& plan) {
-  formula_of(call);  // This checks the options.
-  plan.reduction = call.reduction(kReduction);
-  call.check_signs(kTarget);
-  call.check_same_dims(kInputs);
-  pointwise::plan<MarginRanking>(call, plan, kInputs);
-}
-
-void run(const Invocation& invocation) {
-  pointwise::run_broadcast(invocation, formula_of(invocation.call), kInputs);
-}
-
-std::vector<Tensor> composite(const Call& call, const Plan& plan) {
-  return pointwise::composite(call, plan, formula_of(call), kInputs);
-}
-
-void warn_of_shapes(const Call& call) {
-  pointwise::warn_of_stray_broadcast(call, kInputs, MarginRanking::kGrads);
-}
-
-void warn_of_values(const Call& call) {
-  warn_of_zeros_for_signs(call, kTarget, "Pass 2 * target - 1, in a signed type.");
-}
-
 /// A hinge on the difference of two scores, one of which should rank higher.
 ///
 ///     loss = max(-target * (input1 - input2) + margin, 0)
@@ -56,11 +27,46 @@ void warn_of_values(const Call& call) {
 ///     >>> loss.backward()
 ///
 /// Module: MarginRankingLoss
-constexpr Loss kLoss{
+constexpr Schema kSchema{
     .name = "margin_ranking_loss",
     .arguments =
         "Tensor input1, Tensor input2, Tensor target, float margin=0.0, "
         "str reduction='mean', float? expected_grad=None",
+};
+
+constexpr auto kInput1 = kSchema.tensor("input1");
+constexpr auto kInput2 = kSchema.tensor("input2");
+constexpr auto kTarget = kSchema.tensor("target");
+constexpr auto kMargin = kSchema.number("margin");
+constexpr TensorArg kInputs[] = {kInput1, kInput2, kTarget};
+
+MarginRanking formula_of(const Call& call) { return {{}, call.number(kMargin)}; }
+
+void plan(const Call& call, Plan& plan) {
+  formula_of(call);  // This checks the options.
+  call.check_signs(kTarget);
+  call.check_same_dims(kInputs);
+  pointwise::plan<MarginRanking>(call, plan, kInputs);
+}
+
+void run(const Invocation& invocation) {
+  pointwise::run_broadcast(invocation, formula_of(invocation.call), kInputs);
+}
+
+std::vector<Tensor> composite(const Call& call, const Plan& plan) {
+  return pointwise::composite(call, plan, formula_of(call), kInputs);
+}
+
+void warn_of_shapes(const Call& call) {
+  pointwise::warn_of_stray_broadcast(call, kInputs, MarginRanking::kGrads);
+}
+
+void warn_of_values(const Call& call) {
+  warn_of_zeros_for_signs(call, kTarget, "Pass 2 * target - 1, in a signed type.");
+}
+
+constexpr Loss kLoss{
+    .schema = kSchema,
     .predictions = set_of(kInput1, kInput2),
     .differentiable = set_of(kTarget),
     .plan = plan,

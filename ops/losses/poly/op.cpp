@@ -4,38 +4,6 @@
 namespace lossops::poly {
 namespace {
 
-enum : uint8_t {
-  kInput,
-  kTarget,
-  kEpsilon,
-  kWeight,
-  kIgnoreIndex,
-  kReduction,
-  kLabelSmoothing,
-  kExpectedGrad,
-  kNormalizer,
-};
-constexpr softmax::Positions kPositions{kInput, kTarget, kWeight, kIgnoreIndex, kLabelSmoothing};
-
-Poly formula_of(const Call& call) { return {call.finite_number(kEpsilon)}; }
-
-void plan(const Call& call, Plan& plan) {
-  formula_of(call);  // This checks the options.
-  plan.reduction = call.reduction(kReduction);
-  softmax::plan(call, plan, kPositions);
-  plan_normalizer(call, plan, kNormalizer);
-}
-
-void run(const Invocation& invocation) {
-  softmax::run(invocation, formula_of(invocation.call), kPositions);
-}
-
-std::vector<Tensor> composite(const Call& call, const Plan& plan) {
-  return softmax::composite(call, plan, formula_of(call), kPositions);
-}
-
-void warn_of_values(const Call& call) { softmax::warn_of_values(call, kPositions); }
-
 /// Poly-1 (Leng et al., 2022): cross-entropy plus `epsilon * (1 - p_target)`.
 ///
 /// With `p = softmax(input)` over the classes, and `q` the target distribution after smoothing:
@@ -63,12 +31,39 @@ void warn_of_values(const Call& call) { softmax::warn_of_values(call, kPositions
 /// Module: PolyLoss
 /// Buffers: weight
 /// Checked in Python: epsilon
-constexpr Loss kLoss{
+constexpr Schema kSchema{
     .name = "poly_loss",
     .arguments =
         "Tensor input, Tensor target, float epsilon=1.0, Tensor? weight=None, "
         "int ignore_index=-100, str reduction='mean', float label_smoothing=0.0, "
         "float? expected_grad=None, Tensor? normalizer=None",
+};
+
+constexpr auto kInput = kSchema.tensor("input");
+constexpr auto kTarget = kSchema.tensor("target");
+constexpr auto kEpsilon = kSchema.number("epsilon");
+constexpr auto kWeight = kSchema.tensor("weight");
+constexpr softmax::Arguments kArguments(kSchema);
+
+Poly formula_of(const Call& call) { return {call.finite_number(kEpsilon)}; }
+
+void plan(const Call& call, Plan& plan) {
+  formula_of(call);  // This checks the options.
+  softmax::plan(call, plan, kArguments);
+}
+
+void run(const Invocation& invocation) {
+  softmax::run(invocation, formula_of(invocation.call), kArguments);
+}
+
+std::vector<Tensor> composite(const Call& call, const Plan& plan) {
+  return softmax::composite(call, plan, formula_of(call), kArguments);
+}
+
+void warn_of_values(const Call& call) { softmax::warn_of_values(call, kArguments); }
+
+constexpr Loss kLoss{
+    .schema = kSchema,
     .predictions = set_of(kInput),
     .differentiable = set_of(kTarget, kWeight),
     .fused_targets = set_of(kTarget),

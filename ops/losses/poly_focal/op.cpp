@@ -4,18 +4,50 @@
 namespace lossops::poly_focal {
 namespace {
 
-enum : uint8_t {
-  kInput,
-  kTarget,
-  kEpsilon,
-  kAlpha,
-  kGamma,
-  kReduction,
-  kExpectedGrad,
-  kWeight,
-  kNormalizer,
+/// The sigmoid focal loss (Lin et al., 2017) with a Poly-1 term.
+///
+/// With `p = sigmoid(input)`, `t = target` and `BCE` the binary cross-entropy:
+///
+///     p_t     = t * p + (1 - t) * (1 - p)
+///     alpha_t = t * alpha + (1 - t) * (1 - alpha)
+///     loss    = weight * alpha_t * ((1 - p_t)^gamma * BCE + epsilon * (1 - p_t)^(gamma + 1))
+///
+/// The mean divides by the number of elements, whatever their weights.
+///
+/// Args:
+///     input: Logits, of any shape.
+///     target: Of the input's shape, in [0, 1]. It has any real type, or bool.
+///     epsilon: The factor of the Poly-1 term. With 0 the loss is the plain focal loss.
+///     alpha: The weight of the positive class. A negative one makes `alpha_t` 1.
+///     gamma: The exponent that turns easy elements down. Others than 2 are slower.
+///     weight: It broadcasts to `input`, and may be bool. An element of weight 0 adds nothing,
+///         whatever its target holds.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the input's shape.
+///
+/// Example:
+///     >>> logits = torch.randn(6, 37, requires_grad=True)
+///     >>> present = torch.rand(6, 37) < 0.2
+///     >>> loss = lossops.poly_focal_loss(logits, present, normalizer=present.sum())
+///     >>> loss.backward()
+///
+/// Module: PolyFocalLoss
+constexpr Schema kSchema{
+    .name = "poly_focal_loss",
+    .arguments =
+        "Tensor input, Tensor target, float epsilon=1.0, float alpha=0.25, float gamma=2.0, "
+        "str reduction='mean', float? expected_grad=None, Tensor? weight=None, "
+        "Tensor? normalizer=None",
 };
-constexpr int kInputs[] = {kInput, kTarget, kWeight};
+
+constexpr auto kInput = kSchema.tensor("input");
+constexpr auto kTarget = kSchema.tensor("target");
+constexpr auto kEpsilon = kSchema.number("epsilon");
+constexpr auto kAlpha = kSchema.number("alpha");
+constexpr auto kGamma = kSchema.number("gamma");
+constexpr auto kWeight = kSchema.tensor("weight");
+constexpr TensorArg kInputs[] = {kInput, kTarget, kWeight};
 
 template <class Visit>
 auto with_formula(const Call& call, Visit visit) {
@@ -36,12 +68,10 @@ auto with_formula(const Call& call, Visit visit) {
 }
 
 void plan(const Call& call, Plan& plan) {
-  plan.reduction = call.reduction(kReduction);
   call.check_mask(kTarget);
   call.check_shape(kTarget, call.tensor(kInput).sym_sizes());
   call.check_mask(kWeight);
   call.check_broadcasts_to(kWeight, call.tensor(kInput).sym_sizes());
-  plan_normalizer(call, plan, kNormalizer);
   with_formula(call, [&]<class Formula>(const Formula& /*formula*/) {
     pointwise::plan<Formula>(call, plan, kInputs);
   });
@@ -73,41 +103,8 @@ void warn_of_values(const Call& call) {
   }
 }
 
-/// The sigmoid focal loss (Lin et al., 2017) with a Poly-1 term.
-///
-/// With `p = sigmoid(input)`, `t = target` and `BCE` the binary cross-entropy:
-///
-///     p_t     = t * p + (1 - t) * (1 - p)
-///     alpha_t = t * alpha + (1 - t) * (1 - alpha)
-///     loss    = weight * alpha_t * ((1 - p_t)^gamma * BCE + epsilon * (1 - p_t)^(gamma + 1))
-///
-/// The mean divides by the number of elements, whatever their weights.
-///
-/// Args:
-///     input: Logits, of any shape.
-///     target: Of the input's shape, in [0, 1]. It has any real type, or bool.
-///     epsilon: The factor of the Poly-1 term. With 0 the loss is the plain focal loss.
-///     alpha: The weight of the positive class. A negative one makes `alpha_t` 1.
-///     gamma: The exponent that turns easy elements down. Others than 2 are slower.
-///     weight: It broadcasts to `input`, and may be bool. An element of weight 0 adds nothing,
-///         whatever its target holds.
-///
-/// Returns:
-///     A scalar, or with reduction "none" a tensor of the input's shape.
-///
-/// Example:
-///     >>> logits = torch.randn(6, 37, requires_grad=True)
-///     >>> present = torch.rand(6, 37) < 0.2
-///     >>> loss = lossops.poly_focal_loss(logits, present, normalizer=present.sum())
-///     >>> loss.backward()
-///
-/// Module: PolyFocalLoss
 constexpr Loss kLoss{
-    .name = "poly_focal_loss",
-    .arguments =
-        "Tensor input, Tensor target, float epsilon=1.0, float alpha=0.25, float gamma=2.0, "
-        "str reduction='mean', float? expected_grad=None, Tensor? weight=None, "
-        "Tensor? normalizer=None",
+    .schema = kSchema,
     .predictions = set_of(kInput),
     .differentiable = set_of(kTarget, kWeight),
     .plan = plan,

@@ -7,8 +7,48 @@
 namespace lossops::triplet_margin {
 namespace {
 
-enum : uint8_t { kAnchor, kPositive, kNegative, kMargin, kP, kEps, kSwap, kReduction };
-constexpr int kInputs[] = {kAnchor, kPositive, kNegative};
+/// The triplet loss: an anchor should be nearer to its positive than to its negative.
+///
+///     d(x, y) = norm(x - y + eps, p) over the last dimension
+///     loss    = max(d(anchor, positive) - d(anchor, negative) + margin, 0)
+///
+/// The inputs have the same number of dimensions, and each pair broadcasts on its own.
+///
+/// Args:
+///     anchor: Embeddings, `[..., D]`.
+///     positive: `[..., D]`, of the anchor's class.
+///     negative: `[..., D]`, of another class.
+///     margin: How much farther the negative should be. It is above 0.
+///     p: The order of the norm. Others than 1 and 2 are several times slower.
+///     eps: Added to each difference before the norm.
+///     swap: Whether the negative's distance is the smaller of those to the anchor and the
+///         positive.
+///
+/// Returns:
+///     A scalar, or with reduction "none" one loss for each triplet, `[...]`.
+///
+/// Example:
+///     >>> anchor = torch.randn(6, 37, requires_grad=True)
+///     >>> positive, negative = torch.randn(2, 6, 37)
+///     >>> loss = lossops.triplet_margin_loss(anchor, positive, negative, margin=0.5)
+///     >>> loss.backward()
+///
+/// Module: TripletMarginLoss
+constexpr Schema kSchema{
+    .name = "triplet_margin_loss",
+    .arguments =
+        "Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, float p=2.0, "
+        "float eps=1e-6, bool swap=False, str reduction='mean', float? expected_grad=None",
+};
+
+constexpr auto kAnchor = kSchema.tensor("anchor");
+constexpr auto kPositive = kSchema.tensor("positive");
+constexpr auto kNegative = kSchema.tensor("negative");
+constexpr auto kMargin = kSchema.number("margin");
+constexpr auto kP = kSchema.number("p");
+constexpr auto kEps = kSchema.number("eps");
+constexpr auto kSwap = kSchema.flag("swap");
+constexpr TensorArg kInputs[] = {kAnchor, kPositive, kNegative};
 
 TripletMargin formula_of(const Call& call) { return {call.number(kMargin), call.flag(kSwap)}; }
 
@@ -32,7 +72,6 @@ void check_norm(const Call& call, const Plan& plan, double p, const c10::SymInt&
 void plan(const Call& call, Plan& plan) {
   call.check_option(kMargin, call.number(kMargin) > 0, "greater than 0");
 
-  plan.reduction = call.reduction(kReduction);
   const distance::Metric metric = metric_of(call);
   distance::plan(call, plan, metric);
   for (int pair = 0; pair < metric.pairs && metric.p != 2; ++pair) {
@@ -66,38 +105,8 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   return {reduce(call, plan, losses).to(plan.losses.type)};
 }
 
-/// The triplet loss: an anchor should be nearer to its positive than to its negative.
-///
-///     d(x, y) = norm(x - y + eps, p) over the last dimension
-///     loss    = max(d(anchor, positive) - d(anchor, negative) + margin, 0)
-///
-/// The inputs have the same number of dimensions, and each pair broadcasts on its own.
-///
-/// Args:
-///     anchor: Embeddings, `[..., D]`.
-///     positive: `[..., D]`, of the anchor's class.
-///     negative: `[..., D]`, of another class.
-///     margin: How much farther the negative should be. It is above 0.
-///     p: The order of the norm. Others than 1 and 2 are several times slower.
-///     eps: Added to each difference before the norm.
-///     swap: Whether the negative's distance is the smaller of those to the anchor and the
-///         positive.
-///
-/// Returns:
-///     A scalar, or with reduction "none" one loss for each triplet, `[...]`.
-///
-/// Example:
-///     >>> anchor = torch.randn(6, 37, requires_grad=True)
-///     >>> positive, negative = torch.randn(2, 6, 37)
-///     >>> loss = lossops.triplet_margin_loss(anchor, positive, negative, margin=0.5)
-///     >>> loss.backward()
-///
-/// Module: TripletMarginLoss
 constexpr Loss kLoss{
-    .name = "triplet_margin_loss",
-    .arguments =
-        "Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, float p=2.0, "
-        "float eps=1e-6, bool swap=False, str reduction='mean', float? expected_grad=None",
+    .schema = kSchema,
     .predictions = set_of(kAnchor, kPositive, kNegative),
     .plan = plan,
     .run = run,

@@ -91,6 +91,7 @@ struct Vec {
   friend LOSSOPS_INLINE Mask operator<(Vec a, Vec b) { return {a.lanes < b.lanes}; }
   friend LOSSOPS_INLINE Mask operator>(Vec a, Vec b) { return {a.lanes > b.lanes}; }
   friend LOSSOPS_INLINE Mask operator<=(Vec a, Vec b) { return {a.lanes <= b.lanes}; }
+  friend LOSSOPS_INLINE Mask operator>=(Vec a, Vec b) { return {a.lanes >= b.lanes}; }
 
   friend LOSSOPS_INLINE Vec select(Mask condition, Vec a, Vec b) {
     return of(condition.lanes ? a.lanes : b.lanes);

@@ -109,5 +109,7 @@ Vec<Real> pow(Vec<Real> x, Vec<Real> y) {
   return x;
 }
 
+static_assert(Value<Vec<float>> && Value<Vec<double>>);
+
 }  // namespace LOSSOPS_ISA
 }  // namespace lossops::cpu

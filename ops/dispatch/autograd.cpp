@@ -27,7 +27,7 @@ template <class Predicate>
 ArgumentSet tensors_where(c10::ArrayRef<c10::IValue> values, Predicate predicate) {
   ArgumentSet set = 0;
   for (int i = 0; i < std::ssize(values); ++i) {
-    set |= holds_tensor(values[i]) && predicate(values[i].toTensor()) ? set_of(i) : 0;
+    set |= holds_tensor(values[i]) && predicate(values[i].toTensor()) ? set_of(TensorArg(i)) : 0;
   }
   return set;
 }
@@ -92,7 +92,9 @@ struct Record {
   }
 
   // The position of a value among the edges.
-  [[nodiscard]] int edge_of(int value) const { return std::popcount(edges & (set_of(value) - 1)); }
+  [[nodiscard]] int edge_of(int value) const {
+    return std::popcount(edges & (set_of(TensorArg(value)) - 1));
+  }
 };
 
 // A backward that is replayed from a CUDA graph without its forward would find, in place of the
@@ -186,8 +188,9 @@ struct LossFunction : torch::autograd::Function<LossFunction> {
     }
     ArgumentSet output_mask = 0;
     for (int i = 0; i < std::ssize(values); ++i) {
-      output_mask |=
-          contains(edges, i) && context->needs_input_grad(record.edge_of(i)) ? set_of(i) : 0;
+      output_mask |= contains(edges, i) && context->needs_input_grad(record.edge_of(i))
+                         ? set_of(TensorArg(i))
+                         : 0;
     }
     const auto deliver = [&](ArgumentSet set, Tensors grads) {
       auto grad = grads.begin();

@@ -122,7 +122,8 @@ void Call::fail_type(TensorArg argument, std::string_view expected, std::string_
                            advice.empty() ? "" : ". ", advice));
 }
 
-void Call::check_type(TensorArg argument, bool (*allowed)(at::ScalarType), const char* expected) const {
+void Call::check_type(TensorArg argument, bool (*allowed)(at::ScalarType),
+                      const char* expected) const {
   if (has(argument) && !allowed(tensor(argument).scalar_type())) {
     fail_type(argument, expected);
   }
@@ -155,7 +156,8 @@ void Call::check_real(TensorArg argument) const {
   check_type(argument, is_real, "of a floating or integer type");
 }
 
-void Call::fail_shape(TensorArg argument, std::string_view expected, std::string_view advice) const {
+void Call::fail_shape(TensorArg argument, std::string_view expected,
+                      std::string_view advice) const {
   TORCH_CHECK(false, prefix(), "expected ", name(argument), " to have ", expected,
               ", but got shape ", tensor(argument).sym_sizes(), advice.empty() ? "" : ". ", advice);
 }
@@ -164,9 +166,10 @@ void Call::fail_shapes(TensorArgs arguments, const char* expected) const {
   c10::SmallVector<TensorArg> given;
   std::ranges::copy_if(arguments, std::back_inserter(given), [&](TensorArg i) { return has(i); });
   TORCH_CHECK(false, prefix(), "expected ",
-              listed(given, " and ", [&](auto& text, TensorArg i) { text << name(i); }), " to ", expected,
-              ", but got shapes ",
-              listed(given, " and ", [&](auto& text, TensorArg i) { text << tensor(i).sym_sizes(); }));
+              listed(given, " and ", [&](auto& text, TensorArg i) { text << name(i); }), " to ",
+              expected, ", but got shapes ", listed(given, " and ", [&](auto& text, TensorArg i) {
+                text << tensor(i).sym_sizes();
+              }));
 }
 
 void Call::check_dims(TensorArg argument, int64_t dims) const {
@@ -239,8 +242,8 @@ Shape Call::broadcast_shape(TensorArgs arguments, size_t dropped) const {
 
 void Call::check_dense() const {
   for (const TensorArg i : given_tensors()) {
-    TORCH_CHECK_TYPE(tensor(i).layout() == at::kStrided && !tensor(i).is_nested(),
-                     prefix(), "expected ", name(i), " to be a dense tensor, but got a ",
+    TORCH_CHECK_TYPE(tensor(i).layout() == at::kStrided && !tensor(i).is_nested(), prefix(),
+                     "expected ", name(i), " to be a dense tensor, but got a ",
                      tensor(i).is_nested() ? "nested" : c10::str(tensor(i).layout()), " one");
   }
 }

@@ -49,7 +49,8 @@ class Call {
   [[nodiscard]] double finite_number(FloatArg argument) const;
   [[nodiscard]] double exponent(FloatArg argument) const;  // An exponent is finite and at least 0.
   [[nodiscard]] double positive_number(FloatArg argument) const;  // This one is finite and above 0.
-  [[nodiscard]] int choice(StringArg argument, std::initializer_list<std::string_view> choices) const;
+  [[nodiscard]] int choice(StringArg argument,
+                           std::initializer_list<std::string_view> choices) const;
   [[nodiscard]] Reduction reduction(StringArg argument) const;
 
   // Throws a ValueError unless `holds`: "expected <argument> to be <expected>, but got <its

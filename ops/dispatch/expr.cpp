@@ -44,6 +44,12 @@ Expr operator*(const Expr& a, const Expr& b) {
   return Expr(a.is_number() ? b.tensor().mul(a.number()) : a.tensor().mul(b.tensor()));
 }
 
+Expr operator/(const Expr& a, const Expr& b) {
+  return a.is_number() && b.is_number()
+             ? Expr(a.number() / b.number())
+             : Expr(on_tensors(a, b, [](const Tensor& x, const Tensor& y) { return x.div(y); }));
+}
+
 Expr::Mask operator==(const Expr& a, const Expr& b) {
   return compared(a, b, [](const Tensor& x, const Tensor& y) { return x.eq(y); });
 }
@@ -62,6 +68,8 @@ Expr::Mask operator<=(const Expr& a, const Expr& b) {
   return compared(a, b, [](const Tensor& x, const Tensor& y) { return x.le(y); });
 }
 
+Expr::Mask operator>=(const Expr& a, const Expr& b) { return b <= a; }
+
 Expr::Mask operator&&(const Expr::Mask& a, const Expr::Mask& b) {
   return {a.tensor.logical_and(b.tensor), a.compared};
 }
@@ -77,7 +85,13 @@ Expr select(const Expr::Mask& condition, const Expr& a, const Expr& b) {
 
 Expr abs(const Expr& x) { return Expr(x.tensor().abs()); }
 Expr exp(const Expr& x) { return Expr(x.tensor().exp()); }
+Expr sqrt(const Expr& x) { return Expr(x.tensor().sqrt()); }
 Expr reciprocal(const Expr& x) { return Expr(x.tensor().reciprocal()); }
+Expr max(const Expr& a, const Expr& b) { return select(b > a, b, a); }
+
+Expr pow(const Expr& a, const Expr& b) {
+  return Expr(on_tensors(a, b, [](const Tensor& x, const Tensor& y) { return x.pow(y); }));
+}
 
 // Each branch gets a harmless argument where it is not taken, or its derivative there could be a
 // NaN.
@@ -85,34 +99,6 @@ Expr accurate_log(const Expr& y, const Expr& excess) {
   const Expr::Mask near = abs(excess) < Expr(0.5);
   return Expr(
       select(near, excess, Expr(0)).tensor().log1p().add(select(near, Expr(1), y).tensor().log()));
-}
-
-Tensor promoted(const Call& call, const Plan& plan, TensorArg argument) {
-  return call.tensor(argument).to(plan.losses.type);
-}
-
-Tensor promoted_signs(const Call& call, const Plan& plan, TensorArg argument) {
-  const Tensor values = promoted(call, plan, argument);
-  return call.tensor(argument).scalar_type() == at::kBool ? values.mul(2).sub(1) : values;
-}
-
-at::ScalarType widest_type(const Plan& plan) {
-  return plan.device.is_cpu() || plan.device.is_cuda() ? at::kDouble : plan.losses.type;
-}
-
-Tensor reduce(const Call& call, const Plan& plan, const Tensor& losses, const Tensor& weights) {
-  if (plan.reduction != Reduction::mean) {
-    return plan.reduction == Reduction::sum ? losses.sum() : losses;
-  }
-  if (plan.normalizer) {
-    const Tensor normalizer = promoted(call, plan, *plan.normalizer).sum();
-    return losses.sum().div(normalizer.masked_fill(normalizer.eq(0), 1));
-  }
-  if (plan.finds_divisor()) {
-    return losses.sum().div(plan.mean == Mean::weights ? weights.sum()
-                                                       : weights.sum().clamp_min(1));
-  }
-  return losses.mean();
 }
 
 }  // namespace lossops

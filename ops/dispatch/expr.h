@@ -2,10 +2,13 @@
 // order. See ops/math/math.h.
 #pragma once
 
-#include "ops/dispatch/loss.h"
+#include <ATen/core/Tensor.h>
+
 #include "ops/math/math.h"
 
 namespace lossops {
+
+using at::Tensor;
 
 // A tensor, or a number that has not met one yet.
 class Expr {
@@ -32,30 +35,25 @@ Expr operator-(const Expr& a);
 Expr operator+(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a, const Expr& b);
 Expr operator*(const Expr& a, const Expr& b);
+Expr operator/(const Expr& a, const Expr& b);
 Expr::Mask operator==(const Expr& a, const Expr& b);
 Expr::Mask operator!=(const Expr& a, const Expr& b);
 Expr::Mask operator<(const Expr& a, const Expr& b);
 Expr::Mask operator>(const Expr& a, const Expr& b);
 Expr::Mask operator<=(const Expr& a, const Expr& b);
+Expr::Mask operator>=(const Expr& a, const Expr& b);
 Expr::Mask operator&&(const Expr::Mask& a, const Expr::Mask& b);
 Expr::Mask operator||(const Expr::Mask& a, const Expr::Mask& b);
 
 Expr select(const Expr::Mask& condition, const Expr& a, const Expr& b);
 Expr abs(const Expr& x);
 Expr exp(const Expr& x);
+Expr sqrt(const Expr& x);
 Expr reciprocal(const Expr& x);
+Expr pow(const Expr& a, const Expr& b);
+Expr max(const Expr& a, const Expr& b);
 Expr accurate_log(const Expr& y, const Expr& excess);
 
-// Returns an argument in the type of the plan's arithmetic.
-Tensor promoted(const Call& call, const Plan& plan, TensorArg argument);
-
-// Does the same for an argument that holds 1 or -1, where a bool's false is -1.
-Tensor promoted_signs(const Call& call, const Plan& plan, TensorArg argument);
-
-// Returns float64 on the devices that are known to have it, and elsewhere the plan's type.
-at::ScalarType widest_type(const Plan& plan);
-
-// Reduces the losses as the plan says. `weights` are needed only if it finds its divisor.
-Tensor reduce(const Call& call, const Plan& plan, const Tensor& losses, const Tensor& weights = {});
+static_assert(Value<Expr>);
 
 }  // namespace lossops

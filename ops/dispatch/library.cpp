@@ -165,11 +165,10 @@ void define_no_grad_op(torch::Library& library, const NoGradOp& op) {
   // Any strides will do. Without that tag Inductor passes arguments by name, and fails on `kernel`.
   define(library, name, arguments, returns, {at::Tag::flexible_layout});
   library.impl(name, torch::dispatch(DispatchKey::CompositeExplicitAutograd,
-                                        torch::CppFunction::makeFromBoxedFunctor(
-                                            std::make_unique<NoGradKernel>(op))));
+                                     torch::CppFunction::makeFromBoxedFunctor(
+                                         std::make_unique<NoGradKernel>(op))));
   // With this fallthrough the outputs never require a gradient.
-  library.impl(name,
-               torch::dispatch(DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
+  library.impl(name, torch::dispatch(DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
   refuse_nested_tensors(library, name);
 }
 

@@ -125,10 +125,10 @@ void check_backward(const Loss& loss, const Call& call, const Plan& plan,
                     "expected wanted to be within the bits ", loss.fused_grads(), ", but got ",
                     output_mask);
   for (int i = 0; i < call.size(); ++i) {
-    TORCH_CHECK_VALUE(
-        !contains(output_mask, i) || (call.has(TensorArg(i)) && call.tensor(TensorArg(i)).is_floating_point()),
-        call.prefix(), "expected wanted to leave out ", call.name(i),
-        ", which is no floating tensor, but got ", output_mask);
+    TORCH_CHECK_VALUE(!contains(output_mask, i) ||
+                          (call.has(TensorArg(i)) && call.tensor(TensorArg(i)).is_floating_point()),
+                      call.prefix(), "expected wanted to leave out ", call.name(i),
+                      ", which is no floating tensor, but got ", output_mask);
   }
   check_buffers(call, plan, "grads", grad_outputs,
                 c10::SmallVector<Buffer, 3>(plan.outputs, output_of(plan)));

@@ -1,12 +1,8 @@
 // Functions for formulas, over any value type V: a CUDA scalar (ops/cuda/scalar.cuh), a CPU vector
 // or scalar (ops/cpu/vec.h, scalar.h) or a tensor (ops/dispatch/expr.h).
-//
-// Each V brings arithmetic, comparisons, `V(number)` and these primitives:
-//   select(condition, a, b), exp, sqrt, pow, abs, reciprocal,
-//   max(a, b)                b if it is greater than a, else a: a NaN in b is passed over
-//   accurate_log(y, y - 1)   log(y), which keeps its precision near 1 by being told the difference
 #pragma once
 
+#include <concepts>
 #include <type_traits>
 
 #include "ops/math/basics.h"
@@ -18,6 +14,25 @@
 #endif
 
 namespace lossops {
+
+// What every value type offers, and so all that a formula may use, beside the functions below.
+template <class V>
+concept Value = requires(V a, V b, Scalar option) {
+  V(1);
+  V(option);
+  { -a + b - a* b / a } -> std::same_as<V>;
+  { select((a == b || a != b) && (a < b || a > b) && (a <= b || a >= b), a, b) } -> std::same_as<V>;
+  { abs(a) + exp(a) + sqrt(a) + reciprocal(a) + pow(a, b) } -> std::same_as<V>;
+  // This is b if b is greater than a, and otherwise a, so a NaN in b is passed over.
+  { max(a, b) } -> std::same_as<V>;
+  // This is log(a). It keeps its precision near 1 by being given b = a - 1.
+  { accurate_log(a, b) } -> std::same_as<V>;
+};
+
+static_assert(Value<double>);
+#ifdef __CUDACC__
+static_assert(Value<float>);
+#endif
 
 // Returns max(x, 0), but a NaN stays one, and autograd finds a derivative of 0 at 0.
 template <class V>

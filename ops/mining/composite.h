@@ -10,7 +10,7 @@
 
 #include <limits>
 
-#include "ops/dispatch/expr.h"
+#include "ops/dispatch/composite.h"
 #include "ops/mining/options.h"
 
 namespace lossops::mining {

@@ -11,7 +11,9 @@ endif()
 
 add_executable(lossops_tests
   operator_table.cpp detection_rows.cpp embedding_rows.cpp
-  operator_test.cpp no_grad_op_test.cpp api_test.cpp)
+  operator_test.cpp no_grad_op_test.cpp api_test.cpp
+  value_test.cpp "${PROJECT_SOURCE_DIR}/ops/dispatch/expr.cpp")
+target_include_directories(lossops_tests PRIVATE "${PROJECT_SOURCE_DIR}")
 # Parsing torch's headers is most of the compile time, so do it once, and do not optimise.
 set_target_properties(lossops_tests PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
@@ -50,7 +52,8 @@ if(LOSSOPS_WITH_CUDA)
   set_target_properties(lossops_simulated_gpu PROPERTIES
     OUTPUT_NAME lossops LIBRARY_OUTPUT_DIRECTORY simulated_gpu)
   target_include_directories(lossops_simulated_gpu PRIVATE "${PROJECT_SOURCE_DIR}")
-  target_link_libraries(lossops_simulated_gpu PRIVATE lossops::torch CUDA::toolkit ${CMAKE_DL_LIBS})
+  target_link_libraries(lossops_simulated_gpu PRIVATE
+    lossops::torch "${LOSSOPS_TORCH_ROOT}/lib/libc10_cuda.so" CUDA::toolkit ${CMAKE_DL_LIBS})
   # Without -Bsymbolic, the real CUDA runtime that torch loads could take the calls.
   target_link_options(lossops_simulated_gpu PRIVATE LINKER:--no-undefined,-Bsymbolic)
 endif()

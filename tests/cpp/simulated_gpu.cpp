@@ -1,6 +1,6 @@
 // A GPU that checks each launch against a card's limits, and runs nothing. It takes the place of
-// ops/dispatch/cuda/runtime.cpp and of the CUDA runtime in a second liblossops.so, whose CUDA kernels get
-// the CPU tensors. tests/python/harness/simulated_gpu.py controls it, from one thread.
+// ops/dispatch/cuda/runtime.cpp and of the CUDA runtime in a second liblossops.so, whose CUDA
+// kernels get the CPU tensors. tests/python/harness/simulated_gpu.py controls it, from one thread.
 #include <cuda_occupancy.h>
 
 #include <algorithm>
@@ -10,8 +10,8 @@
 #include <string>
 #include <utility>
 
-#include "ops/dispatch/cuda/takes.h"
 #include "ops/cuda/runtime.h"
+#include "ops/dispatch/cuda/takes.h"
 
 // The harness declares the same fields.
 struct SimulatedGpu {

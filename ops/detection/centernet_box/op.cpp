@@ -3,7 +3,7 @@
 #include "ops/detection/centernet_box/args.h"
 #include "ops/detection/shared/host.h"
 #include "ops/detection/shared/mistakes.h"
-#include "ops/dispatch/expr.h"
+#include "ops/dispatch/composite.h"
 
 namespace lossops::centernet_box {
 namespace {

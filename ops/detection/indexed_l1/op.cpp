@@ -1,6 +1,6 @@
 #include "ops/detection/indexed_l1/args.h"
 #include "ops/detection/shared/host.h"
-#include "ops/dispatch/expr.h"
+#include "ops/dispatch/composite.h"
 
 namespace lossops::indexed_l1 {
 namespace {

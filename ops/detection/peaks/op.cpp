@@ -81,7 +81,10 @@ struct SearchArguments {
   BoolArg from_logits;
 
   consteval explicit SearchArguments(const Schema& schema)
-      : heatmap(schema.tensor("heatmap")), k(schema.integer("k")), kernel(schema.integer("kernel")), from_logits(schema.flag("from_logits")) {}
+      : heatmap(schema.tensor("heatmap")),
+        k(schema.integer("k")),
+        kernel(schema.integer("kernel")),
+        from_logits(schema.flag("from_logits")) {}
 };
 constexpr SearchArguments kPeaksSearch(kPeaksSchema);
 constexpr SearchArguments kDecodeSearch(kDecodeSchema);

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "ops/detection/shared/regression.h"
-#include "ops/dispatch/expr.h"
+#include "ops/dispatch/composite.h"
 
 namespace lossops::detection {
 namespace {

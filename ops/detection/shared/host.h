@@ -26,8 +26,12 @@ struct BoxArguments {
   FloatArg stride;
 
   consteval explicit BoxArguments(const Schema& schema)
-      : boxes(schema.tensor("boxes")), labels(schema.tensor("labels")), min_overlap(schema.number("min_overlap")),
-        min_radius(schema.integer("min_radius")), radius_rule(schema.string("radius_rule")), stride(schema.number("stride")) {}
+      : boxes(schema.tensor("boxes")),
+        labels(schema.tensor("labels")),
+        min_overlap(schema.number("min_overlap")),
+        min_radius(schema.integer("min_radius")),
+        radius_rule(schema.string("radius_rule")),
+        stride(schema.number("stride")) {}
 };
 
 void check_boxes(const Call& call, const BoxArguments& at);

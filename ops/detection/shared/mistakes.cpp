@@ -2,7 +2,8 @@
 
 namespace lossops::detection {
 
-void warn_of_heatmaps(const Call& call, TensorArg prediction, TensorArg target, BoolArg from_logits) {
+void warn_of_heatmaps(const Call& call, TensorArg prediction, TensorArg target,
+                      BoolArg from_logits) {
   if (!call.flag(from_logits)) {
     if (const ValueRange range(call.tensor(prediction)); range.leaves_unit_interval()) {
       warn(call, c10::str(call.name(prediction), " has ", range.describe(),

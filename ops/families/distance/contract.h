@@ -1,19 +1,22 @@
 // The row distance family: distances between pairs of rows, then a formula on them.
-//
-// A formula sets kInputs (2 or 3), which gives the pairs (0, 1), then (0, 2) and (1, 2), and adds:
-//
-//   V value(V target, V distances...)
-//   Array<V, pairs> derivatives(V target, V distances...)   by the distances
 #pragma once
 
 #include "ops/families/distance/norms.h"
 #include "ops/families/rows/contract.h"
+#include "ops/math/formula.h"
 
 namespace lossops {
 
 LOSSOPS_ANYWHERE constexpr int pairs_of(int inputs) { return inputs * (inputs - 1) / 2; }
 LOSSOPS_ANYWHERE constexpr int first_of_pair(int pair) { return pair / 2; }
 LOSSOPS_ANYWHERE constexpr int second_of_pair(int pair) { return pair == 0 ? 1 : 2; }
+
+// Two inputs give the pair (0, 1), and a third adds (0, 2) and (1, 2). A formula takes the row's
+// target and each pair's distance, and gives the derivatives by the distances.
+template <class Formula>
+concept IsDistanceFormula =
+    (Formula::kInputs == 2 || Formula::kInputs == 3) &&
+    HasValueAndDerivatives<Formula, 1 + pairs_of(Formula::kInputs), pairs_of(Formula::kInputs)>;
 
 template <class Norm, class Formula>
 struct DistanceProgram : RowProgram {

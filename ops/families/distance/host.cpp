@@ -46,6 +46,10 @@ c10::SymInt width_of(const Call& call, const Metric& metric, int pair) {
 void plan(const Call& call, Plan& plan, const Metric& metric) {
   call.check_same_dims(metric.inputs);
   plan.losses.shape = call.broadcast_shape(metric.inputs, /*dropped=*/1);
+  if (metric.target) {
+    call.check_mask(*metric.target);
+    call.check_shape(*metric.target, plan.losses.shape);
+  }
   const c10::SymInt width = width_of(call, metric, 0);
   plan.fused = plan.fused && call.tensor(metric.inputs[0]).dim() > 0;
   for (int pair = 1; pair < metric.pairs; ++pair) {
@@ -59,8 +63,9 @@ void plan(const Call& call, Plan& plan, const Metric& metric) {
   }
 }
 
-void launch_rows(const Invocation& invocation, TensorArgs inputs, const Tensor& target,
+void launch_rows(const Invocation& invocation, const Metric& metric,
                  c10::function_ref<void(const KernelArgs&)> launch) {
+  const TensorArgs inputs = metric.inputs;
   const Shape joint = invocation.call.broadcast_shape(inputs);
   const c10::IntArrayRef shape = concrete(joint);
   KernelArgs args;
@@ -74,8 +79,10 @@ void launch_rows(const Invocation& invocation, TensorArgs inputs, const Tensor& 
     }
     layout.bind(args.grads[i], unsummed.at(i).defined() ? unsummed.at(i) : grad);
   }
-  layout.bind_by_row(args.target, target);
-  args.target.read_as_signs();
+  if (metric.target) {
+    layout.bind_by_row(args.target, invocation.call.tensor(*metric.target));
+    args.target.read_as_signs();
+  }
   const Tensor stats = finish_rows(layout, args, invocation);
   launch(args);
   for (size_t i = 0; i < inputs.size(); ++i) {

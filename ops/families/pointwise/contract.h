@@ -1,14 +1,9 @@
 // The contract between the pointwise kernels and a loss's formula.
-//
-// A formula derives from PointwiseFormula, sets kInputs and kGrads, and adds, for any V:
-//
-//   V value(V inputs...)
-//   Array<V, kGrads> derivatives(V inputs...)   by the first kGrads inputs
 #pragma once
 
 #include "ops/families/rows/contract.h"
 #include "ops/kernel/args.h"
-#include "ops/math/math.h"
+#include "ops/math/formula.h"
 
 namespace lossops {
 
@@ -35,6 +30,13 @@ struct PointwiseFormula {
   // If set, half types get vectorized kernels too, which costs build time.
   static constexpr bool kSpecializeDtypes = true;
 };
+
+// A formula takes kInputs values, and gives the derivatives by the first kGrads of them.
+template <class Formula>
+concept IsPointwiseFormula =
+    std::derived_from<Formula, PointwiseFormula> &&
+    Formula::kInputs <= kMaxInputs&& Formula::kGrads <=
+    kMaxGrads&& HasValueAndDerivatives<Formula, Formula::kInputs, Formula::kGrads>;
 
 template <class Formula, class V>
 LOSSOPS_INLINE V value_at(const Formula& formula, const Array<V, Formula::kInputs>& inputs) {

@@ -1,7 +1,7 @@
 // The pointwise family on the host: a map over broadcast inputs, and its sum.
 #pragma once
 
-#include "ops/dispatch/expr.h"
+#include "ops/dispatch/composite.h"
 #include "ops/families/pointwise/contract.h"
 #include "ops/families/pointwise/weighted.h"
 #include "ops/families/rows/host.h"
@@ -11,7 +11,7 @@ namespace lossops::pointwise {
 void plan(const Call& call, Plan& plan, TensorArgs inputs, int predictions, bool unit_derivatives);
 
 // `inputs` are the arguments that the formula takes, in its order.
-template <class Formula>
+template <IsPointwiseFormula Formula>
 void plan(const Call& call, Plan& result, TensorArgs inputs) {
   plan(call, result, inputs, Formula::kGrads, Formula::kUnitDerivatives);
 }
@@ -76,10 +76,10 @@ void run(const Invocation& invocation, const Formula& formula, TensorArgs inputs
                         {formula, adapted_to<Formula>(args_of(invocation, inputs, shape))}, {});
 }
 
-// Runs a formula whose inputs broadcast. The loss must also instantiate RowKernels of its
-// DerivativeSum.
-template <class Formula>
+// Runs a formula whose inputs broadcast.
+template <IsPointwiseFormula Formula>
 void run_broadcast(const Invocation& invocation, const Formula& formula, TensorArgs inputs) {
+  static_assert(DerivativeSum<Formula>::kInputs <= kMaxInputs);
   const c10::IntArrayRef shape = concrete(invocation.plan.losses.shape);
   bool runs_loop = invocation.is_forward();
   for (int i = 0; i < Formula::kGrads; ++i) {

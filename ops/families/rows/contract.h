@@ -1,15 +1,7 @@
 // The contract between the row kernels and the families that run on them.
 //
 // A row program reduces each row to a State, turns that into the row's loss and a few stats, and
-// gets the row's gradients from the stats. It derives from RowProgram and adds, for any V:
-//
-//   void update_max(Array<V, kMaxima>& maxima, x)   raise the running maxima to cover the inputs x
-//   void rescale(State& state, maxima)              restate the sums for higher maxima
-//   void add(State& state, x)                       add inputs that the maxima cover
-//   RowResult finish(state, target)
-//   GradCoefs prepare(stats, scale)                 any struct with a mask `active`: false if all
-//   are 0 Array<V, kGrads> gradient(coefs, x) V label_gradient(coefs, target) replaces the gradient
-//   in the label's column
+// gets the row's gradients from the stats. See the concept IsRowProgram.
 //
 // States with equal maxima merge by adding their sums, as in online softmax, so kernels may cut up
 // a row as they like.
@@ -130,6 +122,35 @@ LOSSOPS_INLINE void merge_lanes(const Program& program, State<V, Program>& state
   }
   state.sums = lanes.total(state.sums);
 }
+
+// What a row program has. Its functions are templates over the value type, for which a double
+// stands here, and `x` holds each input's element in one column.
+template <class Program>
+concept IsRowProgram = std::derived_from<Program, RowProgram> && Program::kInputs <=
+                       kMaxInputs&& requires(const Program program, State<double, Program> state,
+                                             Array<double, Program::kInputs> x,
+                                             RowTarget<double> target,
+                                             Array<double, Program::kStats> stats, double scale) {
+  // This adds inputs that the maxima cover.
+  program.add(state, x);
+  { program.finish(state, target) } -> std::same_as<RowResult<double, Program::kStats>>;
+  requires Program::kMaxima == 0 || requires {
+    // The first raises the maxima to cover the inputs. The second restates the sums for new maxima.
+    program.update_max(state.maxima, x);
+    program.rescale(state, state.maxima);
+  };
+  requires Program::kGrads == 0 || requires {
+    // `active` is false if all of the row's gradients are 0.
+    program.prepare(stats, scale).active;
+    {
+      program.gradient(program.prepare(stats, scale), x)
+      } -> std::same_as<Array<double, Program::kGrads>>;
+  };
+  // This replaces the gradient in the label's column.
+  requires !Program::kLabelled || requires {
+    program.label_gradient(program.prepare(stats, scale), target);
+  };
+};
 
 // cpu/rows.h and cuda/rows.cuh define this, and each loss instantiates it.
 template <Backend kBackendTag, class Program>

@@ -6,7 +6,7 @@
 
 namespace lossops {
 
-template <class Program>
+template <IsRowProgram Program>
 void run_rows(const Invocation& invocation, const KernelFlags& flags, const KernelArgs& args,
               const Program& program) {
   on_backend(invocation.call, invocation.plan.device, [&]<Backend kBackendTag>() {

@@ -3,18 +3,23 @@
 //
 //   nll = sum of target_weight * -log(p)        one_minus_pt = sum of target_weight * (1 - p)
 //
-//   V value(V nll, V one_minus_pt)
-//   Array<V, 2> derivatives<V>()                its two coefficients
-//
 // Note [The top class]
-// In a confident row the top class has p close to 1, and both the loss and the gradient lie in 1 -
-// p. So the logsumexp and every other sum keep the classes that equal the row's maximum apart from
-// the rest, and nothing is ever subtracted from 1.
+// In a confident row the top class has p close to 1, and both the loss and the gradient lie in
+// 1 - p. So the logsumexp and every other sum keep the classes that equal the row's maximum apart
+// from the rest, and nothing is ever subtracted from 1.
 #pragma once
 
 #include "ops/families/rows/contract.h"
 
 namespace lossops {
+
+// A formula's derivatives are its two coefficients. kName is for the message about a bad label.
+template <class Formula>
+concept IsSoftmaxFormula = requires(const Formula formula, double nll, double one_minus_pt) {
+  { Formula::kName } -> std::convertible_to<const char*>;
+  { formula.value(nll, one_minus_pt) } -> std::same_as<double>;
+  { formula.template derivatives<double>() } -> std::same_as<Array<double, 2>>;
+};
 
 inline constexpr int kSoftmaxStats = 4;
 

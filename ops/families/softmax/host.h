@@ -1,7 +1,7 @@
 // The row softmax family on the host. Its arguments mean what they do in F.cross_entropy.
 #pragma once
 
-#include "ops/dispatch/expr.h"
+#include "ops/dispatch/composite.h"
 #include "ops/families/rows/host.h"
 #include "ops/families/softmax/contract.h"
 #include "ops/families/softmax/soft_targets.h"
@@ -17,8 +17,11 @@ struct Arguments {
   FloatArg label_smoothing;
 
   consteval explicit Arguments(const Schema& schema)
-      : input(schema.tensor("input")), target(schema.tensor("target")), weight(schema.tensor("weight")),
-        ignore_index(schema.integer("ignore_index")), label_smoothing(schema.number("label_smoothing")) {}
+      : input(schema.tensor("input")),
+        target(schema.tensor("target")),
+        weight(schema.tensor("weight")),
+        ignore_index(schema.integer("ignore_index")),
+        label_smoothing(schema.number("label_smoothing")) {}
 };
 
 void plan(const Call& call, Plan& plan, const Arguments& at);
@@ -76,11 +79,25 @@ struct RowSums {
 
 RowSums row_sums(const Call& call, const Plan& plan, const Arguments& at);
 
-template <class Formula>
-std::vector<Tensor> composite(const Call& call, const Plan& plan, const Formula& formula,
-                              const Arguments& at) {
-  const RowSums sums = row_sums(call, plan, at);
-  return {reduce(call, plan, formula.value(sums.nll, sums.one_minus_pt).tensor(), sums.weight)};
-}
+// The functions of a Loss. `formula_of(call)` checks the options and returns the formula.
+template <auto formula_of, const Arguments& kArguments>
+struct Family {
+  static void plan(const Call& call, Plan& plan) {
+    [[maybe_unused]] const IsSoftmaxFormula auto checked = formula_of(call);
+    softmax::plan(call, plan, kArguments);
+  }
+
+  static void run(const Invocation& invocation) {
+    softmax::run(invocation, formula_of(invocation.call), kArguments);
+  }
+
+  static std::vector<Tensor> composite(const Call& call, const Plan& plan) {
+    const RowSums sums = row_sums(call, plan, kArguments);
+    const Expr losses = formula_of(call).value(sums.nll, sums.one_minus_pt);
+    return {reduce(call, plan, losses.tensor(), sums.weight)};
+  }
+
+  static void warn_of_values(const Call& call) { softmax::warn_of_values(call, kArguments); }
+};
 
 }  // namespace lossops::softmax

@@ -47,30 +47,19 @@ Contrastive formula_of(const Call& call) {
   return {{{}, call.number(kMargin)}, call.flag(kSquared)};
 }
 
-distance::Metric metric_of(const Call& call) { return {kInputs, 1, 2, call.finite_number(kEps)}; }
-
-void plan(const Call& call, Plan& plan) {
-  formula_of(call);  // This checks the options.
-  call.check_mask(kTarget);
-  distance::plan(call, plan, metric_of(call));
-  call.check_shape(kTarget, plan.losses.shape);
+distance::Metric metric_of(const Call& call) {
+  return {
+      .inputs = kInputs, .pairs = 1, .p = 2, .eps = call.finite_number(kEps), .target = kTarget};
 }
 
-void run(const Invocation& invocation) {
-  const Call& call = invocation.call;
-  distance::run(
-      invocation,
-      DistanceProgram<EuclideanNorm, Contrastive>{{}, {}, formula_of(call), call.number(kEps)},
-      kInputs, call.tensor(kTarget));
-}
+using Family = distance::Family<formula_of, metric_of>;
 
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {
-  const distance::Metric metric = metric_of(call);
-  const auto differences = distance::differences(call, plan, metric);
-  const Tensor target = promoted_signs(call, plan, kTarget);
-  Tensor losses = distance::losses(formula_of(call), differences, metric.p, Expr(target));
+  const auto differences = distance::differences(call, plan, metric_of(call));
+  Tensor losses = Family::losses(call, plan, differences);
   if (call.flag(kSquared)) {
     // A distance of 0 has no derivatives, but its square has. This adds them, and no value.
+    const Tensor target = promoted_signs(call, plan, kTarget);
     const Tensor& difference = differences.front();
     const Tensor left_out = difference.ne(0).any(-1).logical_or(target.eq(-1)).unsqueeze(-1);
     losses = losses.add(difference.masked_fill(left_out, 0).square().sum(-1), 0.5);
@@ -85,8 +74,8 @@ void warn_of_values(const Call& call) {
 constexpr Loss kLoss{
     .schema = kSchema,
     .predictions = set_of(kInput1, kInput2),
-    .plan = plan,
-    .run = run,
+    .plan = Family::plan,
+    .run = Family::run_euclidean,
     .composite = composite,
     .mistakes = {.values = warn_of_values},
 };

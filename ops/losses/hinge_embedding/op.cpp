@@ -1,4 +1,4 @@
-#include "ops/families/pointwise/host.h"
+#include "ops/families/pointwise/family.h"
 #include "ops/losses/hinge_embedding/formula.h"
 
 namespace lossops::hinge_embedding {
@@ -37,23 +37,9 @@ constexpr TensorArg kInputs[] = {kInput, kTarget};
 
 HingeEmbedding formula_of(const Call& call) { return {{}, call.number(kMargin)}; }
 
-void plan(const Call& call, Plan& plan) {
-  formula_of(call);  // This checks the options.
-  call.check_signs(kTarget);
-  pointwise::plan<HingeEmbedding>(call, plan, kInputs);
-}
+using Family = pointwise::Family<formula_of, kInputs>;
 
-void run(const Invocation& invocation) {
-  pointwise::run_broadcast(invocation, formula_of(invocation.call), kInputs);
-}
-
-std::vector<Tensor> composite(const Call& call, const Plan& plan) {
-  return pointwise::composite(call, plan, formula_of(call), kInputs);
-}
-
-void warn_of_shapes(const Call& call) {
-  pointwise::warn_of_stray_broadcast(call, kInputs, HingeEmbedding::kGrads);
-}
+void check(const Call& call) { call.check_signs(kTarget); }
 
 void warn_of_values(const Call& call) {
   warn_of_zeros_for_signs(call, kTarget, "Pass 2 * target - 1, in a signed type.");
@@ -62,10 +48,11 @@ void warn_of_values(const Call& call) {
 constexpr Loss kLoss{
     .schema = kSchema,
     .predictions = set_of(kInput),
-    .plan = plan,
-    .run = run,
-    .composite = composite,
-    .mistakes = {.shapes = warn_of_shapes, .values = warn_of_values},
+    .check = check,
+    .plan = Family::plan,
+    .run = Family::run_broadcast,
+    .composite = Family::composite,
+    .mistakes = {.shapes = Family::warn_of_stray_broadcast, .values = warn_of_values},
     .takes_host_scalars = true,
 };
 

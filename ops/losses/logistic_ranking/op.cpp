@@ -1,4 +1,4 @@
-#include "ops/families/pointwise/host.h"
+#include "ops/families/pointwise/family.h"
 #include "ops/losses/logistic_ranking/formula.h"
 
 namespace lossops::logistic_ranking {
@@ -40,22 +40,13 @@ constexpr auto kTarget = kSchema.tensor("target");
 constexpr auto kMargin = kSchema.tensor("margin");
 constexpr TensorArg kInputs[] = {kInput1, kInput2, kTarget, kMargin};
 
-void plan(const Call& call, Plan& plan) {
+LogisticRanking formula_of(const Call& /*call*/) { return {}; }
+
+using Family = pointwise::Family<formula_of, kInputs>;
+
+void check(const Call& call) {
   call.check_mask(kTarget);
   call.check_real(kMargin);
-  pointwise::plan<LogisticRanking>(call, plan, kInputs);
-}
-
-void run(const Invocation& invocation) {
-  pointwise::run_broadcast(invocation, LogisticRanking(), kInputs);
-}
-
-std::vector<Tensor> composite(const Call& call, const Plan& plan) {
-  return pointwise::composite(call, plan, LogisticRanking(), kInputs);
-}
-
-void warn_of_shapes(const Call& call) {
-  pointwise::warn_of_stray_broadcast(call, kInputs, LogisticRanking::kGrads);
 }
 
 void warn_of_values(const Call& call) {
@@ -66,10 +57,11 @@ constexpr Loss kLoss{
     .schema = kSchema,
     .predictions = set_of(kInput1, kInput2),
     .differentiable = set_of(kTarget, kMargin),
-    .plan = plan,
-    .run = run,
-    .composite = composite,
-    .mistakes = {.shapes = warn_of_shapes, .values = warn_of_values},
+    .check = check,
+    .plan = Family::plan,
+    .run = Family::run_broadcast,
+    .composite = Family::composite,
+    .mistakes = {.shapes = Family::warn_of_stray_broadcast, .values = warn_of_values},
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "ops/families/pointwise/host.h"
+#include "ops/families/pointwise/family.h"
 #include "ops/losses/margin_ranking/formula.h"
 
 namespace lossops::margin_ranking {
@@ -42,23 +42,11 @@ constexpr TensorArg kInputs[] = {kInput1, kInput2, kTarget};
 
 MarginRanking formula_of(const Call& call) { return {{}, call.number(kMargin)}; }
 
-void plan(const Call& call, Plan& plan) {
-  formula_of(call);  // This checks the options.
+using Family = pointwise::Family<formula_of, kInputs>;
+
+void check(const Call& call) {
   call.check_signs(kTarget);
   call.check_same_dims(kInputs);
-  pointwise::plan<MarginRanking>(call, plan, kInputs);
-}
-
-void run(const Invocation& invocation) {
-  pointwise::run_broadcast(invocation, formula_of(invocation.call), kInputs);
-}
-
-std::vector<Tensor> composite(const Call& call, const Plan& plan) {
-  return pointwise::composite(call, plan, formula_of(call), kInputs);
-}
-
-void warn_of_shapes(const Call& call) {
-  pointwise::warn_of_stray_broadcast(call, kInputs, MarginRanking::kGrads);
 }
 
 void warn_of_values(const Call& call) {
@@ -69,10 +57,11 @@ constexpr Loss kLoss{
     .schema = kSchema,
     .predictions = set_of(kInput1, kInput2),
     .differentiable = set_of(kTarget),
-    .plan = plan,
-    .run = run,
-    .composite = composite,
-    .mistakes = {.shapes = warn_of_shapes, .values = warn_of_values},
+    .check = check,
+    .plan = Family::plan,
+    .run = Family::run_broadcast,
+    .composite = Family::composite,
+    .mistakes = {.shapes = Family::warn_of_stray_broadcast, .values = warn_of_values},
     .takes_host_scalars = true,
 };
 

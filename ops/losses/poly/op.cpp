@@ -47,30 +47,17 @@ constexpr softmax::Arguments kArguments(kSchema);
 
 Poly formula_of(const Call& call) { return {call.finite_number(kEpsilon)}; }
 
-void plan(const Call& call, Plan& plan) {
-  formula_of(call);  // This checks the options.
-  softmax::plan(call, plan, kArguments);
-}
-
-void run(const Invocation& invocation) {
-  softmax::run(invocation, formula_of(invocation.call), kArguments);
-}
-
-std::vector<Tensor> composite(const Call& call, const Plan& plan) {
-  return softmax::composite(call, plan, formula_of(call), kArguments);
-}
-
-void warn_of_values(const Call& call) { softmax::warn_of_values(call, kArguments); }
+using Family = softmax::Family<formula_of, kArguments>;
 
 constexpr Loss kLoss{
     .schema = kSchema,
     .predictions = set_of(kInput),
     .differentiable = set_of(kTarget, kWeight),
     .fused_targets = set_of(kTarget),
-    .plan = plan,
-    .run = run,
-    .composite = composite,
-    .mistakes = {.values = warn_of_values},
+    .plan = Family::plan,
+    .run = Family::run,
+    .composite = Family::composite,
+    .mistakes = {.values = Family::warn_of_values},
 };
 
 }  // namespace

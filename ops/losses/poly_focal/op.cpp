@@ -1,4 +1,4 @@
-#include "ops/families/pointwise/host.h"
+#include "ops/families/pointwise/family.h"
 #include "ops/losses/poly_focal/formula.h"
 
 namespace lossops::poly_focal {
@@ -49,8 +49,9 @@ constexpr auto kGamma = kSchema.number("gamma");
 constexpr auto kWeight = kSchema.tensor("weight");
 constexpr TensorArg kInputs[] = {kInput, kTarget, kWeight};
 
-template <class Visit>
-auto with_formula(const Call& call, Visit visit) {
+using Usual = PolyFocal<FixedPower<2>>;
+
+std::variant<Usual, Weighted<Usual>, Weighted<PolyFocal<AnyPower>>> formula_of(const Call& call) {
   const double epsilon = call.finite_number(kEpsilon);
   const double alpha = call.number(kAlpha);
   call.check_option(kAlpha, alpha <= 1, "in [0, 1], or negative for no class balance");
@@ -60,32 +61,22 @@ auto with_formula(const Call& call, Visit visit) {
         {}, {{}, power, epsilon, alpha < 0 ? 1 : alpha, alpha < 0 ? 1 : 1 - alpha}};
   };
   if (gamma != 2) {
-    return visit(weighted(AnyPower{gamma}));
+    return weighted(AnyPower{gamma});
+  }
+  if (call.has(kWeight)) {
+    return weighted(FixedPower<2>());
   }
   // The usual call has kernels of its own, as arithmetic bounds it in half precision.
-  const auto usual = weighted(FixedPower<2>());
-  return call.has(kWeight) ? visit(usual) : visit(usual.formula);
+  return weighted(FixedPower<2>()).formula;
 }
 
-void plan(const Call& call, Plan& plan) {
+using Family = pointwise::Family<formula_of, kInputs>;
+
+void check(const Call& call) {
   call.check_mask(kTarget);
   call.check_shape(kTarget, call.tensor(kInput).sym_sizes());
   call.check_mask(kWeight);
   call.check_broadcasts_to(kWeight, call.tensor(kInput).sym_sizes());
-  with_formula(call, [&]<class Formula>(const Formula& /*formula*/) {
-    pointwise::plan<Formula>(call, plan, kInputs);
-  });
-}
-
-void run(const Invocation& invocation) {
-  with_formula(invocation.call,
-               [&](const auto& formula) { pointwise::run(invocation, formula, kInputs); });
-}
-
-std::vector<Tensor> composite(const Call& call, const Plan& plan) {
-  return with_formula(call, [&](const auto& formula) {
-    return pointwise::composite(call, plan, formula, kInputs);
-  });
 }
 
 void warn_of_values(const Call& call) {
@@ -107,9 +98,10 @@ constexpr Loss kLoss{
     .schema = kSchema,
     .predictions = set_of(kInput),
     .differentiable = set_of(kTarget, kWeight),
-    .plan = plan,
-    .run = run,
-    .composite = composite,
+    .check = check,
+    .plan = Family::plan,
+    .run = Family::run,
+    .composite = Family::composite,
     .mistakes = {.values = warn_of_values},
 };
 

@@ -50,10 +50,16 @@ constexpr auto kEps = kSchema.number("eps");
 constexpr auto kSwap = kSchema.flag("swap");
 constexpr TensorArg kInputs[] = {kAnchor, kPositive, kNegative};
 
-TripletMargin formula_of(const Call& call) { return {call.number(kMargin), call.flag(kSwap)}; }
+TripletMargin formula_of(const Call& call) {
+  call.check_option(kMargin, call.number(kMargin) > 0, "greater than 0");
+  return {call.number(kMargin), call.flag(kSwap)};
+}
 
 distance::Metric metric_of(const Call& call) {
-  return {kInputs, call.flag(kSwap) ? 3 : 2, call.number(kP), call.finite_number(kEps)};
+  return {.inputs = kInputs,
+          .pairs = call.flag(kSwap) ? 3 : 2,
+          .p = call.number(kP),
+          .eps = call.finite_number(kEps)};
 }
 
 void check_norm(const Call& call, const Plan& plan, double p, const c10::SymInt& width) {
@@ -69,48 +75,22 @@ void check_norm(const Call& call, const Plan& plan, double p, const c10::SymInt&
   }
 }
 
-void plan(const Call& call, Plan& plan) {
-  call.check_option(kMargin, call.number(kMargin) > 0, "greater than 0");
+using Family = distance::Family<formula_of, metric_of>;
 
+void plan(const Call& call, Plan& plan) {
+  Family::plan(call, plan);
   const distance::Metric metric = metric_of(call);
-  distance::plan(call, plan, metric);
   for (int pair = 0; pair < metric.pairs && metric.p != 2; ++pair) {
     check_norm(call, plan, metric.p, distance::width_of(call, metric, pair));
   }
-}
-
-template <class Norm>
-void run_with(const Invocation& invocation, Norm norm) {
-  const Call& call = invocation.call;
-  distance::run(invocation,
-                DistanceProgram<Norm, TripletMargin>{{}, norm, formula_of(call), call.number(kEps)},
-                kInputs);
-}
-
-void run(const Invocation& invocation) {
-  const double p = invocation.call.number(kP);
-  if (p == 2) {
-    run_with(invocation, EuclideanNorm());
-  } else if (p == 1) {
-    run_with(invocation, ManhattanNorm());
-  } else {
-    run_with(invocation, AnyNorm{p, std::isinf(p)});
-  }
-}
-
-std::vector<Tensor> composite(const Call& call, const Plan& plan) {
-  const distance::Metric metric = metric_of(call);
-  const auto differences = distance::differences(call, plan, metric);
-  const Tensor losses = distance::losses(formula_of(call), differences, metric.p);
-  return {reduce(call, plan, losses).to(plan.losses.type)};
 }
 
 constexpr Loss kLoss{
     .schema = kSchema,
     .predictions = set_of(kAnchor, kPositive, kNegative),
     .plan = plan,
-    .run = run,
-    .composite = composite,
+    .run = Family::run,
+    .composite = Family::composite,
     .takes_host_scalars = true,
 };
 

@@ -152,3 +152,11 @@ class TestSoftTargets:
         expected = torch.tensor([[0, 31, 1.87152459e-13], [0, 0, 0]], device=device)
         found = calls.step(self.poly, call, ["target"])[1]["target"]
         torch.testing.assert_close(found, expected, rtol=1e-5, atol=0)
+
+
+def test_a_masked_class_gives_its_probability_the_gradient_of_the_poly_term(device):
+    logits = torch.tensor([[1, -torch.inf, 0]], device=device)
+    target = torch.tensor([[0.5, 0, 0.5]], device=device)
+    for transform in (torch.func.grad, torch.func.jacrev):
+        gradient = transform(lambda q: lossops.poly_loss(logits, q, epsilon=2.0))(target)
+        assert gradient[0, 1].item() == 2.0

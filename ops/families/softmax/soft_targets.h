@@ -66,11 +66,12 @@ struct SoftTargetProgram : RowProgram {
     const V shifted = logit - stats[kRowMax];
     const V complement = select(shifted == V(0), stats[kTopComplement],
                                 V(1) - exp(shifted) * stats[kTopProbability]);
-    const V loss = softmax.formula.value(stats[kLogSum] - shifted, complement);
-    // A class that has no target weight and a logit of -inf takes no part in the loss.
+    // A class that has no target weight and a logit of -inf has no nll, as in the composite.
     const auto masked =
         logit == -infinity<V>() && softmax.target_weight_of(probability, weight) == V(0);
-    return {select(masked, V(0), coefs.scale * weight * loss)};
+    const V loss = softmax.formula.value(select(masked, V(0), stats[kLogSum] - shifted),
+                                         select(masked, V(1), complement));
+    return {coefs.scale * weight * loss};
   }
 };
 

@@ -122,21 +122,22 @@ void Call::fail_type(TensorArg argument, std::string_view expected, std::string_
                            advice.empty() ? "" : ". ", advice));
 }
 
-void Call::check_type(TensorArg argument, bool (*allowed)(at::ScalarType),
-                      const char* expected) const {
+void Call::check_type(TensorArg argument, bool (*allowed)(at::ScalarType), const char* expected,
+                      const char* conversion) const {
   if (has(argument) && !allowed(tensor(argument).scalar_type())) {
-    fail_type(argument, expected);
+    const bool converts = conversion != nullptr && is_real(tensor(argument).scalar_type());
+    fail_type(argument, expected, converts ? c10::str("Pass ", name(argument), conversion) : "");
   }
 }
 
 void Call::check_floating(TensorArgs arguments) const {
   for (const TensorArg argument : arguments) {
-    check_type(argument, is_floating, "float32, float64, float16 or bfloat16");
+    check_type(argument, is_floating, "float32, float64, float16 or bfloat16", ".float()");
   }
 }
 
 void Call::check_labels(TensorArg argument) const {
-  check_type(argument, is_integer, "of an integer type");
+  check_type(argument, is_integer, "of an integer type", ".long()");
 }
 
 void Call::check_signs(TensorArg argument) const {

@@ -95,7 +95,8 @@ class Call {
   [[nodiscard]] std::string prefix() const { return schema_.name() + ": "; }
 
  private:
-  void check_type(TensorArg argument, bool (*allowed)(at::ScalarType), const char* expected) const;
+  void check_type(TensorArg argument, bool (*allowed)(at::ScalarType), const char* expected,
+                  const char* conversion = nullptr) const;
   [[noreturn]] void fail_shapes(TensorArgs arguments, const char* expected) const;
 
   const c10::FunctionSchema& schema_;

@@ -99,7 +99,8 @@ void warn_of_zeros_for_signs(const Call& call, TensorArg target, const char* rem
   if (!call.has(target) || call.tensor(target).scalar_type() == at::kBool) {
     return;
   }
-  if (const ValueRange range(call.tensor(target)); range.min == 0 && range.max <= 1) {
+  if (const ValueRange range(call.tensor(target));
+      range.min == 0 && (range.max <= 1 || range.max == 255)) {
     warn(call, c10::str(call.name(target),
                         " has zeros and no -1, so it seems to hold labels of 0 and 1. "
                         "This loss takes 1 and -1, and a 0 does not count as -1. ",
@@ -110,8 +111,8 @@ void warn_of_zeros_for_signs(const Call& call, TensorArg target, const char* rem
 void warn_of_byte_mask(const Call& call, TensorArg mask) {
   if (ValueRange(call.tensor(mask)).max == 255) {
     warn(call, c10::str(call.name(mask),
-                        " holds 255, as a mask from an image file does, and only 1 counts as "
-                        "true. If it is a mask, pass ",
+                        " holds 255, as a mask from an image file does, and 255 does not count "
+                        "as 1. If it is a mask, pass ",
                         call.name(mask), ".bool()."));
   }
 }

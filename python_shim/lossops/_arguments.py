@@ -22,16 +22,20 @@ def as_tensor(value: TensorOrNumber, predictions: list[Tensor]) -> Tensor | None
 
 def hint(expected_grad: float | None) -> float | None:
     """A compiled graph ignores the hint, so it must not be compiled again for each value."""
-    return None if torch.compiler.is_dynamo_compiling() else expected_grad
+    if expected_grad is None or torch.compiler.is_dynamo_compiling():
+        return None
+    # An exported program can keep a constant, but would be tied to a symbolic hint's value.
+    is_symbolic = not isinstance(expected_grad, (float, int)) and torch.compiler.is_compiling()
+    return None if is_symbolic else expected_grad
 
 
 def check_epsilon(caller: str, epsilon: float) -> None:
-    """PyTorch's cross-entropy has `weight` where PolyLoss has `epsilon`."""
+    """PyTorch's cross-entropy losses have `weight` where the Poly losses have `epsilon`."""
     if isinstance(epsilon, Tensor):  # noqa: SIM102 - TorchScript drops a branch on this test alone.
         if epsilon.numel() != 1:
             raise TypeError(
                 f"{caller}: expected epsilon to be a number, but got a tensor of shape "
-                f"{list(epsilon.shape)}. Unlike in CrossEntropyLoss and cross_entropy, the first "
-                "option is epsilon: pass class weights as weight=..., and epsilon=0 for plain "
-                "cross-entropy."
+                f"{list(epsilon.shape)}. Unlike in CrossEntropyLoss and BCEWithLogitsLoss, the "
+                "first option is epsilon: pass weights as weight=..., and epsilon=0 to leave out "
+                "the Poly term."
             )

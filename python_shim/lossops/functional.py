@@ -610,6 +610,7 @@ def poly_focal_loss(
         >>> loss = lossops.poly_focal_loss(logits, present, normalizer=present.sum())
         >>> loss.backward()
     """
+    check_epsilon("lossops::poly_focal_loss", epsilon)
     return _poly_focal_loss(
         input,
         target,

@@ -633,6 +633,7 @@ class PolyFocalLoss(_HintedLoss):
         expected_grad: float | None = None,
     ) -> None:
         super().__init__(expected_grad)
+        check_epsilon("lossops.PolyFocalLoss", epsilon)
         self.epsilon = float(epsilon)
         self.alpha = float(alpha)
         self.gamma = float(gamma)

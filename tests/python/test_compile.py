@@ -10,6 +10,8 @@ from harness.memory import gradient_bytes, usage
 from table import OPERATORS
 from torch._dynamo.testing import CompileCounterWithBackend
 
+import lossops
+
 
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
@@ -100,3 +102,14 @@ def test_compiled_autograd_gives_the_gradients_of_eager(op, device, hint):
             calls.total(op(**call, **options)).backward()
         torch.testing.assert_close({name: call[name].grad for name in expected}, expected)
     assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize("hint", [lambda y: 1 / y.shape[0], lambda y: 1 / (y >= 0).sum()])
+def test_a_hint_that_depends_on_the_batch_does_not_stop_export(hint):
+    class Model(torch.nn.Module):
+        def forward(self, x, y):
+            return lossops.poly_loss(x, y, expected_grad=hint(y))
+
+    x, y, batch = torch.randn(5, 3), torch.arange(5) % 3, {0: torch.export.Dim("batch")}
+    program = torch.export.export(Model(), (x[:2], y[:2]), dynamic_shapes=(batch, batch))
+    torch.testing.assert_close(program.module()(x, y), lossops.poly_loss(x, y))

@@ -67,7 +67,11 @@ def test_a_nested_tensor_is_refused(op, device, layout, requires_grad):
 
 def test_class_weights_in_the_place_of_epsilon_are_named():
     logits, labels, weights = torch.ones(2, 3), torch.arange(2), torch.ones(3)
-    for mistaken in (lossops.PolyLoss, partial(lossops.poly_loss, logits, labels)):
+    for mistaken in (
+        lossops.PolyLoss,
+        lossops.PolyFocalLoss,
+        partial(lossops.poly_loss, logits, labels),
+    ):
         with pytest.raises(TypeError, match=r"expected epsilon .*CrossEntropyLoss.* weight="):
             mistaken(weights)
     assert lossops.PolyLoss(torch.tensor(2.0)).epsilon == 2

@@ -11,6 +11,8 @@ from table import BY_NAME
 from torch.autograd import forward_ad
 from torch.func import functionalize, grad, jacfwd, jacrev, jvp, vjp
 
+import lossops
+
 SLACK = 2 * 10**6
 differentiable = pytest.mark.operators(that=lambda op: op.differentiable)
 

@@ -104,7 +104,8 @@ void warn_of_values(const Call& call, const Arguments& at) {
       range.min < 0 && range.leaves_unit_interval()) {
     warn(call, c10::str("target has ", range.describe(),
                         ", but a floating target holds probabilities. If these are a "
-                        "teacher's logits, pass their softmax. To ignore a row, set it to 0."));
+                        "teacher's logits, pass their softmax. A row of zeros adds nothing, but "
+                        "still counts in the mean."));
   }
 }
 

@@ -42,7 +42,7 @@ using Family = pointwise::Family<formula_of, kInputs>;
 void check(const Call& call) { call.check_signs(kTarget); }
 
 void warn_of_values(const Call& call) {
-  warn_of_zeros_for_signs(call, kTarget, "Pass 2 * target - 1, in a signed type.");
+  warn_of_zeros_for_signs(call, kTarget, "Pass 2 * target.bool() - 1.");
 }
 
 constexpr Loss kLoss{

@@ -50,7 +50,7 @@ void check(const Call& call) {
 }
 
 void warn_of_values(const Call& call) {
-  warn_of_zeros_for_signs(call, kTarget, "Pass 2 * target - 1, in a signed type.");
+  warn_of_zeros_for_signs(call, kTarget, "Pass 2 * target.bool() - 1.");
 }
 
 constexpr Loss kLoss{

@@ -33,6 +33,7 @@ namespace {
 ///     >>> loss.backward()
 ///
 /// Module: PolyFocalLoss
+/// Checked in Python: epsilon
 constexpr Schema kSchema{
     .name = "poly_focal_loss",
     .arguments =
@@ -82,15 +83,14 @@ void check(const Call& call) {
 void warn_of_values(const Call& call) {
   warn_of_byte_mask(call, kWeight);
   const Tensor& target = call.tensor(kTarget);
-  ValueRange range(target);
-  if (range.leaves_unit_interval() && call.has(kWeight)) {
-    range = ValueRange(target.to(at::kFloat).masked_fill(call.tensor(kWeight).eq(0), 0));
-  }
+  const ValueRange range(call.has(kWeight)
+                             ? target.to(at::kFloat).masked_fill(call.tensor(kWeight).eq(0), 0)
+                             : target);
   if (range.leaves_unit_interval()) {
     warn(call, c10::str("target has ", range.describe(),
                         ", and the loss means nothing outside [0, 1]. If a value such as "
                         "-1 or 255 marks cells to ignore, pass weight=target != that value. If it "
-                        "marks the objects, pass target.bool()."));
+                        "marks the objects, pass target > 0."));
   }
 }
 

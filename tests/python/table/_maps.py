@@ -159,7 +159,7 @@ def bad_boxes():
     yield Bad("five corners", RuntimeError, "boxes", {"boxes": torch.ones(2, 7, 5)})
     yield Bad("boxes with no batch", RuntimeError, "boxes", {"boxes": torch.ones(7, 4)})
     yield Bad("too few labels", RuntimeError, "labels", {"labels": torch.ones(2, 6).long()})
-    yield Bad("floating labels", TypeError, "labels", {"labels": torch.ones(2, 7)})
+    yield Bad("floating labels", TypeError, r"labels\.long\(\)", {"labels": torch.ones(2, 7)})
 
 
 def peaks(heatmap, k=100, kernel=3, from_logits=False):

@@ -231,7 +231,7 @@ def bad_inputs():
         )
     for labels in (_labels(5), _labels(6)[:, None]):
         yield Bad(f"labels {list(labels.shape)}", RuntimeError, "labels", {"labels": labels})
-    yield Bad("floating labels", TypeError, "labels", {"labels": torch.ones(6)})
+    yield Bad("floating labels", TypeError, r"labels\.long\(\)", {"labels": torch.ones(6)})
     yield Bad("an offset into nothing", ValueError, "ref_offset", {"ref_offset": 0})
 
     bank = {"ref_embeddings": torch.ones(8, 5), "ref_labels": _labels(8)}

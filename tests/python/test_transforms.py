@@ -151,12 +151,13 @@ class TestSoftTargets:
         logits = torch.tensor([[-torch.inf, 0.0, 30.0], [-torch.inf] * 3], device=device)
         target = torch.tensor([[0.0, 0.0, 1.0], [0.0] * 3], device=device)
         call = {"input": logits, "target": target, "reduction": "sum"}
-        expected = torch.tensor([[0, 31, 1.87152459e-13], [0, 0, 0]], device=device)
+        # A masked class has no cross-entropy, but still the Poly term.
+        expected = torch.tensor([[1, 31, 1.87152459e-13], [1, 1, 1]], device=device)
         found = calls.step(self.poly, call, ["target"])[1]["target"]
         torch.testing.assert_close(found, expected, rtol=1e-5, atol=0)
 
 
-def test_a_masked_class_gives_its_probability_the_gradient_of_the_poly_term(device):
+def test_the_kernel_and_the_composite_agree_on_a_masked_class(device):
     logits = torch.tensor([[1, -torch.inf, 0]], device=device)
     target = torch.tensor([[0.5, 0, 0.5]], device=device)
     for transform in (torch.func.grad, torch.func.jacrev):

@@ -209,7 +209,7 @@ struct LossFunction : torch::autograd::Function<LossFunction> {
     Tensors precomputed = take_precomputed_grads(*context);
     const bool fuses = can_fuse_backward(record, grad_outputs);
     const ArgumentSet predictions = edges & op.loss.predictions;
-    if (!precomputed.empty() && fuses && !at::GradMode::is_enabled() &&
+    if (op.expected_grad && !precomputed.empty() && fuses && !at::GradMode::is_enabled() &&
         (predictions & ~output_mask) == 0 && std::ranges::all_of(grad_outputs, is_plain)) {
       const Call call = op.call_on(values);
       op.confirm_one_pass(call, grad_outputs, saved, predictions, call.number(*op.expected_grad),

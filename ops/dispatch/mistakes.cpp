@@ -44,8 +44,8 @@ void warn_through_c10(std::string_view message) { TORCH_WARN(message); }
 
 }  // namespace
 
-// In torch 2.11, a TORCH_WARN under torch.ops only goes to stderr. As warning is an operator, the
-// Python package can register a kernel for it that raises a UserWarning.
+// In torch 2.11, a TORCH_WARN under torch.ops only goes to stderr. So warnings go through this
+// operator, for which the Python package registers a kernel that raises a UserWarning.
 TORCH_LIBRARY_FRAGMENT(lossops, library) {
   library.def("_warn(str message) -> ()");
   library.impl("_warn", c10::DispatchKey::CompositeExplicitAutograd, warn_through_c10);

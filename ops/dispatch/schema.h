@@ -9,9 +9,9 @@ namespace lossops {
 
 inline constexpr int kMaxArguments = 16;
 
-// The position of an argument in a schema. `Value` is what the argument holds, so that a number
+// The position of an argument in a schema. `Held` is what the argument holds, so that a number
 // cannot be read as a tensor.
-template <class Value>
+template <class Held>
 class Argument {
  public:
   constexpr explicit Argument(int position) : position_(position) {}

@@ -20,7 +20,7 @@ template <class V>
 concept Value = requires(V a, V b, Scalar option) {
   V(1);
   V(option);
-  { -a + b - a* b / a } -> std::same_as<V>;
+  { -a + b - (a * b) / a } -> std::same_as<V>;
   { select((a == b || a != b) && (a < b || a > b) && (a <= b || a >= b), a, b) } -> std::same_as<V>;
   { abs(a) + exp(a) + sqrt(a) + reciprocal(a) + pow(a, b) } -> std::same_as<V>;
   // This is b if b is greater than a, and otherwise a, so a NaN in b is passed over.

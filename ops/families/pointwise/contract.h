@@ -33,10 +33,11 @@ struct PointwiseFormula {
 
 // A formula takes kInputs values, and gives the derivatives by the first kGrads of them.
 template <class Formula>
-concept IsPointwiseFormula =
-    std::derived_from<Formula, PointwiseFormula> &&
-    Formula::kInputs <= kMaxInputs&& Formula::kGrads <=
-    kMaxGrads&& HasValueAndDerivatives<Formula, Formula::kInputs, Formula::kGrads>;
+concept IsPointwiseFormula = std::derived_from<Formula, PointwiseFormula> && requires {
+  requires Formula::kInputs <= kMaxInputs;
+  requires Formula::kGrads <= kMaxGrads;
+  requires HasValueAndDerivatives<Formula, Formula::kInputs, Formula::kGrads>;
+};
 
 template <class Formula, class V>
 LOSSOPS_INLINE V value_at(const Formula& formula, const Array<V, Formula::kInputs>& inputs) {

@@ -123,33 +123,38 @@ LOSSOPS_INLINE void merge_lanes(const Program& program, State<V, Program>& state
   state.sums = lanes.total(state.sums);
 }
 
-// What a row program has. Its functions are templates over the value type, for which a double
-// stands here, and `x` holds each input's element in one column.
-template <class Program>
-concept IsRowProgram = std::derived_from<Program, RowProgram> && Program::kInputs <=
-                       kMaxInputs&& requires(const Program program, State<double, Program> state,
-                                             Array<double, Program::kInputs> x,
-                                             RowTarget<double> target,
-                                             Array<double, Program::kStats> stats, double scale) {
+// The next three concepts are the parts of a row program. Its functions are templates over the
+// value type, for which a double stands here. `x` holds each input's element in one column.
+template <class Program, class Inputs, class Stats>
+concept ReducesRows = requires(const Program program, State<double, Program> state, Inputs x) {
   // This adds inputs that the maxima cover.
   program.add(state, x);
-  { program.finish(state, target) } -> std::same_as<RowResult<double, Program::kStats>>;
-  requires Program::kMaxima == 0 || requires {
-    // The first raises the maxima to cover the inputs. The second restates the sums for new maxima.
-    program.update_max(state.maxima, x);
-    program.rescale(state, state.maxima);
-  };
-  requires Program::kGrads == 0 || requires {
-    // `active` is false if all of the row's gradients are 0.
-    program.prepare(stats, scale).active;
-    {
-      program.gradient(program.prepare(stats, scale), x)
-      } -> std::same_as<Array<double, Program::kGrads>>;
-  };
-  // This replaces the gradient in the label's column.
-  requires !Program::kLabelled || requires {
-    program.label_gradient(program.prepare(stats, scale), target);
-  };
+  { program.finish(state, RowTarget<double>()).stats } -> std::convertible_to<Stats>;
+};
+
+template <class Program, class Inputs>
+concept TracksMaxima = requires(const Program program, State<double, Program> state, Inputs x) {
+  // This raises the maxima to cover the inputs.
+  program.update_max(state.maxima, x);
+  // This restates the sums for higher maxima.
+  program.rescale(state, state.maxima);
+};
+
+// A labelled program also has `label_gradient(coefs, target)`, for the label's column.
+template <class Program, class Inputs, class Stats>
+concept WritesGradients = requires(const Program program, Inputs x, Stats stats, double scale) {
+  // The coefficients' mask `active` is false if all of the row's gradients are 0.
+  program.prepare(stats, scale).active;
+  program.gradient(program.prepare(stats, scale), x);
+};
+
+template <class Program, class Inputs = Array<double, Program::kInputs>,
+          class Stats = Array<double, Program::kStats>>
+concept IsRowProgram = std::derived_from<Program, RowProgram> && requires {
+  requires Program::kInputs <= kMaxInputs;
+  requires ReducesRows<Program, Inputs, Stats>;
+  requires Program::kMaxima == 0 || TracksMaxima<Program, Inputs>;
+  requires Program::kGrads == 0 || WritesGradients<Program, Inputs, Stats>;
 };
 
 // cpu/rows.h and cuda/rows.cuh define this, and each loss instantiates it.

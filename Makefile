@@ -8,8 +8,6 @@ CMAKE_ARGS ?=
 ARGS ?=
 # From version 21, clang-tidy skips torch's headers, which makes it several times faster.
 RUN_CLANG_TIDY ?= $(lastword run-clang-tidy $(sort $(wildcard /usr/bin/run-clang-tidy-2?)))
-# With OFF, clang-tidy reads only the library, and not the C++ tests, examples and benchmarks.
-TIDY_PROGRAMS ?= ON
 
 .PHONY: build demo test test-all test-packaging bench sanitize wrappers lint clean
 .NOTPARALLEL:
@@ -73,7 +71,7 @@ lint:
 	$(python) -m mypy
 	git ls-files '*.h' '*.cpp' '*.cuh' '*.cu' | xargs clang-format --dry-run --Werror
 	$(configure) -B $(BUILD)/lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
-	    $(foreach kind,TESTS EXAMPLES BENCHMARKS,-DLOSSOPS_BUILD_$(kind)=$(TIDY_PROGRAMS))
+	    $(foreach kind,TESTS EXAMPLES BENCHMARKS,-DLOSSOPS_BUILD_$(kind)=ON)
 	$(RUN_CLANG_TIDY) -quiet -j $(JOBS) -p $(BUILD)/lint -config "$$(cat .clang-tidy)" '\.c(pp|xx)$$'
 
 clean:

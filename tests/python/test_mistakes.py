@@ -13,6 +13,8 @@ from harness.graphs import capture
 from table import BY_NAME
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from lossops import torchscript
+
 COLUMN = [[2.0], [0.0]]
 MAP = torch.zeros(1, 2, 16, 16)
 CENTERNET = {"pred_hm": MAP + 0.5, "mask": MAP[:, 0]} | dict.fromkeys(
@@ -193,7 +195,7 @@ def test_a_warning_stays_out_of_a_traced_graph():
     name, call, remedy = SHAPE_MISTAKES[0]
     function, values = calls.positional(BY_NAME[name], tensors(call, "cpu"))
     with pytest.warns(UserWarning, match=remedy):
-        graphs = [make_fx(function)(*values).graph, torch.jit.trace(function, values).graph]
+        graphs = [make_fx(function)(*values).graph, torchscript.trace(function, values).graph]
     assert all(name in str(graph) and "_warn" not in str(graph) for graph in graphs)
 
 

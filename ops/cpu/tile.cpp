@@ -187,8 +187,8 @@ TileView<Real> load_tile(const Operand& operand, const char* at, TileShape shape
     *buffer = Vec<Real>(operand.data == nullptr ? operand.fill : load(at, operand.type));
     return {buffered, 0};
   }
-  if (operand.type == (sizeof(Real) == 4 ? Type::f32 : Type::f64) &&
-      spacing.lane_stride == sizeof(Real) && spacing.full == spacing.vectors) {
+  if (operand.type == kTypeOf<Real> && spacing.lane_stride == sizeof(Real) &&
+      spacing.full == spacing.vectors) {
     return {at, spacing.vector_stride};
   }
   visit_type<Float16, BFloat16>(operand.type, [&]<class T>() { load_as<T>(at, spacing, buffer); });

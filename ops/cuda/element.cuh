@@ -49,9 +49,6 @@ __device__ __noinline__ void store_rare(char* at, Type type, Real value) {
 }
 
 template <class Real>
-inline constexpr Type kTypeOf = sizeof(Real) == 4 ? Type::f32 : Type::f64;
-
-template <class Real>
 LOSSOPS_INLINE Real load(const char* at, Type type) {
   if (type == Type::f32) {
     return read<float>(at);

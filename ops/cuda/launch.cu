@@ -68,7 +68,7 @@ int blocks_that_fit(const void* kernel, int threads, size_t shared_bytes, int ma
 void launch_reduce(const void* kernel, const KernelFlags& flags, Grid grid, void** arguments) {
   int64_t limit =
       flags.reduces ? int64_t{multiprocessors()} * grid.max_summing_per_multiprocessor : kMaxBlocks;
-  if (may_be_done(flags)) {
+  if (flags.confirms) {
     limit = multiprocessors() * (kCheckingThreadsPerMultiprocessor / grid.threads);
   }
   // Every block gets the same number of iterations, or nearly.

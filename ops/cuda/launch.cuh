@@ -109,21 +109,19 @@ void launch_reduce(void (*kernel)(GridReduction, Parameters...), const KernelFla
 // run on a multiprocessor at once.
 int blocks_that_fit(const void* kernel, int threads, size_t shared_bytes, int max_bytes);
 
-// Launches a kernel that sums nothing.
+// Launches a kernel that sums nothing, if it has any blocks.
 template <class... Parameters>
-void launch(void (*kernel)(Parameters...), dim3 blocks, int threads,
+void launch(void (*kernel)(Parameters...), int64_t blocks, int threads,
             const std::type_identity_t<Parameters>&... arguments) {
   void* addresses[] = {const_cast<std::remove_const_t<Parameters>*>(&arguments)...};
-  check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), blocks, threads, addresses, 0,
-                         current_stream()));
+  if (blocks > 0) {
+    check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), static_cast<unsigned>(blocks),
+                           threads, addresses, 0, current_stream()));
+  }
 }
 
+// A kernel that loops over its input gets at most this many blocks.
 inline constexpr int64_t kMaxBlocks = 1 << 20;
-
-// Returns a valid number of blocks for a kernel that loops over its input.
-inline int capped_blocks(int64_t wanted) {
-  return static_cast<int>(std::clamp<int64_t>(wanted, 1, kMaxBlocks));
-}
 
 }  // namespace cuda
 }  // namespace lossops

@@ -6,6 +6,7 @@
 namespace lossops::cuda {
 
 inline constexpr int kWarp = 32;
+inline constexpr unsigned kEveryLane = ~0U;
 
 // Says where a row's packs start, which one of its operands decides.
 struct Alignment {
@@ -121,7 +122,7 @@ class ThreadGroup {
     const auto exchange = [&](int distance) {
       LOSSOPS_UNROLL
       for (int i = 0; i < kCount; ++i) {
-        values[i] = combine(values[i], __shfl_xor_sync(~0U, values[i], distance));
+        values[i] = combine(values[i], __shfl_xor_sync(kEveryLane, values[i], distance));
       }
     };
     if (whole_warp) {

@@ -3,7 +3,6 @@
 // Each kernel here does what ATen's own do: it computes below autograd, and then gives the results
 // a history. So torch.func can run it once for each level of nested transforms.
 #include <ATen/SavedTensorHooks.h>
-#include <ATen/ops/zeros_like.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <algorithm>
@@ -34,25 +33,21 @@ ArgumentSet tensors_where(c10::ArrayRef<c10::IValue> values, Predicate predicate
 
 // The values that autograd must track. Those after the arguments are the outputs' gradients.
 ArgumentSet edges_of(const Operator& op, c10::ArrayRef<c10::IValue> values) {
-  const ArgumentSet after_arguments = ~0U << op.loss_op.schema().arguments().size();
-  const ArgumentSet differentiable = op.loss.predictions | op.loss.differentiable | after_arguments;
+  const ArgumentSet after_arguments = ~0U << op.handle.schema().arguments().size();
+  const ArgumentSet differentiable = op.definition.all_grads() | after_arguments;
   return at::GradMode::is_enabled()
              ? differentiable & tensors_where(values, std::mem_fn(&Tensor::requires_grad))
              : 0;
 }
 
-// Returns the grad_output to write gradients for in forward, if that was asked for and can help.
-// Under saved-tensor hooks it cannot: checkpointing exists to keep such tensors out of memory.
-std::optional<double> usable_expected_grad(const Operator& op, const Call& call, const Plan& plan) {
-  if (!op.expected_grad || call.values()[*op.expected_grad].isNone()) {
-    return std::nullopt;
-  }
-  const double expected_grad = call.values()[*op.expected_grad].toDouble();
-  const bool helps = std::isfinite(expected_grad) && plan.one_pass &&
-                     plan.reduction != Reduction::none &&
-                     tensors_where(call.values(), std::not_fn(is_plain)) == 0 &&
-                     !at::SavedTensorDefaultHooks::get_hooks().has_value();
-  return helps ? std::optional(expected_grad) : std::nullopt;
+// Returns whether forward should write the gradients: whether that was asked for, and can help.
+// Under saved-tensor hooks it cannot, as checkpointing exists to keep such tensors out of memory.
+bool takes_one_pass(const Operator& op, const Call& call, const Plan& plan) {
+  return op.expected_grad && !call.values()[*op.expected_grad].isNone() &&
+         std::isfinite(call.values()[*op.expected_grad].toDouble()) && plan.one_pass &&
+         plan.reduction != Reduction::none &&
+         tensors_where(call.values(), std::not_fn(is_plain)) == 0 &&
+         !at::SavedTensorDefaultHooks::get_hooks().has_value();
 }
 
 // What forward tells backward. But for its tensors it is one tuple of plain values in `saved_data`,
@@ -134,29 +129,11 @@ Tensors take_precomputed_grads(AutogradContext& context) {
   return usable ? grads : Tensors();
 }
 
-// The kernels take zeros for an output that was not used. All outputs have one shape and type.
-Tensors materialized(Tensors grad_outputs) {
-  const Tensor used = *std::ranges::find_if(grad_outputs, &Tensor::defined);
-  for (Tensor& grad : grad_outputs) {
-    grad = grad.defined() ? grad : at::zeros_like(used);
-  }
-  return grad_outputs;
-}
-
-Tensors fused_grads(const Record& record, const Tensors& grad_outputs, ArgumentSet output_mask) {
-  Stack stack{materialized(grad_outputs), record.saved, int64_t{output_mask}};
-  stack.insert(stack.end(), record.values.begin(), record.values.end());
-  record.op.backward.callBoxed(stack);
-  return stack.back().toTensorVector();
-}
-
 bool can_fuse_backward(const Record& record, const Tensors& grad_outputs) {
   if (!at::GradMode::is_enabled() && std::ranges::none_of(grad_outputs, is_transformed)) {
     return std::ranges::none_of(grad_outputs, has_tangent);
   }
-  // Zeros for an unused output would bring its NaNs into a second derivative.
-  return std::ranges::all_of(grad_outputs, &Tensor::defined) &&
-         needs_only_reverse_mode(record.values) &&
+  return needs_only_reverse_mode(record.values) &&
          needs_only_reverse_mode(Stack(grad_outputs.begin(), grad_outputs.end()));
 }
 
@@ -174,7 +151,7 @@ struct LossFunction : torch::autograd::Function<LossFunction> {
       keep_precomputed_grads(*context, std::move(history->precomputed_grads));
     }
     std::move(history->record).save(*context);
-    // With zeros for an unused output, the composite would pass that output's NaNs on.
+    // Zeros for an unused output would cost memory, and pass that output's NaNs on.
     context->set_materialize_grads(false);
     return std::move(history->results);
   }
@@ -186,11 +163,11 @@ struct LossFunction : torch::autograd::Function<LossFunction> {
     if (std::ranges::none_of(grad_outputs, &Tensor::defined)) {
       return results;
     }
-    ArgumentSet output_mask = 0;
+    ArgumentSet wanted = 0;
     for (int i = 0; i < std::ssize(values); ++i) {
-      output_mask |= contains(edges, i) && context->needs_input_grad(record.edge_of(i))
-                         ? set_of(TensorArg(i))
-                         : 0;
+      wanted |= contains(edges, i) && context->needs_input_grad(record.edge_of(i))
+                    ? set_of(TensorArg(i))
+                    : 0;
     }
     const auto deliver = [&](ArgumentSet set, Tensors grads) {
       auto grad = grads.begin();
@@ -199,29 +176,27 @@ struct LossFunction : torch::autograd::Function<LossFunction> {
           results[record.edge_of(i)] = std::move(*grad++);
         }
       }
-      output_mask &= ~set;
+      wanted &= ~set;
     };
     if (grads_of != 0) {
-      deliver(output_mask, second_composite_grads(op, values, grads_of, grad_outputs, output_mask));
+      deliver(wanted, second_composite_grads(op, values, grads_of, grad_outputs, wanted));
       return results;
     }
 
     Tensors precomputed = take_precomputed_grads(*context);
     const bool fuses = can_fuse_backward(record, grad_outputs);
-    const ArgumentSet predictions = edges & op.loss.predictions;
-    if (op.expected_grad && !precomputed.empty() && fuses && !at::GradMode::is_enabled() &&
-        (predictions & ~output_mask) == 0 && std::ranges::all_of(grad_outputs, is_plain)) {
-      const Call call = op.call_on(values);
-      op.confirm_one_pass(call, grad_outputs, saved, predictions, call.number(*op.expected_grad),
-                          precomputed);
+    const ArgumentSet predictions = edges & op.definition.predictions;
+    if (!precomputed.empty() && fuses && !at::GradMode::is_enabled() &&
+        (predictions & ~wanted) == 0 && std::ranges::all_of(grad_outputs, is_plain)) {
+      op.confirm_one_pass(op.call_on(values), grad_outputs, saved, predictions, precomputed);
       deliver(predictions, std::exchange(precomputed, {}));
     }
     precomputed.clear();
-    if (const ArgumentSet fused = output_mask & op.loss.fused_grads(); fuses && fused != 0) {
-      deliver(fused, fused_grads(record, grad_outputs, fused));
+    if (const ArgumentSet fused = wanted & op.definition.fused_grads(); fuses && fused != 0) {
+      deliver(fused, op.call_backward(values, grad_outputs, saved, fused));
     }
-    if (output_mask != 0) {
-      deliver(output_mask, composite_grads(op, values, grad_outputs, output_mask));
+    if (wanted != 0) {
+      deliver(wanted, composite_grads(op, values, grad_outputs, wanted));
     }
     return results;
   }
@@ -236,14 +211,14 @@ Tensors attach(History history) {
 }
 
 // `results` are those of the forward operator. Returns the outputs among them.
-Tensors attach_to_loss(const Operator& op, Stack arguments, ArgumentSet edges, Tensors results,
-                       Tensors precomputed_grads = {}) {
-  const auto outputs = std::ssize(op.loss_op.schema().returns());
+Tensors attach_to_loss(const Operator& op, const Plan& plan, Stack arguments, ArgumentSet edges,
+                       Tensors results, Tensors precomputed_grads = {}) {
+  const auto outputs = std::ssize(plan.outputs);
   Tensors saved(results.begin() + outputs, results.end());
   results.resize(outputs);
-  return attach({{op, std::move(arguments), edges, 0, std::move(saved)},
-                 std::move(results),
-                 std::move(precomputed_grads)});
+  Record record{op, std::move(arguments), edges, 0, std::move(saved)};
+  return detach_constants(
+      plan, attach({std::move(record), std::move(results), std::move(precomputed_grads)}));
 }
 
 void redispatch(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, Stack& stack) {
@@ -258,7 +233,7 @@ void loss_with_autograd(const Operator& op, c10::DispatchKeySet keys, Stack& sta
   const ArgumentSet edges = edges_of(op, call.values());
   const bool forward_mode = tensors_where(call.values(), has_tangent) != 0;
   if (edges == 0 && !forward_mode) {
-    return redispatch(op.loss_op, keys, stack);  // Function::apply would cost microseconds even so.
+    return redispatch(op.handle, keys, stack);  // Function::apply would cost microseconds even so.
   }
   const Plan plan = op.plan(call);
   if (forward_mode || !plan.fused) {
@@ -266,28 +241,33 @@ void loss_with_autograd(const Operator& op, c10::DispatchKeySet keys, Stack& sta
   }
   Tensors results;
   Tensors precomputed_grads;
-  const ArgumentSet precomputed = edges & op.loss.predictions;
-  if (const auto expected_grad = usable_expected_grad(op, call, plan);
-      expected_grad && precomputed != 0) {
+  const ArgumentSet precomputed = edges & op.definition.predictions;
+  if (precomputed != 0 && takes_one_pass(op, call, plan)) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    results = op.run_one_pass(call, plan, precomputed, *expected_grad, precomputed_grads);
+    results = op.run_one_pass(call, plan, precomputed, precomputed_grads);
   } else {
     Stack arguments = call.values().vec();
+    arguments.emplace_back(int64_t{edges});
     redispatch(op.forward, keys, arguments);
     results = torch::jit::pop(arguments).toTensorVector();
   }
   return_from(call,
-              attach_to_loss(op, call.values().vec(), edges, std::move(results),
+              attach_to_loss(op, plan, call.values().vec(), edges, std::move(results),
                              std::move(precomputed_grads)),
               stack);
 }
 
 void forward_with_autograd(const Operator& op, c10::DispatchKeySet keys, Stack& stack) {
-  Stack arguments = op.call_on(stack).values().vec();
+  Stack arguments = op.call_on(stack, /*trailing=*/1).values().vec();
+  const ArgumentSet edges = edges_of(op, arguments);
+  // Under torch.func, each level adds the gradients that it may want.
+  stack.back() = stack.back().toInt() | edges;
   redispatch(op.forward, keys, stack);
-  if (const ArgumentSet edges = edges_of(op, arguments); edges != 0) {
+  if (edges != 0) {
+    const Plan plan = op.plan(op.call_on(arguments));
     Tensors results = stack.back().toTensorVector();
-    std::ranges::move(attach_to_loss(op, std::move(arguments), edges, results), results.begin());
+    std::ranges::move(attach_to_loss(op, plan, std::move(arguments), edges, results),
+                      results.begin());
     stack.back() = std::move(results);
   }
 }
@@ -300,9 +280,9 @@ void backward_with_autograd(const Operator& op, c10::DispatchKeySet keys, Stack&
   Stack values = backward.call.values().vec();
   values.insert(values.end(), backward.grad_outputs.begin(), backward.grad_outputs.end());
   redispatch(op.backward, keys, stack);
-  if (const ArgumentSet edges = edges_of(op, values); edges != 0 && backward.output_mask != 0) {
+  if (const ArgumentSet edges = edges_of(op, values); edges != 0 && backward.wanted != 0) {
     stack.back() =
-        attach({{op, std::move(values), edges, static_cast<ArgumentSet>(backward.output_mask)},
+        attach({{op, std::move(values), edges, static_cast<ArgumentSet>(backward.wanted)},
                 stack.back().toTensorVector()});
   }
 }

@@ -1,8 +1,8 @@
 // How a composite reads its arguments, and reduces its losses.
 #pragma once
 
+#include "ops/dispatch/definition.h"
 #include "ops/dispatch/expr.h"
-#include "ops/dispatch/loss.h"
 
 namespace lossops {
 

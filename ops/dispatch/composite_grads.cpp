@@ -10,9 +10,9 @@
 namespace lossops {
 namespace {
 
-// Returns the vector-Jacobian product of `function` by the values in `output_mask`.
+// Returns the vector-Jacobian product of `function` by the values in `wanted`.
 Tensors vjp(c10::function_ref<Tensors(const torch::jit::Stack&)> function, torch::jit::Stack values,
-            const Tensors& grad_outputs, ArgumentSet output_mask) {
+            const Tensors& grad_outputs, ArgumentSet wanted) {
   const bool grad_mode = at::GradMode::is_enabled();
   const at::AutoGradMode recording(true);
   bool has_history = std::ranges::any_of(grad_outputs, requires_grad_at_any_level);
@@ -22,12 +22,11 @@ Tensors vjp(c10::function_ref<Tensors(const torch::jit::Stack&)> function, torch
       // history if the transform that tracked it has returned, as before the backward of jacrev.
       const Tensor fresh = grad_mode ? values[i].toTensor().alias() : values[i].toTensor().detach();
       has_history = has_history || requires_grad_at_any_level(fresh);
-      values[i] =
-          contains(output_mask, i) && !fresh.requires_grad() ? fresh.requires_grad_() : fresh;
+      values[i] = contains(wanted, i) && !fresh.requires_grad() ? fresh.requires_grad_() : fresh;
     }
   }
   const bool create_graph = grad_mode && has_history;
-  const Tensors inputs = tensors_of(values, output_mask);
+  const Tensors inputs = tensors_of(values, wanted);
   const Tensors outputs = function(values);
 
   // An output need not depend on what is wanted: it may be another term, or have an exponent of 0.
@@ -51,23 +50,22 @@ Tensors vjp(c10::function_ref<Tensors(const torch::jit::Stack&)> function, torch
 }  // namespace
 
 Tensors composite_grads(const Operator& op, c10::ArrayRef<c10::IValue> arguments,
-                        const Tensors& grad_outputs, ArgumentSet output_mask) {
+                        const Tensors& grad_outputs, ArgumentSet wanted) {
   const auto loss = [&](const torch::jit::Stack& fresh) {
     const Call call = op.call_on(fresh);
     return op.composite(call, op.plan(call));
   };
-  return vjp(loss, arguments.vec(), grad_outputs, output_mask);
+  return vjp(loss, arguments.vec(), grad_outputs, wanted);
 }
 
 Tensors second_composite_grads(const Operator& op, c10::ArrayRef<c10::IValue> values,
-                               ArgumentSet first, const Tensors& grad_outputs,
-                               ArgumentSet output_mask) {
-  const size_t count = op.loss_op.schema().arguments().size();
+                               ArgumentSet first, const Tensors& grad_outputs, ArgumentSet wanted) {
+  const size_t count = op.handle.schema().arguments().size();
   const auto first_grads = [&](const torch::jit::Stack& fresh) {
     const c10::ArrayRef<c10::IValue> all = fresh;
     return composite_grads(op, all.slice(0, count), tensors_of(all.slice(count), ~0U), first);
   };
-  return vjp(first_grads, values.vec(), grad_outputs, output_mask);
+  return vjp(first_grads, values.vec(), grad_outputs, wanted);
 }
 
 }  // namespace lossops

@@ -5,16 +5,15 @@
 
 namespace lossops {
 
-// Returns the gradients of the arguments in `output_mask`. An unused output's gradient is
+// Returns the gradients of the arguments in `wanted`. An unused output's gradient is
 // undefined.
 Tensors composite_grads(const Operator& op, c10::ArrayRef<c10::IValue> arguments,
-                        const Tensors& grad_outputs, ArgumentSet output_mask);
+                        const Tensors& grad_outputs, ArgumentSet wanted);
 
 // Does the same one order higher: `grad_outputs` are the gradients of the gradients of the
 // arguments in `first`. `values` are the arguments and then the outputs' gradients, and
-// `output_mask` may name any of them.
+// `wanted` may name any of them.
 Tensors second_composite_grads(const Operator& op, c10::ArrayRef<c10::IValue> values,
-                               ArgumentSet first, const Tensors& grad_outputs,
-                               ArgumentSet output_mask);
+                               ArgumentSet first, const Tensors& grad_outputs, ArgumentSet wanted);
 
 }  // namespace lossops

@@ -78,6 +78,8 @@ Expr::Mask operator||(const Expr::Mask& a, const Expr::Mask& b) {
   return {a.tensor.logical_or(b.tensor), a.compared};
 }
 
+Expr detached(const Expr& x) { return x.is_number() ? x : Expr(x.tensor().detach()); }
+
 Expr select(const Expr::Mask& condition, const Expr& a, const Expr& b) {
   const at::TensorOptions options = condition.tensor.options().dtype(condition.compared);
   return Expr(at::where(condition.tensor, lifted(a, options), lifted(b, options)));

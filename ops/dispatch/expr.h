@@ -45,6 +45,9 @@ Expr::Mask operator>=(const Expr& a, const Expr& b);
 Expr::Mask operator&&(const Expr::Mask& a, const Expr::Mask& b);
 Expr::Mask operator||(const Expr::Mask& a, const Expr::Mask& b);
 
+// Autograd takes the result for a constant.
+Expr detached(const Expr& x);
+
 Expr select(const Expr::Mask& condition, const Expr& a, const Expr& b);
 Expr abs(const Expr& x);
 Expr exp(const Expr& x);

@@ -9,7 +9,7 @@ namespace {
 
 const Tensor& first_if_unreduced(const Plan& plan, c10::ArrayRef<Tensor> tensors) {
   static const Tensor none;
-  return plan.reduction == Reduction::none && !tensors.empty() ? tensors.front() : none;
+  return plan.outputs.front().reduced || tensors.empty() ? none : tensors.front();
 }
 
 void set_divisor(KernelFlags& flags, const Invocation& invocation) {
@@ -30,25 +30,37 @@ void set_divisor(KernelFlags& flags, const Invocation& invocation) {
 
 }  // namespace
 
+void check_backend([[maybe_unused]] const Call& call, [[maybe_unused]] at::Device device) {
+#ifndef LOSSOPS_WITH_CUDA
+  TORCH_CHECK(device.is_cpu(), call.prefix(), "got tensors on ", device,
+              ", but this lossops was built for the CPU only. Rebuild it with a CUDA build of "
+              "torch and with CUDA_HOME set to a CUDA toolkit");
+#endif
+}
+
 KernelFlags flags_of(const Invocation& invocation, int output) {
-  const bool reduced = invocation.plan.reduction != Reduction::none;
+  const bool reduced = invocation.plan.outputs[output].reduced;
+  const bool in_double = invocation.plan.losses.type == at::kDouble;
+  const double rounding =
+      in_double ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
   KernelFlags flags;
   flags.loss = invocation.is_forward();
-  flags.gradients = std::ranges::any_of(invocation.grads, &Tensor::defined);
+  flags.gradients = invocation.mode != Mode::forward;
+  flags.confirms = invocation.mode == Mode::confirm;
   flags.reduces = flags.loss && reduced;
-  flags.in_double = invocation.plan.losses.type == at::kDouble;
-  set_divisor(flags, invocation);
+  flags.in_double = in_double;
+  flags.expected_grad = invocation.expected_grad;
+  flags.tolerance = std::abs(invocation.expected_grad) * rounding;
+  if (reduced) {
+    set_divisor(flags, invocation);
+  }
   if (flags.reduces) {
     flags.total = scalar_ref_of(invocation.outputs[output]);
-    flags.grad_output.value = invocation.expected_grad.value_or(1);
+    flags.grad_output.value = invocation.expected_grad;
+  } else if (!flags.loss && !invocation.grad_outputs[output].defined()) {
+    flags.grad_output.value = 0;
   } else if (reduced) {
     flags.grad_output = scalar_ref_of(invocation.grad_outputs[output]);
-    if (invocation.expected_grad) {
-      flags.expected_grad = *invocation.expected_grad;
-      flags.tolerance =
-          std::abs(flags.expected_grad) * (flags.in_double ? std::numeric_limits<double>::epsilon()
-                                                           : std::numeric_limits<float>::epsilon());
-    }
   }
   return flags;
 }
@@ -69,6 +81,19 @@ const Tensor& losses_of(const Invocation& invocation) {
 
 const Tensor& grad_losses_of(const Invocation& invocation) {
   return first_if_unreduced(invocation.plan, invocation.grad_outputs);
+}
+
+LoopTensors loop_tensors_of(const Invocation& invocation, TensorArgs inputs) {
+  LoopTensors tensors{.losses = losses_of(invocation),
+                      .grad_output = grad_losses_of(invocation),
+                      .stats = invocation.stats[0]};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    tensors.inputs.at(i) = invocation.call.tensor(inputs[i]);
+    if (i < kMaxGrads) {
+      tensors.grads.at(i) = invocation.grads.at(inputs[i]);
+    }
+  }
+  return tensors;
 }
 
 }  // namespace lossops

@@ -5,22 +5,22 @@
 
 #include "ops/cpu/runtime.h"
 #include "ops/dispatch/cuda/takes.h"
+#include "ops/dispatch/definition.h"
 #include "ops/dispatch/layout.h"
-#include "ops/dispatch/loss.h"
 
 namespace lossops {
 
-// Calls `visit` with the back end for the plan's device.
+// Throws unless this build has kernels for the device.
+void check_backend(const Call& call, at::Device device);
+
+// Calls `visit` with the back end for a device that has passed that check.
 template <class Visit>
-void on_backend(const Call& call, at::Device device, Visit visit) {
+void on_backend([[maybe_unused]] at::Device device, Visit visit) {
 #ifdef LOSSOPS_WITH_CUDA
   if (cuda::takes(device.type())) {
     return visit.template operator()<Backend::cuda>();
   }
 #endif
-  TORCH_CHECK(device.is_cpu(), call.prefix(), "got tensors on ", device,
-              ", but this lossops was built for the CPU only. Rebuild it with a CUDA build of "
-              "torch and with CUDA_HOME set to a CUDA toolkit");
 #ifdef LOSSOPS_X86_KERNELS
   if (cpu::best_backend() == Backend::avx512) {
     return visit.template operator()<Backend::avx512>();
@@ -39,9 +39,12 @@ KernelFlags flags_of(const Invocation& invocation, int output = 0);
 // has `weigh` sum them, and makes it known to `flags`.
 void find_divisor_first(KernelFlags& flags, c10::function_ref<void(const KernelFlags&)> weigh);
 
-// These return the unreduced loss or its gradient, or an undefined tensor if there is none.
+// These return the first output or its gradient, or an undefined tensor if that output is reduced.
 const Tensor& losses_of(const Invocation& invocation);
 const Tensor& grad_losses_of(const Invocation& invocation);
+
+// Returns the tensors of the loop that takes `inputs` and gives the first output.
+LoopTensors loop_tensors_of(const Invocation& invocation, TensorArgs inputs);
 
 inline c10::IntArrayRef concrete(const Shape& shape) { return c10::asIntArrayRefUnchecked(shape); }
 

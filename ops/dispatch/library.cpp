@@ -1,11 +1,9 @@
 // Registration: which kernel serves which dispatch key, for every operator.
-#include <ATen/ops/empty.h>
-#include <c10/core/DeviceGuard.h>
+#include <ATen/autocast_mode.h>
 
 #include <deque>
 #include <utility>
 
-#include "ops/dispatch/no_grad_op.h"
 #include "ops/dispatch/operator.h"
 #include "ops/dispatch/transforms.h"
 
@@ -38,9 +36,9 @@ class Kernel : public c10::OperatorKernel {
   Handler handler_;
 };
 
-void run_loss(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
+void run_without_autograd(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
   const Call call = op.call_on(stack);
-  return_from(call, op.run_forward(call, /*saves=*/false), stack);
+  return_from(call, op.run_forward(call, /*wanted=*/std::nullopt), stack);
 }
 
 void composite(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
@@ -55,9 +53,23 @@ void transformed(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack)
   if (!plan.fused || !needs_only_reverse_mode(call.values())) {
     return return_from(call, op.run_composite(call, plan), stack);
   }
+  stack.emplace_back(0);  // The levels say which gradients are wanted.
   op.forward.callBoxed(stack);
   const Tensors results = torch::jit::pop(stack).toTensorVector();
-  stack.insert(stack.end(), results.begin(), results.begin() + plan.outputs);
+  stack.insert(stack.end(), results.begin(), results.begin() + std::ssize(plan.outputs));
+}
+
+void autocast(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const Call call = op.call_on(stack);
+  for (const TensorArg i : call.given_tensors()) {
+    if (contains(op.definition.autocast, i)) {
+      const c10::DeviceType device = call.tensor(i).device().type();
+      torch::jit::peek(stack, i, call.size()) = at::autocast::cached_cast(
+          at::autocast::get_autocast_dtype(device), call.tensor(i), device);
+    }
+  }
+  op.handle.callBoxed(stack);
 }
 
 // No kernel takes a nested tensor, but the dispatcher's own error would not say so.
@@ -68,47 +80,19 @@ void refuse_nested(const c10::OperatorHandle& handle, Stack* stack) {
 }
 
 void forward(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
+  const auto wanted = static_cast<ArgumentSet>(torch::jit::pop(stack).toInt());
   const Call call = op.call_on(stack);
-  Tensors results = op.run_forward(call, /*saves=*/true);
+  Tensors results = op.run_forward(call, wanted);
   torch::jit::drop(stack, call.size());
   stack.emplace_back(std::move(results));
 }
 
 void backward(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
-  const auto [call, grad_outputs, saved, output_mask] = BackwardCall(op, stack);
-  Tensors grads = op.run_backward(call, grad_outputs, saved, output_mask);
-  torch::jit::drop(stack, BackwardCall::kLeading + call.size());
+  const auto [call, grad_outputs, saved, wanted] = BackwardCall(op, stack);
+  Tensors grads = op.run_backward(call, grad_outputs, saved, wanted);
+  torch::jit::drop(stack, op.backward.schema().arguments().size());
   stack.emplace_back(std::move(grads));
 }
-
-class NoGradKernel : public c10::OperatorKernel {
- public:
-  explicit NoGradKernel(const NoGradOp& op) : op_(op), mistakes_(op.mistakes) {}
-
-  void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/,
-                  Stack* stack) const {
-    const c10::FunctionSchema& schema = handle.schema();
-    const Call call(schema, torch::jit::last(*stack, schema.arguments().size()));
-    const at::Device device = call.device(/*host_scalars=*/false);
-    TORCH_CHECK(device.is_cpu() || device.is_cuda() || device.is_meta(), call.prefix(),
-                "expected tensors on the CPU or CUDA, but got ", device);
-    Tensors outputs;
-    for (const Buffer& buffer : op_.plan(call)) {
-      outputs.push_back(at::empty_symint(buffer.shape, at::device(device).dtype(buffer.type)));
-    }
-    mistakes_.check(call, device);
-    if (!device.is_meta()) {
-      call.check_memory();
-      const c10::DeviceGuard on_device(device);
-      op_.run(call, outputs);
-    }
-    return_from(call, std::move(outputs), *stack);
-  }
-
- private:
-  const NoGradOp& op_;
-  MistakeChecker mistakes_;
-};
 
 c10::OperatorHandle define(torch::Library& library, const std::string& name,
                            const std::string& arguments, const char* returns,
@@ -130,46 +114,50 @@ void refuse_nested_tensors(torch::Library& library, const char* name) {
 
 const Operator& operator_at(int index) { return operators().at(index); }
 
-void define_loss(torch::Library& library, const Loss& loss) {
-  const auto [name, arguments, returns] = loss.schema;
-  const std::string hidden = c10::str("_", name);
-  const c10::OperatorHandle handle = define(library, name, arguments, returns);
-  TORCH_INTERNAL_ASSERT(handle.schema().arguments().size() <= kMaxArguments, name);
-  const Operator& op = operators().emplace_back(Operator{
-      loss, handle, define(library, hidden + "_forward", arguments, "Tensor[]"),
-      define(library, hidden + "_backward",
-             c10::str("Tensor[] grads, Tensor[] saved, int wanted, ", arguments), "Tensor[]"),
-      static_cast<int>(operators().size())});
+void define_operator(torch::Library& library, const Definition& definition) {
+  const auto [name, arguments, returns] = definition.schema;
+  const bool has_gradients = definition.predictions != 0;
+  // Without this tag Inductor passes arguments by name, and fails on one that is named `kernel`.
+  const auto tags = has_gradients ? std::vector<at::Tag>() : std::vector{at::Tag::flexible_layout};
+  Operator& op =
+      operators().emplace_back(Operator{definition, define(library, name, arguments, returns, tags),
+                                        static_cast<int>(operators().size())});
+  TORCH_INTERNAL_ASSERT(op.handle.schema().arguments().size() <= kMaxArguments, name);
+  refuse_nested_tensors(library, name);
 
   const auto serve = [&](const c10::OperatorHandle& handle, DispatchKey key, Handler handler) {
     library.impl(handle.schema().name().c_str(),
                  torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(
                                           std::make_unique<Kernel>(op, handler))));
   };
+  if (!has_gradients) {
+    serve(op.handle, DispatchKey::CompositeExplicitAutograd, run_without_autograd);
+    // With this fallthrough the outputs never require a gradient.
+    library.impl(name,
+                 torch::dispatch(DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
+    return;
+  }
+  op.forward = define(library, c10::str("_", name, "_forward"),
+                      c10::str(arguments, ", *, int wanted=-1"), "Tensor[]");
+  op.backward = define(
+      library, c10::str("_", name, "_backward"),
+      c10::str("Tensor[] grads, Tensor[] saved, int wanted, ", arguments, ", *, int used=-1"),
+      "Tensor[]");
   // A build without CUDA takes that key too, so that it can say how to get a build with CUDA.
   for (const DispatchKey key : {DispatchKey::CPU, DispatchKey::CUDA, DispatchKey::Meta}) {
-    serve(op.loss_op, key, run_loss);
+    serve(op.handle, key, run_without_autograd);
     serve(op.forward, key, forward);
     serve(op.backward, key, backward);
   }
-  serve(op.loss_op, DispatchKey::Autograd, loss_with_autograd);
+  serve(op.handle, DispatchKey::Autograd, loss_with_autograd);
   serve(op.forward, DispatchKey::Autograd, forward_with_autograd);
   serve(op.backward, DispatchKey::Autograd, backward_with_autograd);
-  serve(op.loss_op, DispatchKey::CompositeExplicitAutograd, composite);
-  serve(op.loss_op, DispatchKey::FuncTorchDynamicLayerFrontMode, transformed);
-  refuse_nested_tensors(library, name);
-}
-
-void define_no_grad_op(torch::Library& library, const NoGradOp& op) {
-  const auto [name, arguments, returns] = op.schema;
-  // Any strides will do. Without that tag Inductor passes arguments by name, and fails on `kernel`.
-  define(library, name, arguments, returns, {at::Tag::flexible_layout});
-  library.impl(name, torch::dispatch(DispatchKey::CompositeExplicitAutograd,
-                                     torch::CppFunction::makeFromBoxedFunctor(
-                                         std::make_unique<NoGradKernel>(op))));
-  // With this fallthrough the outputs never require a gradient.
-  library.impl(name, torch::dispatch(DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
-  refuse_nested_tensors(library, name);
+  serve(op.handle, DispatchKey::CompositeExplicitAutograd, composite);
+  serve(op.handle, DispatchKey::FuncTorchDynamicLayerFrontMode, transformed);
+  if (definition.autocast != 0) {
+    serve(op.handle, DispatchKey::AutocastCPU, autocast);
+    serve(op.handle, DispatchKey::AutocastCUDA, autocast);
+  }
 }
 
 // Each operator's op.cpp adds a fragment.

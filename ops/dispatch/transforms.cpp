@@ -43,6 +43,9 @@ int64_t visit_last_level(const at::Tensor& tensor) {
 int64_t visit_opaque_level(const at::Tensor& /*tensor*/) { return kNeedsComposite | kRequiresGrad; }
 
 int64_t bits_of(const at::Tensor& tensor) {
+  if (!tensor.defined()) {
+    return 0;
+  }
   return is_transformed(tensor) ? visit_levels(tensor)
                                 : own_bits(tensor) | visit_last_level(tensor);
 }

@@ -28,6 +28,9 @@ enum class Type : uint8_t {
   sign
 };
 
+template <class Real>
+inline constexpr Type kTypeOf = sizeof(Real) == 4 ? Type::f32 : Type::f64;
+
 // Any byte but 0 is true, as in PyTorch. Pillow's 1-bit masks hold 255.
 template <int kFalse>
 struct Bool {
@@ -164,21 +167,18 @@ LOSSOPS_ANYWHERE constexpr bool needs_weights(Mean mean) {
 struct KernelFlags {
   bool loss = false;
   bool gradients = false;
-  bool reduces = false;  // The losses are summed into `total`.
+  bool confirms = false;  // One pass has written the gradients, and they are probably right.
+  bool reduces = false;   // The losses are summed into `total`.
   bool in_double = false;
   Mean mean = Mean::known;
   ScalarRef total;
   ScalarRef divisor;
   ScalarRef grad_output;  // This is the gradient of `total`.
 
-  // The gradients already hold the result for a grad_output within `tolerance` of this.
+  // These are for `confirms`, which accepts a grad_output within `tolerance` of `expected_grad`.
   double expected_grad = 0;
-  double tolerance = -1;
+  double tolerance = 0;
 };
-
-LOSSOPS_ANYWHERE constexpr bool may_be_done(const KernelFlags& flags) {
-  return flags.tolerance >= 0;
-}
 
 // Points to the start of one row in each operand.
 template <int kInputs, int kGrads>

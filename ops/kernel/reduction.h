@@ -22,7 +22,7 @@ LOSSOPS_INLINE Real gradient_scale(const KernelFlags& flags) {
 // Returns whether forward has already written the gradients that this backward would.
 template <class Memory>
 LOSSOPS_INLINE bool is_done(const KernelFlags& flags) {
-  if (!may_be_done(flags)) {
+  if (!flags.confirms) {
     return false;
   }
   const double difference = Memory::template get<double>(flags.grad_output) - flags.expected_grad;

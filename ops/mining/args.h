@@ -1,35 +1,12 @@
 // What the mining kernels are told, and which there are. pipeline.h says in what order they run.
 #pragma once
 
-#include "ops/kernel/args.h"
+#include "ops/kernel/view.h"
 #include "ops/mining/formula.h"
 
 namespace lossops::mining {
 
 enum class Mining : uint8_t { hard, semihard, all };
-
-// A matrix of any floating type and any strides.
-struct Matrix {
-  char* data = nullptr;
-  int64_t rows = 0;
-  int64_t columns = 0;
-  int64_t stride = 0;      // Rows are this many bytes apart.
-  int64_t col_stride = 4;  // Columns are this many bytes apart.
-  Type type = Type::f32;
-  uint8_t bytes = 4;
-
-  [[nodiscard]] LOSSOPS_ANYWHERE char* at(int64_t row, int64_t column) const {
-    return data + row * stride + column * col_stride;
-  }
-
-  [[nodiscard]] LOSSOPS_ANYWHERE Matrix transposed() const {
-    return {data, columns, rows, col_stride, stride, type, bytes};
-  }
-
-  [[nodiscard]] LOSSOPS_ANYWHERE Matrix slice(int64_t first, int64_t count) const {
-    return {at(first, 0), count, columns, stride, col_stride, type, bytes};
-  }
-};
 
 // Rows of scratch are padded to a multiple of this, the most lanes that a vector has.
 inline constexpr int64_t kPadding = 16;
@@ -44,6 +21,12 @@ struct SplitK {
   int count = 0;
 
   [[nodiscard]] LOSSOPS_ANYWHERE Real* row(int64_t index) const { return data + index * pitch; }
+
+  [[nodiscard]] LOSSOPS_ANYWHERE Matrix first_split(int64_t rows, int64_t columns) const {
+    constexpr int64_t kBytes = sizeof(Real);
+    auto* first = reinterpret_cast<char*>(data);
+    return {first, {rows, columns}, {pitch * kBytes, kBytes}, kTypeOf<Real>, kBytes};
+  }
 
   [[nodiscard]] LOSSOPS_INLINE Real sum(int64_t index, int64_t column) const {
     if (count == 1) {
@@ -190,7 +173,7 @@ struct Gather {
   int64_t split_bytes = 0;
 
   [[nodiscard]] LOSSOPS_ANYWHERE int64_t choices_in_split() const {
-    return ceil_div<int64_t>(2 * batch.anchors.points.rows, splits);
+    return ceil_div<int64_t>(2 * batch.anchors.points.rows(), splits);
   }
 };
 

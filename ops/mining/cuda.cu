@@ -64,23 +64,24 @@ void PrefilterKernels::round_points(const PointSet& point_set, const float* cent
                                     const Matrix& rounded, RoundedPoint* rounded_points) {
   each_row<kBackend, float>(
       RoundPoints{point_set, Vec4Matrix<float>(point_set.points), centre, rounded, rounded_points},
-      rounded.rows, rounded.columns / kVec4);
+      rounded.rows(), rounded.columns() / kVec4);
 }
 
 void PrefilterKernels::mine(const Tile<float>& tile, const RoundedPoint* anchors,
                             const RoundedPoint* references) {
   const Matrix& points = tile.batch.references.points;
   // Tensor cores may truncate where they add, which costs a whole unit in the last place.
-  const float sum_error = static_cast<float>(points.columns + 32) * 0x1p-23F;
+  const float sum_error = static_cast<float>(points.columns() + 32) * 0x1p-23F;
   // With more candidates than this, the exact kernels are about as quick.
-  const auto max_candidates = static_cast<int>(32 + points.rows / 128);
+  const auto max_candidates = static_cast<int>(32 + points.rows() / 128);
   const Matrix& own_points = tile.batch.anchors.points;
   with_alignment<float>({own_points, points}, [&](auto aligned_f32) {
     constexpr bool kAlignedF32 = decltype(aligned_f32)::value;
     using Points = Vec4Matrix<float, kAlignedF32>;
-    launch(prefilter_kernel<kAlignedF32>, ceil_div<int64_t>(tile.rows, kPrefilterRows), kThreads,
-           PrefilterArgs<kAlignedF32>{tile, Points(own_points), Points(points), anchors, references,
-                                      sum_error, max_candidates});
+    cuda::launch(prefilter_kernel<kAlignedF32>, ceil_div<int64_t>(tile.rows, kPrefilterRows),
+                 kThreads,
+                 PrefilterArgs<kAlignedF32>{tile, Points(own_points), Points(points), anchors,
+                                            references, sum_error, max_candidates});
   });
 }
 

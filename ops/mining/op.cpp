@@ -42,14 +42,15 @@ void plan(const Call& call, Plan& plan) {
   plan.one_pass = false;
   const c10::SymInt anchors = call.tensor(kEmbeddings).sym_size(0);
   if (options.mining == Mining::hard) {
-    plan.stats = {{{anchors, 2}, at::kInt}, {{anchors, 2}, plan.losses.type}};
+    plan.stats = {{{{anchors, 2}, at::kInt}}, {{{anchors, 2}, plan.losses.type}}};
     return;
   }
   // The buffer has room for padded rows. A branch on the sizes would make torch.compile start again
   // for others.
   const c10::SymInt references =
       options.has_references ? call.tensor(kRefLabels).sym_size(0) : anchors;
-  plan.stats = {{{(anchors * (references + kPadding)).min(kMaxSavedPairGrads)}, plan.losses.type}};
+  const c10::SymInt pairs = (anchors * (references + kPadding)).min(kMaxSavedPairGrads);
+  plan.stats.push_back({{{pairs}, plan.losses.type}});
 }
 
 void write_zeros(const Invocation& invocation) {
@@ -87,7 +88,7 @@ void run(const Invocation& invocation) {
   if (!has_work) {
     return write_zeros(invocation);
   }
-  on_backend(call, invocation.plan.device, [&]<Backend kBackendTag>() {
+  on_backend(invocation.plan.device, [&]<Backend kBackendTag>() {
     invocation.plan.losses.type == at::kDouble ? run_as<kBackendTag, double>(invocation)
                                                : run_as<kBackendTag, float>(invocation);
   });
@@ -97,7 +98,7 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   return {Composite(call, plan).loss()};
 }
 
-constexpr Loss kLoss{
+constexpr Definition kDefinition{
     .schema = kSchema,
     .predictions = set_of(kEmbeddings, kRefEmbeddings),
     .plan = plan,
@@ -107,6 +108,6 @@ constexpr Loss kLoss{
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_operator(library, kDefinition); }
 
 }  // namespace lossops::mining

@@ -22,7 +22,7 @@ class Pipeline {
         flags_(flags_of(invocation)),
         options_(invocation.call),
         batch_{{}, {}, options_.offset, options_.distance, options_.cost},
-        workspace_(invocation.plan.device) {
+        workspace_(invocation.workspace) {
     PointSet& anchors = batch_.anchors;
     PointSet& references = batch_.references;
     anchors = point_set_of(kEmbeddings, kLabels);
@@ -60,36 +60,50 @@ class Pipeline {
   static constexpr bool kCanPrefilter = kBackendTag == Backend::cuda && std::is_same_v<Real, float>;
   static constexpr int64_t kMebibyte = 1 << 20;
 
-  [[nodiscard]] int64_t anchors() const { return batch_.anchors.input.rows; }
-  [[nodiscard]] int64_t references() const { return batch_.references.input.rows; }
-  [[nodiscard]] int64_t width() const { return batch_.anchors.input.columns; }
+  [[nodiscard]] int64_t anchors() const { return batch_.anchors.input.rows(); }
+  [[nodiscard]] int64_t references() const { return batch_.references.input.rows(); }
+  [[nodiscard]] int64_t width() const { return batch_.anchors.input.columns(); }
+
+  Tensor allocate_padded(int splits, int64_t rows, int64_t columns) {
+    return workspace_.tensor({splits, rows, round_up(columns, kPadding)},
+                             invocation_.plan.losses.type);
+  }
+
+  static SplitK<Real> split_k_of(const Tensor& padded) {
+    return {padded.mutable_data_ptr<Real>(), padded.size(2), padded.size(1) * padded.size(2),
+            static_cast<int>(padded.size(0))};
+  }
+
+  SplitK<Real> allocate_splits(int count, int64_t rows, int64_t columns) {
+    return split_k_of(allocate_padded(count, rows, columns));
+  }
 
   PointSet point_set_of(TensorArg embeddings, TensorArg labels) {
-    const Matrix input = matrix_of(invocation_.call.tensor(embeddings));
+    const Matrix input = view_of<2>(invocation_.call.tensor(embeddings));
     return {input, input,
-            workspace_.keep<int64_t>(invocation_.call.tensor(labels).to(at::kLong).contiguous())};
+            workspace_.contiguous<int64_t>(invocation_.call.tensor(labels).to(at::kLong))};
   }
 
   void normalize(PointSet& point_set, const Real* centre) {
-    const int64_t rows = point_set.input.rows;
-    point_set.points = first_split(workspace_.splits<Real>(1, rows, width()), rows, width());
+    const int64_t rows = point_set.input.rows();
+    point_set.points = allocate_splits(1, rows, width()).first_split(rows, width());
     point_set.lengths = workspace_.array<double>(rows);
     Run::normalize(point_set, centre);
   }
 
   [[nodiscard]] bool has_choices() const {
-    return !invocation_.stats.empty() && options_.mining == Mining::hard;
+    return invocation_.stats[0].defined() && options_.mining == Mining::hard;
   }
 
   [[nodiscard]] bool has_saved_pair_grads() const {
-    return !invocation_.stats.empty() && options_.mining != Mining::hard &&
+    return invocation_.stats[0].defined() && options_.mining != Mining::hard &&
            tile_rows() == anchors() &&
            anchors() * round_up(references(), kPadding) <= invocation_.stats[0].numel();
   }
 
   template <class T>
   T* saved_buffer(int index) {
-    return workspace_.keep<T>(invocation_.stats[index].contiguous());
+    return workspace_.contiguous<T>(invocation_.stats[index]);
   }
 
   Choices<Real> saved_choices() { return {saved_buffer<int32_t>(0), saved_buffer<Real>(1)}; }
@@ -114,8 +128,8 @@ class Pipeline {
   template <class Visit>
   void each_tile(Tile<Real> tile, int splits, Visit visit) {
     const int64_t rows = tile_rows();
-    const Tensor sq_dists = workspace_.padded<Real>(splits, rows, references());
-    tile.sq_dists = split_k_of<Real>(sq_dists);
+    const Tensor sq_dists = allocate_padded(splits, rows, references());
+    tile.sq_dists = split_k_of(sq_dists);
     for (; tile.first < anchors(); tile.first += rows) {
       tile.rows = std::min(rows, anchors() - tile.first);
       visit(tile, sq_dists);
@@ -123,7 +137,7 @@ class Pipeline {
   }
 
   void mine_exactly(const Tile<Real>& tile, bool symmetric) const {
-    Run::sum_sq_dists({.left = batch_.anchors.points.slice(tile.first, tile.rows),
+    Run::sum_sq_dists({.left = slice_rows(batch_.anchors.points, tile.first, tile.rows),
                        .right = batch_.references.points,
                        .out = tile.sq_dists,
                        .symmetric = symmetric,
@@ -163,12 +177,12 @@ class Pipeline {
       choices = saved_choices();
     }
     if (const Tensor& grad = invocation_.grads[kEmbeddings]; grad.defined()) {
-      gather({batch_, choices, true, !options_.has_references, flags_, matrix_of(grad)});
+      gather({batch_, choices, true, !options_.has_references, flags_, view_of<2>(grad)});
     }
     if (const Tensor& grad = invocation_.grads[kRefEmbeddings]; grad.defined()) {
       constexpr int64_t kMaxSplits = 1024;
       const int64_t splits = std::min(kMaxSplits, ceil_div(anchors(), 4 * references() + 2048));
-      gather({batch_, choices, false, true, flags_, matrix_of(grad), static_cast<int>(splits)});
+      gather({batch_, choices, false, true, flags_, view_of<2>(grad), static_cast<int>(splits)});
     }
   }
 
@@ -177,9 +191,9 @@ class Pipeline {
       return Run::gather(args);
     }
     const Matrix grad = args.out;
-    const SplitK<Real> sums = workspace_.splits<Real>(args.splits, grad.rows, width());
+    const SplitK<Real> sums = allocate_splits(args.splits, grad.rows(), width());
     args.flags = {};  // The scale is applied by `finish`.
-    args.out = first_split(sums, grad.rows, width());
+    args.out = sums.first_split(grad.rows(), width());
     args.split_bytes = sums.gap * int64_t{sizeof(Real)};
     Run::gather(args);
     Run::finish({args.as_anchors ? batch_.anchors : batch_.references, sums, {}, flags_, grad});
@@ -195,8 +209,8 @@ class Pipeline {
     const auto sums_for = [&](int64_t count, int64_t at_once, int64_t partners) {
       const int64_t max_splits = 64 * kMebibyte / (count * width() * int64_t{sizeof(Real)});
       const int splits = Run::splits_for(at_once, width(), partners, /*symmetric=*/false);
-      return workspace_.splits<Real>(static_cast<int>(std::clamp<int64_t>(max_splits, 1, splits)),
-                                     count, width());
+      return allocate_splits(static_cast<int>(std::clamp<int64_t>(max_splits, 1, splits)), count,
+                             width());
     };
     const SplitK<Real> as_anchors =
         of_anchors.defined() ? sums_for(anchors(), rows, references()) : SplitK<Real>();
@@ -204,17 +218,17 @@ class Pipeline {
         sums_references ? sums_for(references(), references(), rows) : SplitK<Real>();
 
     const auto sum_pair_grads = [&](const Tile<Real>& tile) {
-      const Matrix pair_grads = first_split(tile.pair_grads, tile.rows, references());
-      const Matrix own = batch_.anchors.points.slice(tile.first, tile.rows);
+      const Matrix pair_grads = tile.pair_grads.first_split(tile.rows, references());
+      const Matrix own = slice_rows(batch_.anchors.points, tile.first, tile.rows);
       const Matrix& others = batch_.references.points;
       if (of_anchors.defined()) {
         SplitK<Real> out = as_anchors;
         out.data = out.row(tile.first);
-        Run::sum_pair_grads({pair_grads, others.transposed(), own, out});
+        Run::sum_pair_grads({pair_grads, transposed(others), own, out});
       }
       if (sums_references) {
-        Run::sum_pair_grads({.left = pair_grads.transposed(),
-                             .right = own.transposed(),
+        Run::sum_pair_grads({.left = transposed(pair_grads),
+                             .right = transposed(own),
                              .own = others,
                              .out = as_references,
                              .adds = tile.first > 0});
@@ -223,19 +237,18 @@ class Pipeline {
     if (has_saved_pair_grads()) {
       sum_pair_grads({.batch = batch_, .rows = rows, .pair_grads = saved_pair_grads()});
     } else {
-      mine({.batch = batch_, .pair_grads = workspace_.splits<Real>(1, rows, references())},
-           sum_pair_grads);
+      mine({.batch = batch_, .pair_grads = allocate_splits(1, rows, references())}, sum_pair_grads);
     }
 
     if (!has_references) {
       return Run::finish(
-          {batch_.anchors, as_anchors, as_references, flags_, matrix_of(of_anchors)});
+          {batch_.anchors, as_anchors, as_references, flags_, view_of<2>(of_anchors)});
     }
     if (of_anchors.defined()) {
-      Run::finish({batch_.anchors, as_anchors, {}, flags_, matrix_of(of_anchors)});
+      Run::finish({batch_.anchors, as_anchors, {}, flags_, view_of<2>(of_anchors)});
     }
     if (of_references.defined()) {
-      Run::finish({batch_.references, {}, as_references, flags_, matrix_of(of_references)});
+      Run::finish({batch_.references, {}, as_references, flags_, view_of<2>(of_references)});
     }
   }
 
@@ -243,7 +256,7 @@ class Pipeline {
   KernelFlags flags_;
   Options options_;
   Batch batch_;
-  Workspace workspace_;
+  Workspace& workspace_;
 };
 
 }  // namespace lossops::mining

@@ -3,7 +3,9 @@
 
 #include <ATen/ops/mm.h>
 
-#include "ops/mining/workspace.h"
+#include "ops/dispatch/layout.h"
+#include "ops/dispatch/workspace.h"
+#include "ops/mining/args.h"
 
 namespace lossops::mining {
 
@@ -14,13 +16,13 @@ class Prefilter {
   static bool pays_for(const Batch& batch) {
     constexpr int64_t kMinReferences = 256;
     const Matrix& references = batch.references.points;
-    const auto pairs = static_cast<double>(batch.anchors.points.rows * references.rows);
-    return references.rows >= kMinReferences &&
-           PrefilterKernels::pays_for(pairs * static_cast<double>(references.columns));
+    const auto pairs = static_cast<double>(batch.anchors.points.rows() * references.rows());
+    return references.rows() >= kMinReferences &&
+           PrefilterKernels::pays_for(pairs * static_cast<double>(references.columns()));
   }
 
   Prefilter(const Batch& batch, bool has_references, Workspace& workspace) {
-    auto* centre = workspace.array<float>(batch.references.points.columns);
+    auto* centre = workspace.array<float>(batch.references.points.columns());
     Kernels<kBackendTag, float>::find_centre(batch.references.points, /*of_units=*/false, centre);
     anchors_ = round_points(batch.anchors, centre, workspace);
     references_ = has_references ? round_points(batch.references, centre, workspace) : anchors_;
@@ -44,10 +46,10 @@ class Prefilter {
                                  Workspace& workspace) {
     const Matrix& points = point_set.points;
     RoundedSet rounded_set{
-        workspace.tensor({round_up(points.rows, kPadding), round_up(points.columns, kPadding)},
+        workspace.tensor({round_up(points.rows(), kPadding), round_up(points.columns(), kPadding)},
                          at::kBFloat16),
-        workspace.array<RoundedPoint>(points.rows)};
-    PrefilterKernels::round_points(point_set, centre, matrix_of(rounded_set.rounded),
+        workspace.array<RoundedPoint>(points.rows())};
+    PrefilterKernels::round_points(point_set, centre, view_of<2>(rounded_set.rounded),
                                    rounded_set.rounded_points);
     return rounded_set;
   }

@@ -20,6 +20,15 @@ set_target_properties(lossops_tests PROPERTIES
 target_compile_options(lossops_tests PRIVATE -O0)
 target_link_libraries(lossops_tests PRIVATE lossops::lossops GTest::gtest_main)
 
+# The library exports none of its glue, so these tests link its objects.
+get_target_property(objects lossops SOURCES)
+get_target_property(libraries lossops LINK_LIBRARIES)
+add_executable(lossops_glue_tests ${objects} glue_test.cpp)
+target_include_directories(lossops_glue_tests PRIVATE "${PROJECT_SOURCE_DIR}")
+target_compile_options(lossops_glue_tests PRIVATE -O0)
+target_link_libraries(lossops_glue_tests PRIVATE ${libraries} GTest::gtest_main)
+add_test(NAME glue COMMAND lossops_glue_tests)
+
 # A capability that the processor lacks must not be forced: torch would use it unchecked.
 file(STRINGS /proc/cpuinfo cpu_flags REGEX "^flags" LIMIT_COUNT 1)
 foreach(isa IN LISTS LOSSOPS_ISAS)
@@ -46,7 +55,6 @@ if(LOSSOPS_WITH_CUDA)
     FAIL_REGULAR_EXPRESSION " U exit\n")
 
   # The library's own objects on a simulated GPU, for tests/deploy/test_launch_limits.py.
-  get_target_property(objects lossops SOURCES)
   list(FILTER objects EXCLUDE REGEX lossops_cuda_runtime)
   add_library(lossops_simulated_gpu MODULE ${objects} simulated_gpu.cpp)
   set_target_properties(lossops_simulated_gpu PROPERTIES

@@ -140,3 +140,10 @@ def test_backward_checks_indices_that_forward_never_saw(op, width):
         valid = calls.transform(call, torch.zeros_like, op.index_limits)
         with pytest.raises(IndexError):
             Backward(op, valid)(call=call)
+
+
+def test_forward_saves_no_stats_that_the_wanted_gradients_do_not_need():
+    forward = torch.ops.lossops._poly_loss_forward
+    logits, probabilities = torch.randn(4, 300), torch.rand(4, 300)
+    sizes = [forward(logits, probabilities, wanted=wanted)[-1].numel() for wanted in (1, 2)]
+    assert sizes == [16, 0]

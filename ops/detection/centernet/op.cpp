@@ -1,4 +1,4 @@
-#include "ops/detection/shared/focal.h"
+#include "ops/detection/shared/host.h"
 #include "ops/detection/shared/mistakes.h"
 #include "ops/families/pointwise/host.h"
 
@@ -100,16 +100,14 @@ void plan(const Call& call, Plan& plan) {
 
 void run(const Invocation& invocation) {
   const Call& call = invocation.call;
-  const Tensor mask = with_channel(call.tensor(kMask));
-  const auto bind_term = [&](const L1Term& l1) -> BoundFormula<MaskedL1> {
-    const c10::IntArrayRef shape = call.tensor(l1.inputs[0]).sizes();
-    return {l1.formula(call), pointwise::args_of(invocation, l1.inputs, shape, mask)};
-  };
-  const ExtraTerms<MaskedL1> extras{{bind_term(kL1Terms[0]), bind_term(kL1Terms[1])}};
-  with_focal(call, [&]<class Focal>(const Focal& focal) {
-    pointwise::launch<Focal>(
-        invocation,
-        {focal, pointwise::args_of(invocation, kHeatmaps, call.tensor(kPredHm).sizes())}, extras);
+  L1Terms terms;
+  for (const L1Term& l1 : kL1Terms) {
+    LoopTensors tensors = loop_tensors_of(invocation, l1.inputs);
+    tensors.inputs[2] = with_channel(tensors.inputs[2]);
+    terms.terms[terms.count++] = {l1.formula(call), args_of(tensors, tensors.inputs[0].sizes())};
+  }
+  with_focal(call, [&](const auto& focal) {
+    detection::run_heatmap_loss(invocation, focal, kHeatmaps, terms);
   });
 }
 
@@ -133,7 +131,7 @@ void warn_of_values(const Call& call) {
   warn_of_byte_mask(call, kMask);
 }
 
-constexpr Loss kLoss{
+constexpr Definition kDefinition{
     .schema = kSchema,
     .predictions = set_of(kPredHm, kPredWh, kPredReg),
     .differentiable = set_of(kGtHm, kGtWh, kGtReg),
@@ -145,6 +143,6 @@ constexpr Loss kLoss{
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_operator(library, kDefinition); }
 
 }  // namespace lossops::centernet

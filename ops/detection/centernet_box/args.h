@@ -28,9 +28,9 @@ struct BoxTargets {
 using BoxRegressions = Array<Regression<BoxTargets>, 2>;
 
 // Note [Unused outputs]
-// A term that the caller leaves out of its loss arrives with a grad_output of 0. Its prediction
-// must get zeros, even where the derivative is NaN, as at an infinite logit. The kernels test the
-// value, as torch.compile cannot tell them which outputs were used.
+// A term that the caller leaves out of its loss has a grad_output of 0. Its prediction must get
+// zeros, even where the derivative is NaN, as at an infinite logit. The kernels test the value, as
+// torch.compile passes a tensor of zeros for an output that leaves its graph unused.
 struct BoxLoss {
   static constexpr const char* kName = "centernet_box_loss";
   using Focal = GaussianFocal<FromLogit>;

@@ -168,7 +168,7 @@ void BoxLossKernels<kBackendTag>::run(const BoxLoss& loss, BoxRegressions regres
   ends.reg = ends.wh + scatter_items(regressions[1]);
   ends.logits = ends.reg + (loss.grad.data == nullptr ? 0 : chunks);
   with_fragment<true>(loss, [&]<class Fragment>() {
-    launch(box_gradient_kernel<Fragment>, capped_blocks(ends.logits), kDrawThreads, loss, table,
+    launch(box_gradient_kernel<Fragment>, min(ends.logits, kMaxBlocks), kDrawThreads, loss, table,
            regressions, ends);
   });
 }

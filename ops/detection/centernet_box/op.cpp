@@ -8,8 +8,6 @@
 namespace lossops::centernet_box {
 namespace {
 
-using detection::view_of;
-
 /// CenterNet's three terms straight from boxes, with no target heatmap stored.
 ///
 /// With `heatmap, index, size, offset` from `centernet_targets`, and `n = max(1, slots in use)`:
@@ -66,7 +64,7 @@ void plan(const Call& call, Plan& plan) {
   call.check_shape(kBoxes, Shape{call.tensor(kLogits).sym_size(0), call.tensor(kBoxes).sym_size(1),
                                  c10::SymInt(4)});
   plan.mean = Mean::weights_or_one;
-  plan.outputs = 3;
+  plan.outputs.assign(3, plan.loss_output());
 }
 
 // Each prediction has the position of its term among the outputs.
@@ -76,16 +74,16 @@ void run(const Invocation& invocation) {
       detection::boxes_of(call, kBoxArguments, detection::extent_of(call.tensor(kLogits)));
   const auto regression_of = [&](TensorArg prediction) -> Regression<BoxTargets> {
     return {.flags = flags_of(invocation, prediction),
-            .input = view_of(call.tensor(prediction)),
-            .grad = view_of(invocation.grads.at(prediction)),
+            .input = view_of<4>(call.tensor(prediction)),
+            .grad = view_of<4>(invocation.grads.at(prediction)),
             .grad_output = {},
             .map = detection::extent_of(call.tensor(prediction)),
             .slots = boxes.slots,
             .source = {boxes, prediction == kPredReg}};
   };
-  const BoxLoss loss{flags_of(invocation, kLogits), view_of(call.tensor(kLogits)),
-                     view_of(invocation.grads[kLogits]), boxes};
-  on_backend(call, invocation.plan.device, [&]<Backend kBackendTag>() {
+  const BoxLoss loss{flags_of(invocation, kLogits), view_of<4>(call.tensor(kLogits)),
+                     view_of<4>(invocation.grads[kLogits]), boxes};
+  on_backend(invocation.plan.device, [&]<Backend kBackendTag>() {
     BoxLossKernels<kBackendTag>::run(loss, {regression_of(kPredWh), regression_of(kPredReg)});
   });
 }
@@ -123,7 +121,7 @@ void warn_of_values(const Call& call) {
   detection::warn_of_dropped_boxes(call, kBoxArguments, logits.size(2), logits.size(3));
 }
 
-constexpr Loss kLoss{
+constexpr Definition kDefinition{
     .schema = kSchema,
     .predictions = set_of(kLogits, kPredWh, kPredReg),
     .plan = plan,
@@ -134,6 +132,6 @@ constexpr Loss kLoss{
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_operator(library, kDefinition); }
 
 }  // namespace lossops::centernet_box

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ops/detection/shared/focal.h"
+#include "ops/detection/shared/host.h"
 #include "ops/detection/shared/mistakes.h"
 #include "ops/families/pointwise/host.h"
 
@@ -79,17 +79,8 @@ void plan(const Call& call, Plan& plan) {
 }
 
 void run(const Invocation& invocation) {
-  const KernelArgs args =
-      pointwise::args_of(invocation, kInputs, concrete(invocation.plan.losses.shape));
-  with_formula(invocation.call, [&]<class Focal>(const Focal& focal) {
-    if constexpr (Focal::kSpecializeDtypes) {
-      BoundFormula<MaskedL1> nothing;
-      nothing.args.rows = 0;
-      pointwise::launch<Focal, MaskedL1>(invocation, {focal, args}, {{nothing, nothing}});
-    } else {
-      pointwise::launch<Focal, void>(invocation, {focal, args}, {});
-    }
-  });
+  with_formula(invocation.call,
+               [&](const auto& focal) { detection::run_heatmap_loss(invocation, focal, kInputs); });
 }
 
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {
@@ -101,7 +92,7 @@ void warn_of_values(const Call& call) {
   detection::warn_of_heatmaps(call, kInput, kTarget, kFromLogits);
 }
 
-constexpr Loss kLoss{
+constexpr Definition kDefinition{
     .schema = kSchema,
     .predictions = set_of(kInput),
     .differentiable = set_of(kTarget),
@@ -113,6 +104,6 @@ constexpr Loss kLoss{
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_operator(library, kDefinition); }
 
 }  // namespace lossops::gaussian_focal

@@ -52,7 +52,7 @@ void IndexedL1Kernels<kBackendTag>::run(const Regression<IndexedTargets>& regres
                                         const View& losses) {
   using namespace cuda;
   if (regression.flags.gradients) {
-    return launch(indexed_l1_gradient_kernel, capped_blocks(scatter_items(regression)),
+    return launch(indexed_l1_gradient_kernel, min(scatter_items(regression), kMaxBlocks),
                   kScatterThreads, regression);
   }
   const int64_t threads =

@@ -5,8 +5,6 @@
 namespace lossops::indexed_l1 {
 namespace {
 
-using detection::view_of;
-
 /// The L1 loss of a regression map, read only at the cells that hold objects.
 ///
 /// With `index[b, k] = y * W + x`:
@@ -70,16 +68,16 @@ void run(const Invocation& invocation) {
   const Extent map = detection::extent_of(call.tensor(kInput));
   const Regression<IndexedTargets> regression{
       .flags = flags_of(invocation),
-      .input = view_of(call.tensor(kInput)),
-      .grad = view_of(invocation.grads[kInput]),
-      .grad_output = view_of(grad_losses_of(invocation)),
+      .input = view_of<4>(call.tensor(kInput)),
+      .grad = view_of<4>(invocation.grads[kInput]),
+      .grad_output = view_of<4>(grad_losses_of(invocation)),
       .map = map,
       .slots = call.tensor(kIndex).size(1),
-      .source = {view_of(call.tensor(kIndex)), view_of(call.tensor(kTarget)),
-                 view_of(call.tensor(kWeight)), map.cells()},
+      .source = {view_of<4>(call.tensor(kIndex)), view_of<4>(call.tensor(kTarget)),
+                 view_of<4>(call.tensor(kWeight)), map.cells()},
   };
-  on_backend(call, invocation.plan.device, [&]<Backend kBackendTag>() {
-    IndexedL1Kernels<kBackendTag>::run(regression, view_of(losses_of(invocation)));
+  on_backend(invocation.plan.device, [&]<Backend kBackendTag>() {
+    IndexedL1Kernels<kBackendTag>::run(regression, view_of<4>(losses_of(invocation)));
   });
 }
 
@@ -97,7 +95,7 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
 
 void warn_of_values(const Call& call) { warn_of_byte_mask(call, kWeight); }
 
-constexpr Loss kLoss{
+constexpr Definition kDefinition{
     .schema = kSchema,
     .predictions = set_of(kInput),
     .differentiable = set_of(kTarget, kWeight),
@@ -109,6 +107,6 @@ constexpr Loss kLoss{
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_operator(library, kDefinition); }
 
 }  // namespace lossops::indexed_l1

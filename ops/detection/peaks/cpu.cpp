@@ -69,11 +69,8 @@ class StripScan {
         image_(image),
         channel_(channel),
         left_(left),
-        shape_{static_cast<int>(min<int64_t>(kColumns, search.map.width - left)), 1, false} {
-    operand_.data = search.heatmap.data;
-    operand_.type = search.heatmap.type;
-    operand_.col_stride = search.heatmap.strides[3];
-  }
+        shape_{static_cast<int>(min<int64_t>(kColumns, search.map.width - left)), 1, false},
+        operand_(search.heatmap.operand()) {}
 
   void run(int64_t top, int64_t end, TopK& list) {
     load(top - 1);

@@ -67,7 +67,7 @@ struct Column {
     const int64_t left = x > 0 ? heatmap.strides[3] : 0;
     const int64_t right = x + 1 < search.map.width ? heatmap.strides[3] : 0;
     const int rows_left = min<int64_t>(kRows + 1, search.map.height - top);
-    const char* at = heatmap.at(image, channel, top > 0 ? top - 1 : 0, x).data;
+    const char* at = heatmap.address(image, channel, top > 0 ? top - 1 : 0, x);
     Real values[kRows + 2];
     Real row_maxima[kRows + 2];
     LOSSOPS_UNROLL
@@ -198,9 +198,9 @@ void find_peaks(const PeakSearch& search) {
   for (; round.first < wanted_peaks; round.first = round.end) {
     round.k = static_cast<int>(std::min<int64_t>(round.k, wanted_peaks - round.first));
     round.end = round.first + round.k < wanted_peaks ? round.first + round.k : search.k;
-    launch(select_peaks_kernel<Coding, T>, capped_blocks(map.images * round.parts), kTopKThreads,
+    launch(select_peaks_kernel<Coding, T>, min(map.images * round.parts, kMaxBlocks), kTopKThreads,
            search, round);
-    launch(rank_peaks_kernel<Coding>, capped_blocks(map.images), kTopKThreads, search, round);
+    launch(rank_peaks_kernel<Coding>, min(map.images, kMaxBlocks), kTopKThreads, search, round);
   }
 }
 

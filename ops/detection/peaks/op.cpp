@@ -1,12 +1,9 @@
 // heatmap_peaks, and centernet_decode, which turns the same peaks into boxes.
 #include "ops/detection/peaks/args.h"
 #include "ops/detection/shared/host.h"
-#include "ops/dispatch/no_grad_op.h"
 
 namespace lossops::peaks {
 namespace {
-
-using detection::view_of;
 
 /// The `k` highest local maxima of each image, best first.
 ///
@@ -102,7 +99,7 @@ Shape check_search(const Call& call, const SearchArguments& at) {
 PeakSearch search_of(const Call& call, const SearchArguments& at, const Tensor& scores,
                      const Tensor& labels) {
   PeakSearch search{};
-  search.heatmap = view_of(call.tensor(at.heatmap));
+  search.heatmap = view_of<4>(call.tensor(at.heatmap));
   search.map = detection::extent_of(call.tensor(at.heatmap));
   search.k = call.integer(at.k);
   search.radius = call.integer(at.kernel) / 2;
@@ -112,26 +109,28 @@ PeakSearch search_of(const Call& call, const SearchArguments& at, const Tensor& 
   return search;
 }
 
-void launch(const Call& call, at::Device device, const PeakSearch& search) {
-  on_backend(call, device, [&]<Backend kBackendTag>() {
+void launch(at::Device device, const PeakSearch& search) {
+  on_backend(device, [&]<Backend kBackendTag>() {
     if (search.map.images > 0 && search.k > 0) {
       PeakKernels<kBackendTag>::run(search);
     }
   });
 }
 
-std::vector<Buffer> plan_peaks(const Call& call) {
+void plan_peaks(const Call& call, Plan& plan) {
   const Shape shape = check_search(call, kPeaksSearch);
-  return {{shape, at::kFloat}, {shape, at::kLong}, {shape, at::kLong}};
+  plan.outputs = {{{shape, at::kFloat}}, {{shape, at::kLong}}, {{shape, at::kLong}}};
 }
 
-void run_peaks(const Call& call, c10::ArrayRef<Tensor> outputs) {
+void run_peaks(const Invocation& invocation) {
+  const Call& call = invocation.call;
+  const c10::ArrayRef<Tensor> outputs = invocation.outputs;
   PeakSearch search = search_of(call, kPeaksSearch, outputs[0], outputs[1]);
   search.index = outputs[2].mutable_data_ptr<int64_t>();
-  launch(call, outputs[0].device(), search);
+  launch(invocation.plan.device, search);
 }
 
-std::vector<Buffer> plan_decode(const Call& call) {
+void plan_decode(const Call& call, Plan& plan) {
   const Shape shape = check_search(call, kDecodeSearch);
   static_cast<void>(call.positive_number(kStride));
   Buffer boxes{{shape[0], shape[1], c10::SymInt(4)}, at::kFloat};
@@ -140,25 +139,27 @@ std::vector<Buffer> plan_decode(const Call& call) {
     detection::check_pair_map(call, map, kDecodeSearch.heatmap);
     boxes.type = call.tensor(map).scalar_type() == at::kDouble ? at::kDouble : boxes.type;
   }
-  return {boxes, {shape, at::kFloat}, {shape, at::kLong}};
+  plan.outputs = {{boxes}, {{shape, at::kFloat}}, {{shape, at::kLong}}};
 }
 
-void run_decode(const Call& call, c10::ArrayRef<Tensor> outputs) {
+void run_decode(const Invocation& invocation) {
+  const Call& call = invocation.call;
+  const c10::ArrayRef<Tensor> outputs = invocation.outputs;
   PeakSearch search = search_of(call, kDecodeSearch, outputs[1], outputs[2]);
-  search.pred_wh = view_of(call.tensor(kPredWh));
-  search.pred_reg = view_of(call.tensor(kPredReg));
-  search.boxes = view_of(outputs[0]);
+  search.pred_wh = view_of<4>(call.tensor(kPredWh));
+  search.pred_reg = view_of<4>(call.tensor(kPredReg));
+  search.boxes = view_of<4>(outputs[0]);
   search.stride = call.number(kStride);
-  launch(call, outputs[0].device(), search);
+  launch(invocation.plan.device, search);
 }
 
-constexpr NoGradOp kPeaks{
+constexpr Definition kPeaks{
     .schema = kPeaksSchema,
     .plan = plan_peaks,
     .run = run_peaks,
 };
 
-constexpr NoGradOp kDecode{
+constexpr Definition kDecode{
     .schema = kDecodeSchema,
     .plan = plan_decode,
     .run = run_decode,
@@ -167,8 +168,8 @@ constexpr NoGradOp kDecode{
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(lossops, library) {
-  define_no_grad_op(library, kPeaks);
-  define_no_grad_op(library, kDecode);
+  define_operator(library, kPeaks);
+  define_operator(library, kDecode);
 }
 
 }  // namespace lossops::peaks

@@ -2,7 +2,7 @@
 // above 0, so the result does not depend on the order in which they come.
 #pragma once
 
-#include "ops/cuda/thread_group.cuh"
+#include "ops/cuda/block.cuh"
 
 namespace lossops::cuda {
 
@@ -88,12 +88,7 @@ class TopK {
         sizes[i] = shared.histogram[highest - i];
         own += sizes[i];
       }
-      int through = own;
-      LOSSOPS_UNROLL
-      for (int distance = 1; distance < kWarp; distance *= 2) {
-        const int before = __shfl_up_sync(~0U, through, distance);
-        through += lane >= distance ? before : 0;
-      }
+      const int through = inclusive_scan_in_warp(own);
       int bin = highest;
       int left = k - (through - own);
       int size = sizes[0];
@@ -105,10 +100,10 @@ class TopK {
           --bin;
         }
       }
-      const int owner = __ffs(__ballot_sync(~0U, through >= k)) - 1;
-      bin = __shfl_sync(~0U, bin, owner);
-      k = __shfl_sync(~0U, left, owner);
-      const bool exact = __shfl_sync(~0U, size, owner) == k;
+      const int owner = __ffs(__ballot_sync(kEveryLane, through >= k)) - 1;
+      bin = __shfl_sync(kEveryLane, bin, owner);
+      k = __shfl_sync(kEveryLane, left, owner);
+      const bool exact = __shfl_sync(kEveryLane, size, owner) == k;
       __syncthreads();  // The next byte clears the histogram.
       threshold |= static_cast<Key>(bin) << shift;
       if (exact) {

@@ -47,12 +47,17 @@ struct FromProbability {
   }
 };
 
-// The focal loss against a heatmap of Gaussians, whose peaks (exactly 1) are the objects.
+// The objects are the peaks of the Gaussians, which are exactly 1.
+template <class V>
+LOSSOPS_INLINE V count_of_objects(V target) {
+  return select(target == V(1), V(1), V(0));
+}
+
+// The focal loss against a heatmap of Gaussians.
 template <class Prediction, class Alpha = FixedPower<2>, class Beta = FixedPower<4>>
 struct GaussianFocal : PointwiseFormula {
   static constexpr int kInputs = 2;
   static constexpr int kGrads = 1;
-  static constexpr int kCountedInput = 1;
   static constexpr bool kSpecializeDtypes = Alpha::kSpecializeDtypes;
 
   Prediction prediction;
@@ -73,6 +78,12 @@ struct GaussianFocal : PointwiseFormula {
         (alpha.template exponent<V>() * terms.log_derivative * terms.nll + terms.nll_derivative)};
   }
 
+  // The mean divides by the number of objects.
+  template <class V>
+  LOSSOPS_INLINE V weight(V /*input*/, V target) const {
+    return count_of_objects(target);
+  }
+
  private:
   // This weight is small for cells that are already right, and for background close to an object.
   template <class V>
@@ -84,7 +95,6 @@ struct GaussianFocal : PointwiseFormula {
 struct MaskedL1 : PointwiseFormula {
   static constexpr int kInputs = 3;
   static constexpr int kGrads = 1;
-  static constexpr int kMaskInput = 2;
 
   Scalar scale = 1;
 

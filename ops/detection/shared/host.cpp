@@ -17,20 +17,6 @@ bool has_exact_radius(const Call& call, const BoxArguments& at) {
 
 }  // namespace
 
-View view_of(const Tensor& tensor) {
-  View view;
-  if (tensor.defined() && tensor.numel() > 0) {
-    const ScalarRef first = scalar_ref_of(tensor);
-    view.data = first.data;
-    view.type = first.type;
-    view.bytes = static_cast<uint8_t>(tensor.element_size());
-    for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
-      view.strides[dim] = tensor.size(dim) == 1 ? 0 : tensor.stride(dim) * view.bytes;
-    }
-  }
-  return view;
-}
-
 Extent extent_of(const Tensor& map) {
   const int64_t cell_stride = map.size(3) > 1 ? map.stride(3) : map.stride(2);
   return {map.size(0), map.size(1), map.size(2), map.size(3),
@@ -40,6 +26,26 @@ Extent extent_of(const Tensor& map) {
 void check_pair_map(const Call& call, TensorArg argument, TensorArg heatmap) {
   const c10::SymIntArrayRef sizes = call.tensor(heatmap).sym_sizes();
   call.check_shape(argument, Shape{sizes[0], c10::SymInt(2), sizes[2], sizes[3]});
+}
+
+const bool* count_objects_first(const Invocation& invocation, KernelFlags& flags,
+                                const Tensor& target, const KernelArgs& focal) {
+  constexpr int64_t kFitsInCache = 1
+                                   << 22;  // A target of this many elements is read again from L2.
+  bool* nonzero = nullptr;
+  find_divisor_first(flags, [&](const KernelFlags& counting) {
+    if (target.is_cuda() && focal.rows == 1 && focal.cols > kFitsInCache &&
+        focal.inputs[1].col_stride == focal.inputs[1].bytes) {
+      nonzero = invocation.workspace.array<bool>(ceil_div<int64_t>(focal.cols, kZeroChunkElements));
+    }
+    LoopTensors tensors;
+    tensors.inputs[0] = target;
+    const BoundFormula<CountObjects> bound{{}, args_of(tensors, target.sizes())};
+    on_backend(target.device(), [&]<Backend kBackendTag>() {
+      CountKernels<kBackendTag>::run(counting, bound, nonzero);
+    });
+  });
+  return nonzero;
 }
 
 void check_boxes(const Call& call, const BoxArguments& at) {
@@ -69,8 +75,8 @@ void check_heatmap_size(const Call& call, c10::SymIntArrayRef shape) {
 }
 
 Boxes boxes_of(const Call& call, const BoxArguments& at, const Extent& heatmap) {
-  return {view_of(call.tensor(at.boxes)),
-          view_of(call.tensor(at.labels)),
+  return {view_of<4>(call.tensor(at.boxes)),
+          view_of<4>(call.tensor(at.labels)),
           call.tensor(at.labels).size(1),
           heatmap,
           call.number(at.min_overlap),

@@ -2,12 +2,10 @@
 #pragma once
 
 #include "ops/detection/shared/boxes.h"
+#include "ops/detection/shared/heatmap_loss.h"
 #include "ops/dispatch/launch.h"
 
 namespace lossops::detection {
-
-// The view is absent if the tensor is undefined or empty.
-View view_of(const Tensor& tensor);
 
 // `map` is [B, C, H, W]. The extent counts elements in the order that is nearer to the tensor's
 // own.
@@ -15,6 +13,24 @@ Extent extent_of(const Tensor& map);
 
 // Checks that `argument` is [B, 2, H, W], where `heatmap` is [B, C, H, W].
 void check_pair_map(const Call& call, TensorArg argument, TensorArg heatmap);
+
+// One pass counts the objects before it writes a gradient. Returns the marks of the target's
+// chunks, or null where they would not pay. See Note [Zero chunks].
+const bool* count_objects_first(const Invocation& invocation, KernelFlags& flags,
+                                const Tensor& target, const KernelArgs& focal);
+
+// `heatmaps` are the prediction and the target.
+template <class Focal>
+void run_heatmap_loss(const Invocation& invocation, const Focal& formula, TensorArgs heatmaps,
+                      const L1Terms& l1 = {}) {
+  const LoopTensors tensors = loop_tensors_of(invocation, heatmaps);
+  const BoundFormula<Focal> focal{formula, args_of(tensors, tensors.inputs[0].sizes())};
+  KernelFlags flags = flags_of(invocation);
+  const bool* nonzero = count_objects_first(invocation, flags, tensors.inputs[1], focal.args);
+  on_backend(invocation.plan.device, [&]<Backend kBackendTag>() {
+    HeatmapLossKernels<kBackendTag, Focal>::run(flags, focal, l1, nonzero);
+  });
+}
 
 // The arguments that describe boxes and their Gaussians.
 struct BoxArguments {

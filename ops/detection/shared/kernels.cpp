@@ -1,10 +1,15 @@
-#include "ops/families/pointwise/kernels.h"
-#include "ops/detection/shared/focal.h"
+#ifdef __CUDACC__
+#include "ops/detection/shared/cuda/heatmap_loss.cuh"
+#else
+#include "ops/detection/shared/cpu/heatmap_loss.h"
+#endif
 
 namespace lossops {
 
-// gaussian_focal_loss runs these too, with no extra terms.
-template struct PointwiseKernels<kBackend, GaussianFocal<FromLogit>, MaskedL1>;
-template struct PointwiseKernels<kBackend, GaussianFocal<FromProbability>, MaskedL1>;
+template struct CountKernels<kBackend>;
+template struct HeatmapLossKernels<kBackend, GaussianFocal<FromLogit>>;
+template struct HeatmapLossKernels<kBackend, GaussianFocal<FromProbability>>;
+template struct HeatmapLossKernels<kBackend, GaussianFocal<FromLogit, AnyPower, AnyPower>>;
+template struct HeatmapLossKernels<kBackend, GaussianFocal<FromProbability, AnyPower, AnyPower>>;
 
 }  // namespace lossops

@@ -1,23 +1,13 @@
-// How the detection kernels see tensors. They go to single cells, while KernelArgs describes loops.
+// How the detection kernels see a batch of maps.
 #pragma once
 
 #include "ops/kernel/reduction.h"
+#include "ops/kernel/view.h"
 #include "ops/math/math.h"
 
 namespace lossops {
 
-// A tensor of up to four dimensions. One that is absent reads as 1.
-struct View {
-  char* data = nullptr;
-  int64_t strides[4] = {};  // Strides are in bytes, and 0 where the size is 1.
-  Type type = Type::f32;
-  uint8_t bytes = 4;  // An element has this many bytes.
-
-  [[nodiscard]] LOSSOPS_ANYWHERE ScalarRef at(int64_t i, int64_t j = 0, int64_t k = 0,
-                                              int64_t l = 0) const {
-    return {data + (i * strides[0] + j * strides[1] + k * strides[2] + l * strides[3]), type};
-  }
-};
+using View = TensorView<4>;
 
 // The shape of a batch of maps, and the order in which kernels count an image's elements.
 struct Extent {

@@ -53,7 +53,7 @@ void TargetKernels<kBackendTag>::run(const Targets& targets) {
   const ObjectTable table(boxes, memory);
   launch(target_slots_kernel, slot_blocks(boxes), kSlotThreads, targets, table);
   launch(boxes.corners.type == Type::f64 ? draw_kernel<double> : draw_kernel<float>,
-         capped_blocks(Chunk::in_batch(boxes.heatmap)), kDrawThreads, table, targets.heatmap);
+         min(Chunk::in_batch(boxes.heatmap), kMaxBlocks), kDrawThreads, table, targets.heatmap);
 }
 
 template struct TargetKernels<kBackend>;

@@ -1,7 +1,6 @@
 #include "ops/detection/shared/host.h"
 #include "ops/detection/shared/mistakes.h"
 #include "ops/detection/targets/args.h"
-#include "ops/dispatch/no_grad_op.h"
 
 namespace lossops::targets {
 namespace {
@@ -46,7 +45,7 @@ constexpr auto kHeight = kSchema.integer("height");
 constexpr auto kWidth = kSchema.integer("width");
 constexpr detection::BoxArguments kBoxArguments(kSchema);
 
-std::vector<Buffer> plan(const Call& call) {
+void plan(const Call& call, Plan& plan) {
   detection::check_boxes(call, kBoxArguments);
   const Tensor& boxes = call.tensor(kBoxes);
   Shape heatmap{boxes.sym_size(0)};
@@ -57,15 +56,18 @@ std::vector<Buffer> plan(const Call& call) {
   detection::check_heatmap_size(call, heatmap);
   const Buffer pairs{{boxes.sym_size(0), boxes.sym_size(1), c10::SymInt(2)},
                      boxes.scalar_type() == at::kDouble ? at::kDouble : at::kFloat};
-  return {{heatmap, at::kFloat}, {{boxes.sym_size(0), boxes.sym_size(1)}, at::kLong}, pairs, pairs};
+  const Buffer index{{boxes.sym_size(0), boxes.sym_size(1)}, at::kLong};
+  plan.outputs = {{{heatmap, at::kFloat}}, {index}, {pairs}, {pairs}};
 }
 
-void run(const Call& call, c10::ArrayRef<Tensor> outputs) {
+void run(const Invocation& invocation) {
+  const c10::ArrayRef<Tensor> outputs = invocation.outputs;
   const Tensor& heatmap = outputs[0];
-  const Targets targets{detection::boxes_of(call, kBoxArguments, detection::extent_of(heatmap)),
-                        heatmap.mutable_data_ptr<float>(), outputs[1].mutable_data_ptr<int64_t>(),
-                        detection::view_of(outputs[2]), detection::view_of(outputs[3])};
-  on_backend(call, heatmap.device(),
+  const Targets targets{
+      detection::boxes_of(invocation.call, kBoxArguments, detection::extent_of(heatmap)),
+      heatmap.mutable_data_ptr<float>(), outputs[1].mutable_data_ptr<int64_t>(),
+      view_of<4>(outputs[2]), view_of<4>(outputs[3])};
+  on_backend(heatmap.device(),
              [&]<Backend kBackendTag>() { TargetKernels<kBackendTag>::run(targets); });
 }
 
@@ -74,7 +76,7 @@ void warn_of_values(const Call& call) {
                                    call.integer(kWidth));
 }
 
-constexpr NoGradOp kTargets{
+constexpr Definition kTargets{
     .schema = kSchema,
     .plan = plan,
     .run = run,
@@ -83,6 +85,6 @@ constexpr NoGradOp kTargets{
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(lossops, library) { define_no_grad_op(library, kTargets); }
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_operator(library, kTargets); }
 
 }  // namespace lossops::targets

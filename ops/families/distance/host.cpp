@@ -1,6 +1,5 @@
 #include "ops/families/distance/host.h"
 
-#include <ATen/ops/empty.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/where.h>
 
@@ -68,26 +67,21 @@ void launch_rows(const Invocation& invocation, const Metric& metric,
   const TensorArgs inputs = metric.inputs;
   const Shape joint = invocation.call.broadcast_shape(inputs);
   const c10::IntArrayRef shape = concrete(joint);
-  KernelArgs args;
-  Layout layout(args, shape, static_cast<int64_t>(shape.size()) - 1);
-  std::array<Tensor, kMaxGrads> unsummed;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    layout.bind(args.inputs[i], invocation.call.tensor(inputs[i]));
-    const Tensor& grad = invocation.grads.at(inputs[i]);
+  LoopTensors tensors = row_tensors_of(invocation, inputs);
+  for (Tensor& grad : tensors.grads) {
     if (grad.defined() && is_broadcast(grad, shape)) {
-      unsummed.at(i) = at::empty(shape, grad.options().dtype(invocation.plan.losses.type));
+      grad = invocation.workspace.tensor(shape, invocation.plan.losses.type);
     }
-    layout.bind(args.grads[i], unsummed.at(i).defined() ? unsummed.at(i) : grad);
   }
   if (metric.target) {
-    layout.bind_by_row(args.target, invocation.call.tensor(*metric.target));
-    args.target.read_as_signs();
+    tensors.target = invocation.call.tensor(*metric.target);
   }
-  const Tensor stats = finish_rows(layout, args, invocation);
+  KernelArgs args = args_of(tensors, shape, std::ssize(shape) - 1);
+  args.target.read_as_signs();
   launch(args);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (unsummed.at(i).defined()) {
-      sum_into(invocation, invocation.grads.at(inputs[i]), unsummed.at(i));
+    if (const Tensor& grad = invocation.grads.at(inputs[i]); !grad.is_same(tensors.grads.at(i))) {
+      sum_into(invocation, grad, tensors.grads.at(i));
     }
   }
 }

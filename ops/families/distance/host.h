@@ -35,8 +35,8 @@ PairTensors differences(const Call& call, const Plan& plan, const Metric& metric
 
 Tensor norm_of(const Tensor& difference, double p);
 
-// The functions of a Loss. `formula_of(call)` and `metric_of(call)` check the options, and return
-// the formula and the Metric.
+// The functions of a Definition. `formula_of(call)` and `metric_of(call)` check the options, and
+// return the formula and the Metric.
 template <auto formula_of, auto metric_of>
 class Family {
  public:
@@ -83,7 +83,7 @@ class Family {
     const Metric metric = metric_of(invocation.call);
     const DistanceProgram<Norm, Formula> program{{}, norm, formula_of(invocation.call), metric.eps};
     launch_rows(invocation, metric, [&](const KernelArgs& args) {
-      run_rows(invocation, flags_of(invocation), args, program);
+      run_rows(invocation.plan.device, flags_of(invocation), args, program);
     });
   }
 };

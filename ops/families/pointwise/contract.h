@@ -8,18 +8,12 @@
 namespace lossops {
 
 struct PointwiseFormula {
-  // If set, the mean divides by the number of elements where this input is 1.
-  static constexpr int kCountedInput = -1;
-
   // If set, the first derivative is nearly always -1, 0 or 1, and a second is its negative. Forward
   // then saves it in a byte, and backward reads that in place of the inputs.
   static constexpr bool kUnitDerivatives = false;
 
-  // If set, the value and the derivatives are 0 wherever this input is not 1.
-  static constexpr int kMaskInput = -1;
-
-  // An input that is left out reads as 0, but this one as 1.
-  static constexpr int kOneIfAbsent = -1;
+  // An input that is left out reads as this.
+  static constexpr float kIfAbsent[kMaxInputs] = {};
 
   // If set, this input holds 1 or -1, and may be a bool.
   static constexpr int kSignInput = -1;
@@ -51,13 +45,16 @@ LOSSOPS_INLINE Array<V, Formula::kGrads> derivatives_at(const Formula& formula,
                inputs);
 }
 
-template <class Formula, class V>
-LOSSOPS_INLINE V weight_at(const Formula& /*formula*/, const Array<V, Formula::kInputs>& inputs) {
-  if constexpr (Formula::kCountedInput >= 0) {
-    return select(inputs[Formula::kCountedInput] == V(1), V(1), V(0));
-  } else {
-    return V(0);
-  }
+// The mean of such a formula divides by the sum of `weight(inputs...)`, and not by a count.
+template <class Formula>
+concept HasWeight = requires {
+  &Formula::template weight<double>;
+};
+
+template <HasWeight Formula, class V>
+LOSSOPS_INLINE V weight_at(const Formula& formula, const Array<V, Formula::kInputs>& inputs) {
+  return apply([&](const auto&... x) LOSSOPS_INLINE_LAMBDA { return formula.weight(x...); },
+               inputs);
 }
 
 // This byte stands for any other derivative, which backward computes again.
@@ -77,77 +74,16 @@ LOSSOPS_INLINE Array<V, kGrads> decode_derivatives(V stat) {
   }
 }
 
-// One pass reads the counted input twice: for the divisor, and then with the others. A heatmap is
-// mostly zeros, so on CUDA the count marks the chunks that hold anything else. In the rest, the
-// main kernel neither reads that input nor does its arithmetic.
-struct ZeroChunks {
-  static constexpr int kChunk = 8192;  // A chunk has this many elements.
-
-  char* nonzero = nullptr;  // Each chunk has a byte here. This is null if nothing is marked.
-};
-
-// A formula of a prediction and its counted input, in a chunk where that input is all 0.
-template <class Formula>
-struct ZeroTarget : PointwiseFormula {
-  static constexpr int kInputs = 1;
-  static constexpr int kGrads = 1;
-
-  Formula formula;
-
-  template <class V>
-  LOSSOPS_INLINE V value(V input) const {
-    return formula.value(input, V(0));
-  }
-
-  template <class V>
-  LOSSOPS_INLINE Array<V, kGrads> derivatives(V input) const {
-    return formula.derivatives(input, V(0));
-  }
-};
-
-template <class Formula>
-inline constexpr bool kIsZeroTarget = false;
-
-template <class Formula>
-inline constexpr bool kIsZeroTarget<ZeroTarget<Formula>> = true;
-
 template <class Formula>
 struct BoundFormula {
   Formula formula;
   KernelArgs args;
-  ZeroChunks zero_chunks{};
-};
-
-// Further formulas that add to the same total in the same launch, such as CenterNet's two L1 terms.
-template <class Formula>
-struct ExtraTerms {
-  static constexpr int kCount = 2;
-  BoundFormula<Formula> parts[kCount];
-};
-
-template <>
-struct ExtraTerms<void> {
-  static constexpr int kCount = 0;
 };
 
 // cpu/pointwise.h and cuda/pointwise.cuh define this, and each loss instantiates it.
-template <Backend kBackendTag, class Formula, class Extra>
+template <Backend kBackendTag, class Formula>
 struct PointwiseKernels {
-  static void run(const KernelFlags& flags, const BoundFormula<Formula>& main,
-                  const ExtraTerms<Extra>& extras);
-};
-
-// Sums a formula's weights alone: one pass needs the divisor before it writes a gradient.
-struct CountOnes : PointwiseFormula {
-  static constexpr int kInputs = 1;
-  static constexpr int kGrads = 0;
-  static constexpr int kCountedInput = 0;
-
-  // A chunk's sum of these is 0 only if the whole chunk is, which ZeroChunks needs to know.
-  template <class V>
-  LOSSOPS_INLINE V value(V input) const {
-    return abs(input);
-  }
+  static void run(const KernelFlags& flags, const BoundFormula<Formula>& bound);
 };
 
 // The gradient of a broadcast input: its derivatives are summed along a row, and never stored one

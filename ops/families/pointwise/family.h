@@ -1,4 +1,4 @@
-// The functions of a Loss, for any pointwise formula.
+// The functions of a Definition, for any pointwise formula.
 #pragma once
 
 #include <variant>
@@ -29,19 +29,29 @@ struct Family {
 
   // The predictions must have the shape of the losses.
   static void run(const Invocation& invocation) {
-    visit_formula(formula_of(invocation.call),
-                  [&](const auto& formula) { pointwise::run(invocation, formula, kInputs); });
+    visit_formula(formula_of(invocation.call), [&](const auto& formula) {
+      pointwise::run(invocation, formula, loop_tensors_of(invocation, kInputs));
+    });
   }
 
   // The predictions may broadcast, so the loss must also instantiate RowKernels of DerivativeSum.
   static void run_broadcast(const Invocation& invocation) {
-    pointwise::run_broadcast(invocation, formula_of(invocation.call), kInputs);
+    pointwise::run_broadcast(invocation, formula_of(invocation.call),
+                             loop_tensors_of(invocation, kInputs));
   }
 
   static std::vector<Tensor> composite(const Call& call, const Plan& plan) {
     return visit_formula(formula_of(call), [&](const auto& formula) {
       return pointwise::composite(call, plan, formula, kInputs);
     });
+  }
+
+  static void check_binary_targets(const Call& call) {
+    pointwise::check_binary_targets(call, kInputs);
+  }
+
+  static void warn_of_binary_targets(const Call& call) {
+    pointwise::warn_of_binary_targets(call, kInputs);
   }
 
   static void warn_of_stray_broadcast(const Call& call) {

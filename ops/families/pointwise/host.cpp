@@ -1,7 +1,5 @@
 #include "ops/families/pointwise/host.h"
 
-#include <ATen/ops/zeros.h>
-
 #include <algorithm>
 
 namespace lossops::pointwise {
@@ -14,7 +12,7 @@ void plan(const Call& call, Plan& plan, TensorArgs inputs, int predictions, bool
   plan.losses.like = is_whole(inputs[0]) ? std::optional(inputs[0]) : std::nullopt;
   plan.one_pass = std::ranges::all_of(inputs.slice(0, predictions), is_whole);
   if (unit_derivatives && std::ranges::all_of(inputs, is_whole)) {
-    plan.stats.push_back({plan.losses.shape, at::kChar, inputs[0]});
+    plan.stats.push_back({{plan.losses.shape, at::kChar, inputs[0]}});
   }
 }
 
@@ -43,61 +41,28 @@ void warn_of_stray_broadcast(const Call& call, TensorArgs inputs, int prediction
   }
 }
 
-KernelArgs args_of(const Invocation& invocation, TensorArgs inputs, c10::IntArrayRef shape,
-                   const Tensor& last) {
-  KernelArgs args;
-  Layout layout(args, shape);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const bool replaced = last.defined() && i + 1 == inputs.size();
-    layout.bind(args.inputs[i], replaced ? last : invocation.call.tensor(inputs[i]));
-    const Tensor& grad = invocation.grads.at(inputs[i]);
-    if (grad.defined() && !is_broadcast(grad, shape)) {
-      layout.bind(args.grads[i], grad);
-    }
+void check_binary_targets(const Call& call, TensorArgs inputs) {
+  const c10::SymIntArrayRef shape = call.tensor(inputs[0]).sym_sizes();
+  call.check_mask(inputs[1]);
+  call.check_shape(inputs[1], shape);
+  for (const TensorArg factor : inputs.slice(2)) {
+    call.check_mask(factor);
+    call.check_broadcasts_to(factor, shape);
   }
-  layout.bind(args.losses, losses_of(invocation));
-  layout.bind(args.grad_output, grad_losses_of(invocation));
-  if (!invocation.stats.empty()) {
-    layout.bind(args.stats, invocation.stats.front());
-  }
-  layout.finish();
-  return args;
 }
 
-KernelArgs derivative_rows_of(const Invocation& invocation, TensorArgs inputs, const Tensor& sums,
-                              int64_t dim) {
-  KernelArgs args;
-  Layout layout(args, concrete(invocation.plan.losses.shape), dim);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    layout.bind(args.inputs[i], invocation.call.tensor(inputs[i]));
+void warn_of_binary_targets(const Call& call, TensorArgs inputs) {
+  warn_of_byte_mask(call, inputs[2]);
+  const Tensor& target = call.tensor(inputs[1]);
+  const Tensor& weight = call.tensor(inputs[2]);
+  const ValueRange range(weight.defined() ? target.to(at::kFloat).masked_fill(weight.eq(0), 0)
+                                          : target);
+  if (range.leaves_unit_interval()) {
+    warn(call, c10::str("target has ", range.describe(),
+                        ", and the loss means nothing outside [0, 1]. If a value such as "
+                        "-1 or 255 marks cells to ignore, pass weight=target != that value. If it "
+                        "marks the objects, pass target > 0."));
   }
-  Operand& grad_output = args.inputs[inputs.size()];
-  grad_output.fill = 1;
-  layout.bind(grad_output, grad_losses_of(invocation));
-  layout.bind(args.losses, sums);
-  layout.finish();
-  return args;
-}
-
-KernelArgs only_input(const KernelArgs& args, int input) {
-  KernelArgs only;
-  only.rows = args.rows;
-  only.cols = args.cols;
-  only.dims = args.dims;
-  std::ranges::copy(args.sizes, only.sizes);
-  only.inputs[0] = args.inputs[input];
-  return only;
-}
-
-Tensor zero_chunks_for(const Invocation& invocation, const KernelArgs& args, int input) {
-  constexpr int64_t kFitsInCache = 1 << 22;
-  const Operand& counted = args.inputs[input];
-  if (!invocation.plan.device.is_cuda() || args.rows > 1 || args.cols <= kFitsInCache ||
-      counted.col_stride != counted.bytes) {
-    return {};
-  }
-  return at::zeros(ceil_div<int64_t>(args.cols, ZeroChunks::kChunk),
-                   at::device(invocation.plan.device).dtype(at::kByte));
 }
 
 }  // namespace lossops::pointwise

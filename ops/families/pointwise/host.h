@@ -21,23 +21,16 @@ void plan(const Call& call, Plan& result, TensorArgs inputs) {
 // pairs.
 void warn_of_stray_broadcast(const Call& call, TensorArgs inputs, int predictions);
 
-// Returns the arguments that give the losses, and the gradients of the inputs that are not
-// broadcast. `last` stands in for the last input, if it is defined.
-KernelArgs args_of(const Invocation& invocation, TensorArgs inputs, c10::IntArrayRef shape,
-                   const Tensor& last = {});
+// These are for a formula of logits, their targets in [0, 1], a weight and any further factors.
+void check_binary_targets(const Call& call, TensorArgs inputs);
+void warn_of_binary_targets(const Call& call, TensorArgs inputs);
 
-// Returns the arguments of a DerivativeSum along `dim` into `sums`.
-KernelArgs derivative_rows_of(const Invocation& invocation, TensorArgs inputs, const Tensor& sums,
-                              int64_t dim);
-
-// Returns the same loop, reading one of its inputs and nothing else.
-KernelArgs only_input(const KernelArgs& args, int input);
-
-// Makes the inputs read as the formula asks.
+// Does what args_of does, and makes the inputs read as the formula asks.
 template <class Formula>
-KernelArgs adapted_to(KernelArgs args) {
-  if constexpr (Formula::kOneIfAbsent >= 0) {
-    args.inputs[Formula::kOneIfAbsent].fill = 1;
+KernelArgs args_for(const LoopTensors& tensors, c10::IntArrayRef shape, int64_t column_dim = -1) {
+  KernelArgs args = args_of(tensors, shape, column_dim);
+  for (int i = 0; i < Formula::kInputs; ++i) {
+    args.inputs[i].fill = Formula::kIfAbsent[i];
   }
   if constexpr (Formula::kSignInput >= 0) {
     args.inputs[Formula::kSignInput].read_as_signs();
@@ -45,60 +38,45 @@ KernelArgs adapted_to(KernelArgs args) {
   return args;
 }
 
-// Returns the bytes of ZeroChunks, all 0, or an undefined tensor where they would not pay.
-Tensor zero_chunks_for(const Invocation& invocation, const KernelArgs& args, int input);
-
-template <class Formula, class Extra>
-void launch(const Invocation& invocation, BoundFormula<Formula> main,
-            const ExtraTerms<Extra>& extras) {
-  KernelFlags flags = flags_of(invocation);
-  Tensor zero_chunks;
-  on_backend(invocation.call, invocation.plan.device, [&]<Backend kBackendTag>() {
-    if constexpr (Formula::kCountedInput >= 0) {
-      find_divisor_first(flags, [&](const KernelFlags& weighing) {
-        zero_chunks = zero_chunks_for(invocation, main.args, Formula::kCountedInput);
-        main.zero_chunks.nonzero =
-            zero_chunks.defined() ? scalar_ref_of(zero_chunks).data : nullptr;
-        BoundFormula<CountOnes> weights{
-            {}, only_input(main.args, Formula::kCountedInput), main.zero_chunks};
-        PointwiseKernels<kBackendTag, CountOnes, void>::run(weighing, weights, {});
-      });
-    }
-    PointwiseKernels<kBackendTag, Formula, Extra>::run(flags, main, extras);
+// Gives the losses and the gradients, which must have their shape.
+template <class Formula>
+void run(const Invocation& invocation, const Formula& formula, const LoopTensors& tensors) {
+  const BoundFormula<Formula> bound{
+      formula, args_for<Formula>(tensors, concrete(invocation.plan.losses.shape))};
+  on_backend(invocation.plan.device, [&]<Backend kBackendTag>() {
+    PointwiseKernels<kBackendTag, Formula>::run(flags_of(invocation), bound);
   });
 }
 
-// Runs a formula whose inputs all have one shape.
+// Gives the gradient of a broadcast input, as the row kernels' "losses" of a DerivativeSum.
 template <class Formula>
-void run(const Invocation& invocation, const Formula& formula, TensorArgs inputs) {
+void sum_derivatives(const Invocation& invocation, const Formula& formula,
+                     const LoopTensors& tensors, int input) {
   const c10::IntArrayRef shape = concrete(invocation.plan.losses.shape);
-  launch<Formula, void>(invocation,
-                        {formula, adapted_to<Formula>(args_of(invocation, inputs, shape))}, {});
+  KernelFlags flags = flags_of(invocation);
+  flags.loss = true;
+  flags.gradients = false;
+  LoopTensors rows{.inputs = tensors.inputs};
+  std::get<Formula::kInputs>(rows.inputs) = tensors.grad_output;
+  sum_into(invocation, tensors.grads.at(input), shape, [&](const Tensor& sums, int64_t dim) {
+    rows.losses = sums;
+    KernelArgs args = args_for<Formula>(rows, shape, dim);
+    args.inputs[Formula::kInputs].fill = 1;
+    run_rows(invocation.plan.device, flags, args, DerivativeSum<Formula>{{}, formula, input});
+  });
 }
 
-// Runs a formula whose inputs broadcast.
 template <IsPointwiseFormula Formula>
-void run_broadcast(const Invocation& invocation, const Formula& formula, TensorArgs inputs) {
-  static_assert(DerivativeSum<Formula>::kInputs <= kMaxInputs);
-  const c10::IntArrayRef shape = concrete(invocation.plan.losses.shape);
-  bool runs_loop = invocation.is_forward();
+void run_broadcast(const Invocation& invocation, const Formula& formula, LoopTensors tensors) {
   for (int i = 0; i < Formula::kGrads; ++i) {
-    const Tensor& grad = invocation.grads.at(inputs[i]);
-    if (grad.defined() && is_broadcast(grad, shape)) {
-      KernelFlags flags = flags_of(invocation);
-      flags.loss = true;
-      flags.gradients = false;
-      sum_into(invocation, grad, shape, [&](const Tensor& sums, int64_t dim) {
-        run_rows(invocation, flags,
-                 adapted_to<Formula>(derivative_rows_of(invocation, inputs, sums, dim)),
-                 DerivativeSum<Formula>{{}, formula, i});
-      });
-    } else {
-      runs_loop = runs_loop || grad.defined();
+    Tensor& grad = tensors.grads.at(i);
+    if (grad.defined() && is_broadcast(grad, concrete(invocation.plan.losses.shape))) {
+      sum_derivatives(invocation, formula, tensors, i);
+      grad.reset();
     }
   }
-  if (runs_loop) {
-    run(invocation, formula, inputs);
+  if (invocation.is_forward() || std::ranges::any_of(tensors.grads, &Tensor::defined)) {
+    run(invocation, formula, tensors);
   }
 }
 
@@ -107,8 +85,8 @@ Array<Expr, Formula::kInputs> expressions(const Call& call, const Plan& plan, Te
   Array<Expr, Formula::kInputs> values;
   for (int i = 0; i < Formula::kInputs; ++i) {
     const auto read = i == Formula::kSignInput ? promoted_signs : promoted;
-    values[i] = call.has(inputs[i]) ? Expr(read(call, plan, inputs[i]))
-                                    : Expr(i == Formula::kOneIfAbsent ? 1 : 0);
+    values[i] =
+        call.has(inputs[i]) ? Expr(read(call, plan, inputs[i])) : Expr(Formula::kIfAbsent[i]);
   }
   return values;
 }
@@ -117,8 +95,11 @@ template <class Formula>
 std::vector<Tensor> composite(const Call& call, const Plan& plan, const Formula& formula,
                               TensorArgs inputs) {
   const auto values = expressions<Formula>(call, plan, inputs);
-  return {
-      reduce(call, plan, value_at(formula, values).tensor(), weight_at(formula, values).tensor())};
+  Tensor weights;
+  if constexpr (HasWeight<Formula>) {
+    weights = weight_at(formula, values).tensor();
+  }
+  return {reduce(call, plan, value_at(formula, values).tensor(), weights)};
 }
 
 // Weighted's own `value` will not do for autograd, which would find 0 * NaN behind a weight of 0,
@@ -127,16 +108,20 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan, const Formula&
 template <class Formula>
 std::vector<Tensor> composite(const Call& call, const Plan& plan, const Weighted<Formula>& weighted,
                               TensorArgs inputs) {
-  const Formula& formula = weighted.formula;
-  if (!call.has(inputs[2])) {
-    return composite(call, plan, formula, inputs);
-  }
-  const auto [input, target, weight] = expressions<Weighted<Formula>>(call, plan, inputs).items;
-  const Expr unweighted =
-      formula.value(Expr(input.tensor().detach()), Expr(target.tensor().detach()));
-  const Expr::Mask shown = is_finite(unweighted) || weight != Expr(0);
-  const auto hide = [&](const Expr& x) { return select(shown, x, Expr(0)); };
-  return {reduce(call, plan, (weight * hide(formula.value(hide(input), hide(target)))).tensor())};
+  const auto losses_of = [&](const Expr& input, const Expr& target, const Expr& weight,
+                             const auto&... rest) {
+    const auto value = [&](auto read) {
+      return weighted.formula.value(read(input), read(target), read(rest)...);
+    };
+    if (weight.is_number()) {
+      return value(std::identity());
+    }
+    const Expr::Mask shown = is_finite(value(detached)) || weight != Expr(0);
+    const auto hide = [&](const Expr& x) { return select(shown, x, Expr(0)); };
+    return weight * hide(value(hide));
+  };
+  const Expr losses = apply(losses_of, expressions<Weighted<Formula>>(call, plan, inputs));
+  return {reduce(call, plan, losses.tensor())};
 }
 
 }  // namespace lossops::pointwise

@@ -140,7 +140,8 @@ concept TracksMaxima = requires(const Program program, State<double, Program> st
   program.rescale(state, state.maxima);
 };
 
-// A labelled program also has `label_gradient(coefs, target)`, for the label's column.
+// A labelled program also has `label_gradient(coefs, target)`, for the label's column, and
+// `name()`.
 template <class Program, class Inputs, class Stats>
 concept WritesGradients = requires(const Program program, Inputs x, Stats stats, double scale) {
   // The coefficients' mask `active` is false if all of the row's gradients are 0.

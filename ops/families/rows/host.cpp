@@ -1,7 +1,5 @@
 #include "ops/families/rows/host.h"
 
-#include <ATen/ops/empty.h>
-
 namespace lossops {
 namespace {
 
@@ -24,17 +22,16 @@ int64_t longest_broadcast_dim(const Tensor& tensor, c10::IntArrayRef shape) {
 void plan_row_stats(Plan& plan, const c10::SymInt& width, int count) {
   // This uses arithmetic, as a branch would tie an exported program to one side of the limit.
   const c10::SymInt is_wide = (width - kNarrowRow).max(0).min(1);
-  plan.stats.push_back({plan.losses.shape, plan.losses.type});
+  plan.stats.push_back({{plan.losses.shape, plan.losses.type}});
   plan.stats.back().shape.push_back(is_wide * count);
 }
 
-Tensor finish_rows(Layout& layout, KernelArgs& args, const Invocation& invocation) {
-  Tensor stats = invocation.stats.empty() ? Tensor() : invocation.stats.front().contiguous();
-  layout.bind_by_row(args.losses, losses_of(invocation));
-  layout.bind_by_row(args.grad_output, grad_losses_of(invocation));
-  layout.bind_stats(args.stats, stats);
-  layout.finish();
-  return stats;
+LoopTensors row_tensors_of(const Invocation& invocation, TensorArgs inputs) {
+  LoopTensors tensors = loop_tensors_of(invocation, inputs);
+  if (tensors.stats.defined()) {
+    tensors.stats = tensors.stats.contiguous();
+  }
+  return tensors;
 }
 
 bool is_broadcast(const Tensor& tensor, c10::IntArrayRef shape) {
@@ -48,25 +45,21 @@ void sum_into(const Invocation& invocation, const Tensor& grad,
   c10::DimVector left(shape);
   left[dim] = 1;
   if (!is_broadcast(grad, left)) {
-    return sum_first(grad, dim);
+    return sum_first(grad.expand(left).squeeze(dim), dim);
   }
-  const Tensor sums = at::empty(left, grad.options().dtype(invocation.plan.losses.type));
-  sum_first(sums, dim);
+  const Tensor sums = invocation.workspace.tensor(left, invocation.plan.losses.type);
+  sum_first(sums.squeeze(dim), dim);
   sum_into(invocation, grad, sums);
 }
 
 void sum_into(const Invocation& invocation, const Tensor& grad,
               const Tensor& full) {  // NOLINT(misc-no-recursion)
   sum_into(invocation, grad, full.sizes(), [&](const Tensor& sums, int64_t dim) {
-    KernelArgs args;
-    Layout layout(args, full.sizes(), dim);
-    layout.bind(args.inputs[0], full);
-    layout.bind(args.losses, sums);
-    layout.finish();
     KernelFlags flags;
     flags.loss = true;
     flags.in_double = full.scalar_type() == at::kDouble;
-    run_rows(invocation, flags, args, RowSum());
+    run_rows(full.device(), flags, args_of({.inputs = {full}, .losses = sums}, full.sizes(), dim),
+             RowSum());
   });
 }
 

@@ -7,9 +7,9 @@
 namespace lossops {
 
 template <IsRowProgram Program>
-void run_rows(const Invocation& invocation, const KernelFlags& flags, const KernelArgs& args,
+void run_rows(at::Device device, const KernelFlags& flags, const KernelArgs& args,
               const Program& program) {
-  on_backend(invocation.call, invocation.plan.device, [&]<Backend kBackendTag>() {
+  on_backend(device, [&]<Backend kBackendTag>() {
     RowKernels<kBackendTag, Program>::run(flags, args, program);
   });
 }
@@ -17,14 +17,13 @@ void run_rows(const Invocation& invocation, const KernelFlags& flags, const Kern
 // Makes forward save `count` stats for each row, if rows are wide enough for that to pay.
 void plan_row_stats(Plan& plan, const c10::SymInt& width, int count);
 
-// Binds the invocation's losses, grad_output and stats, and finishes the layout. Returns the stats,
-// which must outlive the launch.
-[[nodiscard]] Tensor finish_rows(Layout& layout, KernelArgs& args, const Invocation& invocation);
+// Does what loop_tensors_of does, with the contiguous stats that the row kernels need.
+LoopTensors row_tensors_of(const Invocation& invocation, TensorArgs inputs);
 
 bool is_broadcast(const Tensor& tensor, c10::IntArrayRef shape);
 
 // Sums something of `shape` into the gradient of an input that was broadcast to it, a dimension at
-// a time and in a fixed order. `sum_first` does the longest dimension, into the tensor it is given.
+// a time and in a fixed order. `sum_first` does the longest dimension, into a tensor that lacks it.
 void sum_into(const Invocation& invocation, const Tensor& grad, c10::IntArrayRef shape,
               c10::function_ref<void(const Tensor& sums, int64_t dim)> sum_first);
 void sum_into(const Invocation& invocation, const Tensor& grad, const Tensor& full);

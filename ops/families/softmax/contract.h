@@ -13,10 +13,10 @@
 
 namespace lossops {
 
-// A formula's derivatives are its two coefficients. kName is for the message about a bad label.
+// A formula's derivatives are its two coefficients. Its name is for the message about a bad label.
 template <class Formula>
 concept IsSoftmaxFormula = requires(const Formula formula, double nll, double one_minus_pt) {
-  { Formula::kName } -> std::convertible_to<const char*>;
+  { formula.name() } -> std::convertible_to<const char*>;
   { formula.value(nll, one_minus_pt) } -> std::same_as<double>;
   { formula.template derivatives<double>() } -> std::same_as<Array<double, 2>>;
 };
@@ -46,11 +46,12 @@ struct SoftmaxProgram : RowProgram {
   static constexpr int kSums = kDense ? kAllSums : kTopWeight;
   static constexpr int kStats = kSoftmaxStats;
   static constexpr bool kLabelled = true;
-  static constexpr const char* kName = Formula::kName;
 
   Formula formula;
   Scalar label_share;    // This is 1 - label_smoothing.
   Scalar uniform_share;  // This is label_smoothing / classes.
+
+  [[nodiscard]] LOSSOPS_INLINE const char* name() const { return formula.name(); }
 
   template <class V>
   LOSSOPS_INLINE void update_max(Array<V, 1>& maxima, const Array<V, kInputs>& x) const {

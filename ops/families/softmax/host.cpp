@@ -12,7 +12,7 @@ int64_t class_dim(const Tensor& input) { return input.dim() == 1 ? 0 : 1; }
 Tensor along_classes(const Tensor& vector, const Tensor& input) {
   Shape shape(input.dim(), c10::SymInt(1));
   shape[class_dim(input)] = vector.sym_size(0);
-  return vector.reshape_symint(shape);
+  return vector.view_symint(shape);
 }
 
 Tensor class_indices(const Tensor& input) {
@@ -93,6 +93,7 @@ void plan(const Call& call, Plan& plan, const Arguments& at) {
     plan.mean = Mean::weights;
   }
   plan_row_stats(plan, classes, kSoftmaxStats);
+  plan.stats.back().serves = set_of(at.input);
 }
 
 void warn_of_values(const Call& call, const Arguments& at) {
@@ -109,38 +110,33 @@ void warn_of_values(const Call& call, const Arguments& at) {
   }
 }
 
-Launch prepare(const Invocation& invocation, const Arguments& at, TensorArg gradient) {
+Rows rows_of(const Invocation& invocation, const Arguments& at) {
   const Call& call = invocation.call;
-  const Tensor& input = call.tensor(at.input);
-  const Tensor& target = call.tensor(at.target);
-  const Tensor& weight = call.tensor(at.weight);
-  const double smoothing = call.number(at.label_smoothing);
-  const auto classes = static_cast<double>(std::max<int64_t>(1, input.size(class_dim(input))));
-  const bool dense = target.is_floating_point() || smoothing > 0;
-  const int inputs = dense ? 2 + static_cast<int>(weight.defined()) : 1;
-  Launch launch{flags_of(invocation), {}, {}, inputs, 1 - smoothing, smoothing / classes};
+  Rows rows{row_tensors_of(invocation, at.input), call.integer(at.ignore_index),
+            call.number(at.label_smoothing)};
+  rows.tensors.target = call.tensor(at.target);
+  rows.tensors.class_weight = call.tensor(at.weight);
+  return rows;
+}
 
-  KernelArgs& args = launch.args;
-  Layout layout(args, input.sizes(), class_dim(input));
-  layout.bind(args.inputs[0], input);
-  layout.bind(args.grads[0], invocation.grads.at(gradient));
-  if (target.is_floating_point()) {
-    layout.bind(args.inputs[1], target);
-  } else {
-    layout.bind_by_row(args.target, target);
-    layout.bind_by_column(args.class_weight, weight);
+Launch prepare(Rows rows, KernelFlags& flags) {
+  auto& [tensors, ignore_index, smoothing] = rows;
+  const Tensor& logits = tensors.inputs[0];
+  int inputs = tensors.target.is_floating_point() || smoothing > 0 ? 2 : 1;
+  if (inputs == 2 && tensors.class_weight.defined()) {
+    tensors.inputs[inputs++] = along_classes(tensors.class_weight, logits);
   }
-  if (dense) {
-    layout.bind_by_column(args.inputs[2], weight);
+  if (tensors.target.is_floating_point()) {
+    std::swap(tensors.inputs[1], tensors.target);
   }
-  args.ignore_index = call.integer(at.ignore_index);
-  launch.stats = finish_rows(layout, args, invocation);
-
-  find_divisor_first(launch.flags, [&](const KernelFlags& weighing) {
-    on_backend(call, invocation.plan.device,
+  KernelArgs args = args_of(tensors, logits.sizes(), class_dim(logits));
+  args.ignore_index = ignore_index;
+  find_divisor_first(flags, [&](const KernelFlags& weighing) {
+    on_backend(logits.device(),
                [&]<Backend kBackendTag>() { LabelKernels<kBackendTag>::weigh(weighing, args); });
   });
-  return launch;
+  const auto classes = static_cast<double>(std::max<int64_t>(1, args.cols));
+  return {args, inputs, 1 - smoothing, smoothing / classes};
 }
 
 RowSums row_sums(const Call& call, const Plan& plan, const Arguments& at) {

@@ -28,46 +28,54 @@ void plan(const Call& call, Plan& plan, const Arguments& at);
 
 void warn_of_values(const Call& call, const Arguments& at);
 
+// Logits and their targets, which may be a call's own or scratch.
+struct Rows {
+  // The first input is the logits, and the target holds their labels or probabilities.
+  LoopTensors tensors;
+  int64_t ignore_index;
+  double label_smoothing;
+};
+
+Rows rows_of(const Invocation& invocation, const Arguments& at);
+
 struct Launch {
-  KernelFlags flags;
   KernelArgs args;
-  Tensor stats;
   int inputs;  // The SoftmaxProgram takes this many inputs.
   double label_share;
   double uniform_share;
 };
 
-// `gradient` is the argument whose gradient the launch writes, if the invocation wants it.
-Launch prepare(const Invocation& invocation, const Arguments& at, TensorArg gradient);
+// For one pass, this also finds the divisor.
+Launch prepare(Rows rows, KernelFlags& flags);
 
+// Gives the losses, the gradient of the logits or both, as `flags` say.
 template <class Formula>
-void run(const Invocation& invocation, const Formula& formula, const Arguments& at) {
-  if (invocation.grads.at(at.target).defined()) {
-    Invocation without_stats = invocation;  // The saved stats belong to the SoftmaxProgram.
-    without_stats.stats = {};
-    Launch launch = prepare(without_stats, at, at.target);
-    launch.args.inputs[2].fill = 1;
-    // Float kernels write no double, and the target's type is free to be wider than the logits'.
-    launch.flags.in_double |= invocation.grads.at(at.target).scalar_type() == at::kDouble;
-    run_rows(
-        invocation, launch.flags, launch.args,
-        SoftTargetProgram<Formula>{{}, {{}, formula, launch.label_share, launch.uniform_share}});
-  }
-  if (!invocation.is_forward() && !invocation.grads.at(at.input).defined()) {
-    return;
-  }
-  const auto [flags, args, stats, inputs, label_share, uniform_share] =
-      prepare(invocation, at, at.input);
+void run(const Rows& rows, KernelFlags flags, const Formula& formula) {
+  const at::Device device = rows.tensors.inputs[0].device();
+  const auto [args, inputs, label_share, uniform_share] = prepare(rows, flags);
   if (inputs == 1) {
-    run_rows(invocation, flags, args,
+    run_rows(device, flags, args,
              SoftmaxProgram<Formula, 1>{{}, formula, label_share, uniform_share});
   } else if (inputs == 2) {
-    run_rows(invocation, flags, args,
+    run_rows(device, flags, args,
              SoftmaxProgram<Formula, 2>{{}, formula, label_share, uniform_share});
   } else {
-    run_rows(invocation, flags, args,
+    run_rows(device, flags, args,
              SoftmaxProgram<Formula, 3>{{}, formula, label_share, uniform_share});
   }
+}
+
+template <class Formula>
+void write_target_gradient(Rows rows, KernelFlags flags, const Formula& formula,
+                           const Tensor& grad) {
+  rows.tensors.grads[0] = grad;
+  rows.tensors.stats.reset();  // The saved stats belong to the SoftmaxProgram.
+  // Float kernels write no double, and the target's type is free to be wider than the logits'.
+  flags.in_double |= grad.scalar_type() == at::kDouble;
+  auto [args, inputs, label_share, uniform_share] = prepare(std::move(rows), flags);
+  args.inputs[2].fill = 1;
+  run_rows(grad.device(), flags, args,
+           SoftTargetProgram<Formula>{{}, {{}, formula, label_share, uniform_share}});
 }
 
 // The sums of contract.h for each row, from ATen operators.
@@ -79,7 +87,7 @@ struct RowSums {
 
 RowSums row_sums(const Call& call, const Plan& plan, const Arguments& at);
 
-// The functions of a Loss. `formula_of(call)` checks the options and returns the formula.
+// The functions of a Definition. `formula_of(call)` checks the options and returns the formula.
 template <auto formula_of, const Arguments& kArguments>
 struct Family {
   static void plan(const Call& call, Plan& plan) {
@@ -88,7 +96,14 @@ struct Family {
   }
 
   static void run(const Invocation& invocation) {
-    softmax::run(invocation, formula_of(invocation.call), kArguments);
+    const Rows rows = rows_of(invocation, kArguments);
+    const auto formula = formula_of(invocation.call);
+    if (const Tensor& grad = invocation.grads.at(kArguments.target); grad.defined()) {
+      write_target_gradient(rows, flags_of(invocation), formula, grad);
+    }
+    if (invocation.is_forward() || invocation.grads.at(kArguments.input).defined()) {
+      softmax::run(rows, flags_of(invocation), formula);
+    }
   }
 
   static std::vector<Tensor> composite(const Call& call, const Plan& plan) {

@@ -71,7 +71,7 @@ void warn_of_values(const Call& call) {
   warn_of_zeros_for_signs(call, kTarget, "Pass target.bool(), where false is -1.");
 }
 
-constexpr Loss kLoss{
+constexpr Definition kDefinition{
     .schema = kSchema,
     .predictions = set_of(kInput1, kInput2),
     .plan = Family::plan,
@@ -82,6 +82,6 @@ constexpr Loss kLoss{
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_operator(library, kDefinition); }
 
 }  // namespace lossops::contrastive

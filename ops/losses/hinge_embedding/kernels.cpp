@@ -4,7 +4,7 @@
 
 namespace lossops {
 
-template struct PointwiseKernels<kBackend, HingeEmbedding, void>;
+template struct PointwiseKernels<kBackend, HingeEmbedding>;
 template struct RowKernels<kBackend, DerivativeSum<HingeEmbedding>>;
 
 }  // namespace lossops

@@ -45,7 +45,7 @@ void warn_of_values(const Call& call) {
   warn_of_zeros_for_signs(call, kTarget, "Pass 2 * target.bool() - 1.");
 }
 
-constexpr Loss kLoss{
+constexpr Definition kDefinition{
     .schema = kSchema,
     .predictions = set_of(kInput),
     .check = check,
@@ -58,6 +58,6 @@ constexpr Loss kLoss{
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_operator(library, kDefinition); }
 
 }  // namespace lossops::hinge_embedding

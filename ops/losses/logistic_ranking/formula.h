@@ -9,7 +9,7 @@ namespace lossops {
 struct LogisticRanking : PointwiseFormula {
   static constexpr int kInputs = 4;
   static constexpr int kGrads = 2;
-  static constexpr int kOneIfAbsent = 2;
+  static constexpr float kIfAbsent[] = {0, 0, 1, 0};
   static constexpr int kSignInput = 2;
 
   template <class V>

@@ -4,7 +4,7 @@
 
 namespace lossops {
 
-template struct PointwiseKernels<kBackend, LogisticRanking, void>;
+template struct PointwiseKernels<kBackend, LogisticRanking>;
 template struct RowKernels<kBackend, DerivativeSum<LogisticRanking>>;
 
 }  // namespace lossops

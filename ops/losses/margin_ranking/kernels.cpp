@@ -4,7 +4,7 @@
 
 namespace lossops {
 
-template struct PointwiseKernels<kBackend, MarginRanking, void>;
+template struct PointwiseKernels<kBackend, MarginRanking>;
 template struct RowKernels<kBackend, DerivativeSum<MarginRanking>>;
 
 }  // namespace lossops

@@ -7,9 +7,13 @@ namespace lossops {
 // Poly-1 (Leng et al., arXiv:2204.12511): cross-entropy, plus epsilon times the first term of its
 // series in 1 - p.
 struct Poly {
-  static constexpr const char* kName = "poly_loss";
-
   Scalar epsilon;
+  // A GPU cannot read the host's strings, so the formula holds the names of both its operators.
+  bool as_cross_entropy = false;
+
+  [[nodiscard]] LOSSOPS_INLINE const char* name() const {
+    return as_cross_entropy ? "cross_entropy" : "poly_loss";
+  }
 
   template <class V>
   LOSSOPS_INLINE V value(V nll, V one_minus_pt) const {

@@ -49,11 +49,11 @@ Poly formula_of(const Call& call) { return {call.finite_number(kEpsilon)}; }
 
 using Family = softmax::Family<formula_of, kArguments>;
 
-constexpr Loss kLoss{
+constexpr Definition kDefinition{
     .schema = kSchema,
     .predictions = set_of(kInput),
-    .differentiable = set_of(kTarget, kWeight),
-    .fused_targets = set_of(kTarget),
+    .also_fused = set_of(kTarget),
+    .differentiable = set_of(kWeight),
     .plan = Family::plan,
     .run = Family::run,
     .composite = Family::composite,
@@ -62,6 +62,6 @@ constexpr Loss kLoss{
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_operator(library, kDefinition); }
 
 }  // namespace lossops::poly

@@ -4,8 +4,8 @@
 
 namespace lossops {
 
-template struct PointwiseKernels<kBackend, PolyFocal<FixedPower<2>>, void>;
-template struct PointwiseKernels<kBackend, Weighted<PolyFocal<FixedPower<2>>>, void>;
-template struct PointwiseKernels<kBackend, Weighted<PolyFocal<AnyPower>>, void>;
+template struct PointwiseKernels<kBackend, PolyFocal<FixedPower<2>>>;
+template struct PointwiseKernels<kBackend, Weighted<PolyFocal<FixedPower<2>>>>;
+template struct PointwiseKernels<kBackend, Weighted<PolyFocal<AnyPower>>>;
 
 }  // namespace lossops

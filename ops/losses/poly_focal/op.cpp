@@ -73,40 +73,19 @@ std::variant<Usual, Weighted<Usual>, Weighted<PolyFocal<AnyPower>>> formula_of(c
 
 using Family = pointwise::Family<formula_of, kInputs>;
 
-void check(const Call& call) {
-  call.check_mask(kTarget);
-  call.check_shape(kTarget, call.tensor(kInput).sym_sizes());
-  call.check_mask(kWeight);
-  call.check_broadcasts_to(kWeight, call.tensor(kInput).sym_sizes());
-}
-
-void warn_of_values(const Call& call) {
-  warn_of_byte_mask(call, kWeight);
-  const Tensor& target = call.tensor(kTarget);
-  const ValueRange range(call.has(kWeight)
-                             ? target.to(at::kFloat).masked_fill(call.tensor(kWeight).eq(0), 0)
-                             : target);
-  if (range.leaves_unit_interval()) {
-    warn(call, c10::str("target has ", range.describe(),
-                        ", and the loss means nothing outside [0, 1]. If a value such as "
-                        "-1 or 255 marks cells to ignore, pass weight=target != that value. If it "
-                        "marks the objects, pass target > 0."));
-  }
-}
-
-constexpr Loss kLoss{
+constexpr Definition kDefinition{
     .schema = kSchema,
     .predictions = set_of(kInput),
     .differentiable = set_of(kTarget, kWeight),
-    .check = check,
+    .check = Family::check_binary_targets,
     .plan = Family::plan,
     .run = Family::run,
     .composite = Family::composite,
-    .mistakes = {.values = warn_of_values},
+    .mistakes = {.values = Family::warn_of_binary_targets},
 };
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_operator(library, kDefinition); }
 
 }  // namespace lossops::poly_focal

@@ -85,7 +85,7 @@ void plan(const Call& call, Plan& plan) {
   }
 }
 
-constexpr Loss kLoss{
+constexpr Definition kDefinition{
     .schema = kSchema,
     .predictions = set_of(kAnchor, kPositive, kNegative),
     .plan = plan,
@@ -96,6 +96,6 @@ constexpr Loss kLoss{
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(lossops, library) { define_loss(library, kLoss); }
+TORCH_LIBRARY_FRAGMENT(lossops, library) { define_operator(library, kDefinition); }
 
 }  // namespace lossops::triplet_margin

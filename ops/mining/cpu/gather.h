@@ -19,13 +19,13 @@ class GatherTask {
       : gather_(gather),
         row_(row),
         column_(column),
-        rows_(static_cast<int>(min<int64_t>(kRows, gather.out.rows - row))),
-        shape_{static_cast<int>(min<int64_t>(kColumns, gather.out.columns - column)), 1, false},
+        rows_(static_cast<int>(min<int64_t>(kRows, gather.out.rows() - row))),
+        shape_{static_cast<int>(min<int64_t>(kColumns, gather.out.columns() - column)), 1, false},
         vectors_(shape_.vectors<Real>()) {}
 
   void run(int64_t split) {
-    const mining::Matrix& anchors = gather_.batch.anchors.points;
-    const mining::Matrix& references = gather_.batch.references.points;
+    const Matrix& anchors = gather_.batch.anchors.points;
+    const Matrix& references = gather_.batch.references.points;
     const auto& [indices, pair_grads] = gather_.choices;
     for (int i = 0; i < rows_; ++i) {
       V buffer[kVectors];
@@ -36,12 +36,12 @@ class GatherTask {
       }
     }
     for (int64_t choice = 2 * row_; gather_.as_anchors && choice < 2 * (row_ + rows_); ++choice) {
-      if (indices[choice] >= 0 && indices[choice] < references.rows) {
+      if (indices[choice] >= 0 && indices[choice] < references.rows()) {
         add(choice / 2 - row_, pair_grads[choice], references, indices[choice]);
       }
     }
     const int64_t share = gather_.as_references ? gather_.choices_in_split() : 0;
-    const int64_t end = min((split + 1) * share, 2 * anchors.rows);
+    const int64_t end = min((split + 1) * share, 2 * anchors.rows());
     for (int64_t choice = split * share; choice < end; ++choice) {
       if (const int64_t i = indices[choice] - row_; i >= 0 && i < rows_) {
         add(i, pair_grads[choice], anchors, choice / 2);
@@ -52,8 +52,9 @@ class GatherTask {
       for (int vector = 0; vector < vectors_; ++vector) {
         sums_[i][vector] = mul_no_nan(sums_[i][vector], scale);
       }
-      store_tile(operand_of(gather_.out),
-                 gather_.out.at(row_ + i, column_) + split * gather_.split_bytes, shape_, sums_[i]);
+      store_tile(gather_.out.operand(),
+                 gather_.out.address(row_ + i, column_) + split * gather_.split_bytes, shape_,
+                 sums_[i]);
     }
   }
 
@@ -61,11 +62,11 @@ class GatherTask {
   using V = Vec<Real>;
   static constexpr int kVectors = kColumns / V::kLanes;
 
-  TileView<Real> read(const mining::Matrix& points, int64_t row, V* buffer) const {
-    return load_tile(operand_of(points), points.at(row, column_), shape_, buffer);
+  TileView<Real> read(const Matrix& points, int64_t row, V* buffer) const {
+    return load_tile(points.operand(), points.address(row, column_), shape_, buffer);
   }
 
-  void add(int64_t i, Real pair_grad, const mining::Matrix& partners, int64_t index) {
+  void add(int64_t i, Real pair_grad, const Matrix& partners, int64_t index) {
     V buffer[kVectors];
     const TileView<Real> partner = read(partners, index, buffer);
     for (int vector = 0; vector < vectors_; ++vector) {
@@ -89,8 +90,8 @@ class GatherTask {
 template <class Real>
 void run_gather(const mining::Gather<Real>& gather) {
   using Task = GatherTask<Real>;
-  const auto row_blocks = ceil_div<int64_t>(gather.out.rows, Task::kRows);
-  const auto column_blocks = ceil_div<int64_t>(gather.out.columns, Task::kColumns);
+  const auto row_blocks = ceil_div<int64_t>(gather.out.rows(), Task::kRows);
+  const auto column_blocks = ceil_div<int64_t>(gather.out.columns(), Task::kColumns);
   each_task(row_blocks * column_blocks * gather.splits, [&](int64_t task) {
     // See Note [Small stacks].
     std::make_unique<Task>(gather, task / column_blocks % row_blocks * Task::kRows,

@@ -11,7 +11,7 @@ template <class Real>
 class HardestScan {
  public:
   explicit HardestScan(const mining::Tile<Real>& tile)
-      : tile_(tile), references_(static_cast<int>(tile.batch.references.points.rows)) {
+      : tile_(tile), references_(static_cast<int>(tile.batch.references.points.rows())) {
     for (int index = 0; index < references_; ++index) {
       has_zero_ = has_zero_ || tile.batch.references.is_zero(index);
     }
@@ -27,13 +27,13 @@ class HardestScan {
 
  private:
   using V = Vec<Real>;
-  using Candidate = mining::Candidate<Real>;
+  using Candidate = lossops::Candidate<Real>;
   using Labels = Native<int64_t, V::kLanes>;
 
   // The best in each lane.
   struct Lanes {
-    V values = V(-mining::kInfinity<Real>);
-    typename V::Ints indices = typename V::Ints{} + mining::kNone;
+    V values = V(-kInfinity<Real>);
+    typename V::Ints indices = typename V::Ints{} + kNone;
 
     void consider(typename V::Mask counts, V value, typename V::Ints index) {
       const auto beats = counts && value > values;

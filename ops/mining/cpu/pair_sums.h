@@ -16,14 +16,14 @@ class BlockTile {
       : sums_(sums),
         row_(row),
         column_(column),
-        rows_(static_cast<int>(min<int64_t>(kSize, sums.left.rows - row))),
-        columns_(static_cast<int>(min<int64_t>(kSize, sums.right.rows - column))) {}
+        rows_(static_cast<int>(min<int64_t>(kSize, sums.left.rows() - row))),
+        columns_(static_cast<int>(min<int64_t>(kSize, sums.right.rows() - column))) {}
 
   void run() {
     for (int i = 0; i < round_up(rows_, kRows); ++i) {
       start_row(i);
     }
-    const int64_t end = sums_.left.columns;
+    const int64_t end = sums_.left.columns();
     for (int64_t first = 0; first < end; first += kDepth) {
       const auto depth = static_cast<int>(min<int64_t>(kDepth, end - first));
       load_left(first, depth);
@@ -61,8 +61,8 @@ class BlockTile {
       totals_[i][vector] = lost_[i][vector] = own_[i][vector] = V(0);
     }
     if (Term::kIsPairGrad && i < rows_) {
-      const TileView<Real> own = load_tile(operand_of(sums_.own), sums_.own.at(row_ + i, column_),
-                                           {columns_, 1, false}, own_[i]);
+      const TileView<Real> own = load_tile(
+          sums_.own.operand(), sums_.own.address(row_ + i, column_), {columns_, 1, false}, own_[i]);
       for (int vector = ceil_div(columns_, kLanes) - 1; vector >= 0; --vector) {
         own_[i][vector] = coordinates(own[vector]);
       }
@@ -70,9 +70,9 @@ class BlockTile {
   }
 
   void load_left(int64_t first, int depth) {
-    const Operand operand = operand_of(sums_.left);
+    const Operand operand = sums_.left.operand();
     for (int i = 0; i < round_up(rows_, kRows); ++i) {
-      const char* at = sums_.left.at(row_ + min(i, rows_ - 1), first);
+      const char* at = sums_.left.address(row_ + min(i, rows_ - 1), first);
       const TileView<Real> row = load_tile(operand, at, {depth, 1, false}, left_[i]);
       V sizes(0);
       for (int vector = ceil_div(depth, kLanes) - 1; vector >= 0; --vector) {
@@ -86,12 +86,12 @@ class BlockTile {
   }
 
   void load_right(int first_vector, int64_t first, int depth) {
-    const Operand operand = operand_of(sums_.right);
+    const Operand operand = sums_.right.operand();
     for (int j = 0; j < kVectors; ++j) {
       const int column = min(first_vector + j, (columns_ - 1) / kLanes) * kLanes;
       const TileShape shape{depth, min(kLanes, columns_ - column), true};
       const TileView<Real> lanes =
-          load_tile(operand, sums_.right.at(column_ + column, first), shape, right_[j]);
+          load_tile(operand, sums_.right.address(column_ + column, first), shape, right_[j]);
       for (int k = depth - 1; k >= 0; --k) {
         right_[j][k] = coordinates(lanes[k]);
       }
@@ -153,12 +153,13 @@ class BlockTile {
 
 template <class Term, class Real>
 void sum_pairs(const mining::PairSums<Real>& sums) {
-  each_task(
-      mining::block_tiles_of(sums.left.rows, sums.right.rows, sums.symmetric), [&](int64_t task) {
-        const Array<int64_t, 2> corner = mining::corner_of(task, sums.left.rows, sums.symmetric);
-        // See Note [Small stacks].
-        std::make_unique<BlockTile<Real, Term>>(sums, corner[0], corner[1])->run();
-      });
+  each_task(mining::block_tiles_of(sums.left.rows(), sums.right.rows(), sums.symmetric),
+            [&](int64_t task) {
+              const Array<int64_t, 2> corner =
+                  mining::corner_of(task, sums.left.rows(), sums.symmetric);
+              // See Note [Small stacks].
+              std::make_unique<BlockTile<Real, Term>>(sums, corner[0], corner[1])->run();
+            });
 }
 
 }  // namespace LOSSOPS_ISA

@@ -19,18 +19,12 @@ LOSSOPS_INLINE void add_compensated(V& total, V& lost, V term) {
   total = sum;
 }
 
-// Converts a matrix for load_tile and store_tile.
-LOSSOPS_INLINE Operand operand_of(const mining::Matrix& matrix) {
-  return {matrix.data, matrix.col_stride, {matrix.stride}, 0, matrix.type, matrix.bytes};
-}
-
 template <class Real>
 struct SerialGroup {
   using Memory = cpu::Memory;
   using V = Vec<Real>;
   static constexpr int kLanes = V::kLanes;
   static constexpr int kInFlight = 8;
-  static constexpr Type kType = sizeof(Real) == 4 ? Type::f32 : Type::f64;
 
   struct ScanResult {
     int before;
@@ -69,20 +63,19 @@ struct SerialGroup {
     holder = replaces(holder) ? value : holder;
   }
 
-  static void sort(mining::Candidate<Real>* items, int count) {
+  static void sort(Candidate<Real>* items, int count) {
     std::sort(items, items + count, [](const auto& a, const auto& b) { return a.value < b.value; });
   }
 
-  static LOSSOPS_INLINE Real get(const mining::Matrix& matrix, int64_t row, int64_t column) {
-    const char* at = matrix.at(row, column);
-    return matrix.type == kType ? *reinterpret_cast<const Real*>(at)
-                                : static_cast<Real>(load(at, matrix.type));
+  static LOSSOPS_INLINE Real get(const Matrix& matrix, int64_t row, int64_t column) {
+    const char* at = matrix.address(row, column);
+    return matrix.type == kTypeOf<Real> ? *reinterpret_cast<const Real*>(at)
+                                        : static_cast<Real>(load(at, matrix.type));
   }
 
-  static LOSSOPS_INLINE void put(const mining::Matrix& matrix, int64_t row, int64_t column,
-                                 Real value) {
-    char* at = matrix.at(row, column);
-    if (matrix.type == kType) {
+  static LOSSOPS_INLINE void put(const Matrix& matrix, int64_t row, int64_t column, Real value) {
+    char* at = matrix.address(row, column);
+    if (matrix.type == kTypeOf<Real>) {
       *reinterpret_cast<Real*>(at) = value;
     } else {
       store(at, matrix.type, value);

@@ -57,7 +57,7 @@ LOSSOPS_INLINE void add_selecting_anchors(const GatherArgs<Real, kAlignedF32>& a
   const int lane = threadIdx.x % kWarp;
   const int begin = split * args.split_choices;
   const auto end =
-      static_cast<int>(min(int64_t{begin} + args.split_choices, 2 * args.anchors.matrix.rows));
+      static_cast<int>(min(int64_t{begin} + args.split_choices, 2 * args.anchors.matrix.rows()));
   for (int base = begin + threadIdx.x; base - lane < end; base += kLoadsPerThread * kThreads) {
     unsigned hits = 0;
     LOSSOPS_UNROLL
@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 1)
   const int64_t column = int64_t{blockIdx.x % args.column_blocks} * kGatherColumns + lane * kVec4;
   const unsigned first = blockIdx.x / args.column_blocks % args.row_blocks * kRows;
   const int split = blockIdx.x / args.column_blocks / args.row_blocks;
-  const auto rows = static_cast<unsigned>(min<int64_t>(kRows, gather.out.rows - first));
+  const auto rows = static_cast<unsigned>(min<int64_t>(kRows, gather.out.rows() - first));
   const bool has_row = warp < rows;
   const int64_t row = first + warp;
 
@@ -177,16 +177,17 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 4 : 1)
 template <class Real>
 void launch_gather(const Gather<Real>& gather) {
   const Matrix& anchors = gather.batch.anchors.points;
-  const int64_t row_blocks = ceil_div<int64_t>(gather.out.rows, kGatherRows<Real>);
-  const int64_t column_blocks = ceil_div<int64_t>(gather.out.columns, kGatherColumns);
+  const int64_t row_blocks = ceil_div<int64_t>(gather.out.rows(), kGatherRows<Real>);
+  const int64_t column_blocks = ceil_div<int64_t>(gather.out.columns(), kGatherColumns);
   with_alignment<Real>({anchors, gather.batch.references.points}, [&](auto aligned_f32) {
     constexpr bool kAlignedF32 = decltype(aligned_f32)::value;
-    launch(gather_kernel<Real, kAlignedF32>, row_blocks * column_blocks * gather.splits, kThreads,
-           GatherArgs<Real, kAlignedF32>{
-               gather, Vec4Matrix<Real, kAlignedF32>(anchors),
-               Vec4Matrix<Real, kAlignedF32>(gather.batch.references.points),
-               Vec4Matrix<Real>(gather.out), static_cast<unsigned>(row_blocks),
-               static_cast<unsigned>(column_blocks), static_cast<int>(gather.choices_in_split())});
+    cuda::launch(
+        gather_kernel<Real, kAlignedF32>, row_blocks * column_blocks * gather.splits, kThreads,
+        GatherArgs<Real, kAlignedF32>{
+            gather, Vec4Matrix<Real, kAlignedF32>(anchors),
+            Vec4Matrix<Real, kAlignedF32>(gather.batch.references.points),
+            Vec4Matrix<Real>(gather.out), static_cast<unsigned>(row_blocks),
+            static_cast<unsigned>(column_blocks), static_cast<int>(gather.choices_in_split())});
   });
 }
 

@@ -16,11 +16,11 @@ using Slice = Vec4<Real>[kSliceDepth][kBlockTile / kVec4 + 1];
 
 // A factor is read along whichever dimension is contiguous: across the block tile, or in depth.
 inline bool is_column_major(const Matrix& factor) {
-  return factor.col_stride != factor.bytes && factor.stride < factor.col_stride;
+  return factor.strides[1] != factor.bytes && factor.strides[0] < factor.strides[1];
 }
 
 inline Matrix as_stored(const Matrix& factor) {
-  return is_column_major(factor) ? factor.transposed() : factor;
+  return is_column_major(factor) ? transposed(factor) : factor;
 }
 
 template <class Real, bool kAlignedF32>
@@ -32,7 +32,7 @@ struct Factor {
   explicit Factor(const Matrix& matrix)
       : transposed_in_memory(is_column_major(matrix)),
         vectors(as_stored(matrix)),
-        slice_bytes(kSliceDepth * matrix.col_stride) {}
+        slice_bytes(kSliceDepth * matrix.strides[1]) {}
 };
 
 // Brings a thread's Vec4 of one slice after another into shared memory, always loading one ahead.
@@ -48,11 +48,11 @@ class TileLoader {
     const int position = threadIdx.x * kVec4 % (transposed_in_memory ? kBlockTile : kSliceDepth);
     const int64_t row = (transposed_in_memory ? depth : first) + line;
     const int64_t column = (transposed_in_memory ? first : depth) + position;
-    at_ = matrix.at(row, column);
+    at_ = matrix.address(row, column);
     offset_ = transposed_in_memory ? line * kPitch + position : position * kPitch + line;
-    width_ = static_cast<int>(
-        min<int64_t>(transposed_in_memory ? matrix.columns - column : matrix.rows - row, kVec4));
-    depth_left_ = transposed_in_memory ? matrix.rows - row : matrix.columns - column;
+    width_ = static_cast<int>(min<int64_t>(
+        transposed_in_memory ? matrix.columns() - column : matrix.rows() - row, kVec4));
+    depth_left_ = transposed_in_memory ? matrix.rows() - row : matrix.columns() - column;
     fetch();
   }
 
@@ -140,7 +140,7 @@ LOSSOPS_INLINE void sum_block_tile(const PairSumsArgs<Real, kAlignedF32>& args, 
 
   const int64_t depth = split * args.split_depth;
   int slices = static_cast<int>(
-      ceil_div<int64_t>(min(args.split_depth, sums.left.columns - depth), kSliceDepth));
+      ceil_div<int64_t>(min(args.split_depth, sums.left.columns() - depth), kSliceDepth));
   TileLoader<Real, kAlignedF32> left_loader(args.left, first_row, depth);
   TileLoader<Real, kAlignedF32> right_loader(args.right, first_column, depth);
   Array<Vec4<Real>, kVec4> totals{};
@@ -184,7 +184,7 @@ LOSSOPS_INLINE void sum_block_tile(const PairSumsArgs<Real, kAlignedF32>& args, 
   }
 
   const auto write = [&](int64_t at_row, int64_t at_column, Vec4<Real> vec) {
-    if (at_row < sums.left.rows && at_column < sums.right.rows) {
+    if (at_row < sums.left.rows() && at_column < sums.right.rows()) {
       auto* at =
           reinterpret_cast<Vec4<Real>*>(sums.out.row(at_row) + split * sums.out.gap + at_column);
       if (sums.adds) {
@@ -210,15 +210,15 @@ template <class Real, bool kAlignedF32, class Term>
 __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 2 : 1)
     pair_sums_kernel(const __grid_constant__ PairSumsArgs<Real, kAlignedF32> args) {
   const PairSums<Real>& sums = args.sums;
-  const auto corner = corner_of(blockIdx.x % args.block_tiles, sums.left.rows, sums.symmetric);
+  const auto corner = corner_of(blockIdx.x % args.block_tiles, sums.left.rows(), sums.symmetric);
   if (!Term::kIsPairGrad && sums.pending != nullptr) {
     const int64_t asked = corner[0] + threadIdx.x % kBlockTile;
-    if (!__syncthreads_or(asked < sums.left.rows && sums.pending[asked] != 0)) {
+    if (!__syncthreads_or(asked < sums.left.rows() && sums.pending[asked] != 0)) {
       return;
     }
   }
   LOSSOPS_NO_UNROLL
-  for (int64_t column = corner[1]; column < sums.right.rows; column += args.columns_covered) {
+  for (int64_t column = corner[1]; column < sums.right.rows(); column += args.columns_covered) {
     sum_block_tile<Term>(args, corner[0], column, blockIdx.x / args.block_tiles);
     __syncthreads();
   }
@@ -230,18 +230,19 @@ void sum_pairs(const PairSums<Real>& sums) {
   // out.
   constexpr int64_t kColumnsIfPending = 32 * kBlockTile;
   const int64_t columns =
-      sums.pending == nullptr ? sums.right.rows : min(sums.right.rows, kColumnsIfPending);
-  const int64_t block_tiles = block_tiles_of(sums.left.rows, columns, sums.symmetric);
-  const int64_t split_depth = ceil_div<int64_t>(sums.left.columns, sums.out.count);
+      sums.pending == nullptr ? sums.right.rows() : min(sums.right.rows(), kColumnsIfPending);
+  const int64_t block_tiles = block_tiles_of(sums.left.rows(), columns, sums.symmetric);
+  const int64_t split_depth = ceil_div<int64_t>(sums.left.columns(), sums.out.count);
   with_alignment<Real>(
       {as_stored(sums.left), as_stored(sums.right), sums.own}, [&](auto aligned_f32) {
         constexpr bool kAlignedF32 = decltype(aligned_f32)::value;
-        launch(pair_sums_kernel<Real, kAlignedF32, Term>, block_tiles * sums.out.count, kThreads,
-               PairSumsArgs<Real, kAlignedF32>{
-                   sums, Factor<Real, kAlignedF32>(sums.left),
-                   Factor<Real, kAlignedF32>(sums.right), Vec4Matrix<Real, kAlignedF32>(sums.own),
-                   static_cast<unsigned>(block_tiles), round_up<int64_t>(columns, kBlockTile),
-                   round_up<int64_t>(split_depth, kSliceDepth)});
+        cuda::launch(
+            pair_sums_kernel<Real, kAlignedF32, Term>, block_tiles * sums.out.count, kThreads,
+            PairSumsArgs<Real, kAlignedF32>{
+                sums, Factor<Real, kAlignedF32>(sums.left), Factor<Real, kAlignedF32>(sums.right),
+                Vec4Matrix<Real, kAlignedF32>(sums.own), static_cast<unsigned>(block_tiles),
+                round_up<int64_t>(columns, kBlockTile),
+                round_up<int64_t>(split_depth, kSliceDepth)});
       });
 }
 

@@ -22,7 +22,7 @@ struct RoundPoints {
   LOSSOPS_INLINE void operator()(const Block<float>& group, int64_t row) const {
     // These belong to the rounded point, and to what rounding took away.
     Array<double, 2> sq_norms{};
-    for (int64_t column = group.lane() * kVec4; column < rounded.columns;
+    for (int64_t column = group.lane() * kVec4; column < rounded.columns();
          column += group.size() * kVec4) {
       const Vec4<float> vec = points.read(row, column);
       Array<float, 2> run{};
@@ -30,17 +30,17 @@ struct RoundPoints {
       LOSSOPS_UNROLL
       for (int i = 0; i < kVec4; ++i) {
         const float centred =
-            column + i < point_set.points.columns ? vec[i] - centre[column + i] : 0;
+            column + i < point_set.points.columns() ? vec[i] - centre[column + i] : 0;
         const __nv_bfloat16 narrow = __float2bfloat16(centred);
         words[i / 2] |= unsigned{__bfloat16_as_ushort(narrow)} << (i % 2 * 16);
         run[0] += square(__bfloat162float(narrow));
         run[1] += square(centred - __bfloat162float(narrow));
       }
-      cuda::write(rounded.at(row, column), uint2{words[0], words[1]});
+      cuda::write(rounded.address(row, column), uint2{words[0], words[1]});
       sq_norms = {sq_norms[0] + run[0], sq_norms[1] + run[1]};
     }
     sq_norms = group.total(sq_norms);
-    if (group.lane() == 0 && row < point_set.points.rows) {
+    if (group.lane() == 0 && row < point_set.points.rows()) {
       // A zero vector is as far from all others as a unit vector in a dimension of its own.
       const auto own_sq_norm = static_cast<float>(sq_norms[0] + (point_set.is_zero(row) ? 1 : 0));
       // This covers every float32 rounding on the way, as no distance exceeds two lengths together.
@@ -81,7 +81,7 @@ struct PrefilterArgs {
   LOSSOPS_INLINE float measure(int64_t anchor, int reference) const {
     constexpr int kInFlight = 2;
     Array<double, 1> sum{};
-    for (int64_t column = threadIdx.x % kWarp * kVec4; column < anchor_points.matrix.columns;
+    for (int64_t column = threadIdx.x % kWarp * kVec4; column < anchor_points.matrix.columns();
          column += kInFlight * kWarp * kVec4) {
       Array<Vec4<float>, kInFlight> lefts;
       Array<Vec4<float>, kInFlight> rights;
@@ -127,7 +127,7 @@ LOSSOPS_INLINE bool search(const PrefilterArgs<kAlignedF32>& args, int64_t row, 
   const int64_t anchor = args.tile.first + row;
   const RoundedPoint own = args.anchors[anchor];
   const int self_index = args.tile.batch.self_index_of(anchor);
-  const auto references = static_cast<int>(args.reference_points.matrix.rows);
+  const auto references = static_cast<int>(args.reference_points.matrix.rows());
   const Role wanted = positive ? Role::positive : Role::negative;
   const float sign = positive ? 1 : -1;
 
@@ -188,7 +188,7 @@ LOSSOPS_INLINE bool find_thread_best(const PrefilterArgs<kAlignedF32>& args, int
                                      ThreadBest* thread_best) {
   constexpr int kInFlight = 3;
   const Tile<float>& tile = args.tile;
-  const auto references = static_cast<int>(args.reference_points.matrix.rows);
+  const auto references = static_cast<int>(args.reference_points.matrix.rows());
   const int first_self_index = tile.batch.self_index_of(tile.first + first_row);
   Array<int64_t, kPrefilterRows> labels;
   Array<float, kPrefilterRows> sq_norms;

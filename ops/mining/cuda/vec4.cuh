@@ -11,8 +11,9 @@ template <class Real>
 struct alignas(16) Vec4 : Array<Real, kVec4> {};
 
 inline bool has_aligned_vec4s(const Matrix& matrix) {
-  const auto addresses = reinterpret_cast<uintptr_t>(matrix.data) | matrix.stride;
-  return matrix.col_stride == matrix.bytes && addresses % (kVec4 * matrix.bytes) == 0;
+  const auto addresses = reinterpret_cast<uintptr_t>(matrix.data) | matrix.strides[0];
+  return matrix.data == nullptr ||
+         (matrix.strides[1] == matrix.bytes && addresses % (kVec4 * matrix.bytes) == 0);
 }
 
 // Calls `launch` with whether all the matrices are whole, aligned Vec4s of float32. Those get
@@ -21,7 +22,7 @@ template <class Real, class Launch>
 void with_alignment(std::initializer_list<Matrix> matrices, Launch launch) {
   if constexpr (sizeof(Real) == 4) {
     if (std::all_of(matrices.begin(), matrices.end(), [](const Matrix& matrix) {
-          return matrix.type == Type::f32 && matrix.columns % kVec4 == 0 &&
+          return matrix.type == Type::f32 && matrix.columns() % kVec4 == 0 &&
                  has_aligned_vec4s(matrix);
         })) {
       return launch(std::true_type());
@@ -41,9 +42,9 @@ struct Vec4Matrix {
 
   // For float, this returns the bits as they lie in memory. `column` is a multiple of four.
   LOSSOPS_INLINE Vec4<Real> fetch(int64_t row, int64_t column) const {
-    const bool inside = row < matrix.rows && column < matrix.columns;
-    const auto count = static_cast<int>(min<int64_t>(matrix.columns - column, kVec4));
-    return fetch_some(matrix.at(row, column), inside ? count : 0);
+    const bool inside = row < matrix.rows() && column < matrix.columns();
+    const auto count = static_cast<int>(min<int64_t>(matrix.columns() - column, kVec4));
+    return fetch_some(matrix.address(row, column), inside ? count : 0);
   }
 
   LOSSOPS_INLINE Vec4<Real> fetch_some(const char* at, int count) const {
@@ -71,7 +72,7 @@ struct Vec4Matrix {
         LOSSOPS_UNROLL
         for (int i = 0; i < kVec4; ++i) {
           if (i < count) {
-            words[i / 2] |= unsigned{cuda::read<uint16_t>(at + i * matrix.col_stride)}
+            words[i / 2] |= unsigned{cuda::read<uint16_t>(at + i * matrix.strides[1])}
                             << (i % 2 * 16);
           }
         }
@@ -81,7 +82,7 @@ struct Vec4Matrix {
     LOSSOPS_UNROLL
     for (int i = 0; i < kVec4; ++i) {
       if (i < count) {
-        const char* element = at + i * matrix.col_stride;
+        const char* element = at + i * matrix.strides[1];
         vec[i] = sizeof(Real) == 4 || matrix.type == Type::f64
                      ? cuda::read<Real>(element)
                      : cuda::load<Real>(element, matrix.type);
@@ -113,17 +114,17 @@ struct Vec4Matrix {
   // `shift` is in bytes, and keeps a Vec4's alignment.
   LOSSOPS_INLINE void write(int64_t row, int64_t column, const Vec4<Real>& vec,
                             int64_t shift = 0) const {
-    if (row >= matrix.rows) {
+    if (row >= matrix.rows()) {
       return;
     }
-    char* at = matrix.at(row, column) + shift;
-    if (aligned && matrix.type == cuda::kTypeOf<Real> && column + kVec4 <= matrix.columns) {
+    char* at = matrix.address(row, column) + shift;
+    if (aligned && matrix.type == kTypeOf<Real> && column + kVec4 <= matrix.columns()) {
       return cuda::write(at, vec);
     }
     LOSSOPS_UNROLL
     for (int i = 0; i < kVec4; ++i) {
-      if (column + i < matrix.columns) {
-        cuda::store(at + i * matrix.col_stride, matrix.type, vec[i]);
+      if (column + i < matrix.columns()) {
+        cuda::store(at + i * matrix.strides[1], matrix.type, vec[i]);
       }
     }
   }

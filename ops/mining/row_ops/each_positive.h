@@ -83,7 +83,7 @@ struct MineEachPositive {
   LOSSOPS_INLINE void operator()(const ThreadGroup& group, int64_t row,
                                  SharedStorage& storage) const {
     const Batch& batch = tile.batch;
-    const auto references = static_cast<int>(batch.references.points.rows);
+    const auto references = static_cast<int>(batch.references.points.rows());
     Real* distances = tile.sq_dists.row(row);
     Real* derivatives = tile.pair_grads.data == nullptr ? nullptr : tile.pair_grads.row(row);
     int positives = 0;

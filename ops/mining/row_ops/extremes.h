@@ -3,45 +3,13 @@
 
 #include <limits>
 
+#include "ops/kernel/candidate.h"
 #include "ops/mining/args.h"
 
 namespace lossops::mining {
 
 template <class Real>
-inline constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
-template <class Real>
 inline constexpr Real kNaN = std::numeric_limits<Real>::quiet_NaN();
-
-inline constexpr int kNone = std::numeric_limits<int>::max();
-
-// A reference, and a number that ranks it. The nearest of several is the best by negated values.
-template <class Real>
-struct Candidate {
-  Real value;
-  int index;
-
-  static LOSSOPS_INLINE Candidate none() { return {-kInfinity<Real>, kNone}; }
-
-  [[nodiscard]] LOSSOPS_INLINE bool exists() const { return index != kNone; }
-
-  // Ties go to the lowest index.
-  [[nodiscard]] LOSSOPS_INLINE bool beats(const Candidate& other) const {
-    return value > other.value || (value == other.value && index < other.index);
-  }
-
-  LOSSOPS_INLINE void consider(const Candidate& other) {
-    if (other.beats(*this)) {
-      *this = other;
-    }
-  }
-
-  // This does the same with fewer comparisons, where indices only rise.
-  LOSSOPS_INLINE void consider_later(const Candidate& other) {
-    if (other.value > value || !exists()) {
-      *this = other;
-    }
-  }
-};
 
 // The candidates' values are squared distances.
 template <class Real>
@@ -65,7 +33,7 @@ LOSSOPS_INLINE RowExtremes<Real> find_extremes(const ThreadGroup& group, const T
   const int64_t anchor = tile.first + row;
   const int64_t label = batch.anchors.labels[anchor];
   const int self_index = batch.self_index_of(anchor);
-  const auto references = static_cast<int>(batch.references.points.rows);
+  const auto references = static_cast<int>(batch.references.points.rows());
   const auto none = Candidate<Real>::none();
   Array<Candidate<Real>, 4> best{none, none, none, none};
   LOSSOPS_NO_UNROLL

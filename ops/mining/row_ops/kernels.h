@@ -24,18 +24,18 @@ void each_row(const RowOp& row_op, int64_t rows, int64_t width);
 
 template <Backend kBackendTag, class Real>
 void Kernels<kBackendTag, Real>::find_centre(const Matrix& points, bool of_units, Real* centre) {
-  each_row<kBackendTag, Real>(FindCentre<Real>{points, of_units, centre}, 1, points.columns);
+  each_row<kBackendTag, Real>(FindCentre<Real>{points, of_units, centre}, 1, points.columns());
 }
 
 template <Backend kBackendTag, class Real>
 void Kernels<kBackendTag, Real>::normalize(const PointSet& point_set, const Real* centre) {
-  each_row<kBackendTag, Real>(Normalize<Real>{point_set, centre}, point_set.input.rows,
-                              point_set.input.columns);
+  each_row<kBackendTag, Real>(Normalize<Real>{point_set, centre}, point_set.input.rows(),
+                              point_set.input.columns());
 }
 
 template <Backend kBackendTag, class Real>
 void Kernels<kBackendTag, Real>::mine(Mining mining, const Tile<Real>& tile) {
-  const int64_t width = tile.batch.references.points.rows;
+  const int64_t width = tile.batch.references.points.rows();
   if (mining == Mining::hard) {
     each_row<kBackendTag, Real>(MineHard<Real>{tile}, tile.rows, width);
   } else if (mining == Mining::semihard) {
@@ -55,7 +55,8 @@ void Kernels<kBackendTag, Real>::merge_pair_grads(const SplitK<Real>& pair_grads
 
 template <Backend kBackendTag, class Real>
 void Kernels<kBackendTag, Real>::finish(const Finish<Real>& finish) {
-  each_row<kBackendTag, Real>(FinishGradient<Real>{finish}, finish.grad.rows, finish.grad.columns);
+  each_row<kBackendTag, Real>(FinishGradient<Real>{finish}, finish.grad.rows(),
+                              finish.grad.columns());
 }
 
 }  // namespace lossops::mining

@@ -13,7 +13,7 @@ template <class ThreadGroup, int kCount>
 LOSSOPS_INLINE Array<double, kCount> lengths_of(const ThreadGroup& group, const Matrix& matrix,
                                                 const Array<int64_t, kCount>& rows) {
   Array<double, kCount> sums{};
-  for (int64_t column = group.lane(); column < matrix.columns; column += group.size()) {
+  for (int64_t column = group.lane(); column < matrix.columns(); column += group.size()) {
     Array<decltype(ThreadGroup::get(matrix, 0, 0)), kCount> elements;
     LOSSOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {
@@ -44,9 +44,9 @@ struct FindCentre {
 
   template <class ThreadGroup>
   LOSSOPS_INLINE void operator()(const ThreadGroup& group, int64_t /*row*/) const {
-    const Array<int64_t, 3> rows{0, points.rows / 2, points.rows - 1};
+    const Array<int64_t, 3> rows{0, points.rows() / 2, points.rows() - 1};
     const auto lengths = of_units ? lengths_of(group, points, rows) : Array<double, 3>{1, 1, 1};
-    for (int64_t column = group.lane(); column < points.columns; column += group.size()) {
+    for (int64_t column = group.lane(); column < points.columns(); column += group.size()) {
       Array<Real, 3> samples;
       LOSSOPS_UNROLL
       for (int i = 0; i < 3; ++i) {
@@ -73,8 +73,9 @@ struct Normalize {
   template <class ThreadGroup>
   LOSSOPS_INLINE void operator()(const ThreadGroup& group, int64_t row) const {
     const double length = lengths_of(group, point_set.input, Array<int64_t, 1>{row})[0];
-    Real* point = reinterpret_cast<Real*>(point_set.points.at(row, 0));
-    for (int64_t column = group.lane(); column < point_set.input.columns; column += group.size()) {
+    Real* point = reinterpret_cast<Real*>(point_set.points.address(row, 0));
+    for (int64_t column = group.lane(); column < point_set.input.columns();
+         column += group.size()) {
       const double unit = length == 0 ? 0 : ThreadGroup::get(point_set.input, row, column) / length;
       point[column] = static_cast<Real>(unit - centre[column]);
     }
@@ -101,14 +102,14 @@ struct FinishGradient : Finish<Real> {
     Array<double, 1> along{};
     if (of_units) {
       LOSSOPS_NO_UNROLL
-      for (int64_t column = group.lane(); column < grad.columns; column += group.size()) {
+      for (int64_t column = group.lane(); column < grad.columns(); column += group.size()) {
         const Real sum = as_anchors.sum(row, column) + as_references.sum(row, column);
         along[0] += sum == 0 ? 0 : sum * (ThreadGroup::get(point_set.input, row, column) / length);
       }
       along = group.total(along);
     }
     LOSSOPS_NO_UNROLL
-    for (int64_t column = group.lane(); column < grad.columns; column += group.size()) {
+    for (int64_t column = group.lane(); column < grad.columns(); column += group.size()) {
       Real sum = as_anchors.sum(row, column) + as_references.sum(row, column);
       if (of_units && (sum != 0 || along[0] != 0)) {
         const double unit = ThreadGroup::get(point_set.input, row, column) / length;

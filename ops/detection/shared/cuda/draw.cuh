@@ -99,9 +99,11 @@ class ObjectTable {
             static_cast<uint32_t>(map.element(object.label, object.y, object.x) - chunk.first()),
             object.radius};
       }
-      for (uint32_t left = __ballot_sync(~0U, patch.top <= patch.bottom); left != 0;
+      for (uint32_t left = __ballot_sync(kEveryLane, patch.top <= patch.bottom); left != 0;
            left &= left - 1) {
-        const auto of_lane = [&](auto field) { return __shfl_sync(~0U, field, __ffs(left) - 1); };
+        const auto of_lane = [&](auto field) {
+          return __shfl_sync(kEveryLane, field, __ffs(left) - 1);
+        };
         draw_patch<Real>({of_lane(patch.left), of_lane(patch.right), of_lane(patch.top),
                           of_lane(patch.bottom), of_lane(patch.centre), of_lane(patch.radius)},
                          chunk, target_tile);

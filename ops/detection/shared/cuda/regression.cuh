@@ -74,7 +74,7 @@ __device__ __noinline__ void scatter_gradient(const Regression<Source>& regressi
   const int64_t stride = grad.strides[3];
   const bool evenly_spaced = grad.strides[2] == map.width * stride;
   const Type type = grad.type;
-  char* start = grad.at(image, channel, 0, first).data;
+  char* start = grad.address(image, channel, 0, first);
   for (int i = threadIdx.x; i < count; i += kScatterThreads) {
     char* at = evenly_spaced ? start + i * stride : map.at(grad, image, channel, first + i).data;
     type == Type::f64 ? write(at, range.sums[i])

@@ -81,7 +81,7 @@ class PointwiseLoop {
       const auto x = inputs.get(vector);
       const V term = value_at(formula, x);
       loss = loss + only_existing(term);
-      if constexpr (Formula::kCountedInput >= 0) {
+      if constexpr (HasWeight<Formula>) {
         weight = weight + only_existing(weight_at(formula, x));
       }
       visit(formula, vector, x, term);
@@ -154,19 +154,13 @@ Sums run_pointwise(const KernelFlags& flags, const BoundFormula<Formula>& bound)
 }  // namespace LOSSOPS_ISA
 }  // namespace cpu
 
-template <Backend kBackendTag, class Formula, class Extra>
-void PointwiseKernels<kBackendTag, Formula, Extra>::run(const KernelFlags& flags,
-                                                        const BoundFormula<Formula>& main,
-                                                        const ExtraTerms<Extra>& extras) {
+template <Backend kBackendTag, class Formula>
+void PointwiseKernels<kBackendTag, Formula>::run(const KernelFlags& flags,
+                                                 const BoundFormula<Formula>& bound) {
   if (is_done<cpu::Memory>(flags)) {
     return;
   }
-  cpu::Sums sums = cpu::run_pointwise(flags, main);
-  if constexpr (ExtraTerms<Extra>::kCount > 0) {
-    for (const BoundFormula<Extra>& extra : extras.parts) {
-      sums.losses += cpu::run_pointwise(flags, extra).losses;
-    }
-  }
+  const cpu::Sums sums = cpu::run_pointwise(flags, bound);
   if (flags.reduces) {
     write_total<cpu::Memory>(flags, sums.losses, sums.weights);
   }

@@ -2,43 +2,16 @@
 // the loss in the same pass.
 #pragma once
 
-#include "ops/cuda/launch.cuh"
 #include "ops/families/pointwise/contract.h"
+#include "ops/families/pointwise/cuda/partition.cuh"
 #include "ops/families/pointwise/cuda/saved_derivatives.cuh"
-#include "ops/families/pointwise/cuda/tuning.h"
 
 namespace lossops {
 namespace cuda {
 
-// Rows are cut into chunks, and each chunk goes to a thread group.
-struct Partition {
-  int group;
-  int chunk;  // A chunk has this many columns.
-  int64_t chunks_per_row;
-  int64_t blocks;
-};
-
-// `tile` is the number of elements in a thread's tile.
-inline Partition partition_rows(const KernelArgs& args, int tile, int blocks_per_multiprocessor) {
-  const int64_t wanted = int64_t{multiprocessors()} * blocks_per_multiprocessor;
-  const auto columns = tile * std::clamp<int64_t>(args.rows * args.cols /
-                                                      (wanted * PointwiseTuning::kThreads * tile),
-                                                  1, int64_t{PointwiseTuning::kMaxTilesPerThread});
-  Partition partition{};
-  partition.group =
-      power_of_two_below(std::max(args.cols / columns,
-                                  std::min<int64_t>(args.cols / tile, PointwiseTuning::kMinGroup)),
-                         PointwiseTuning::kThreads);
-  const int64_t chunks = std::max<int64_t>(1, args.cols / (partition.group * columns));
-  partition.chunk = static_cast<int>(
-      round_up<int64_t>(std::max<int64_t>(1, ceil_div(args.cols, chunks)), partition.group * tile));
-  partition.chunks_per_row = ceil_div<int64_t>(args.cols, partition.chunk);
-  partition.blocks = ceil_div<int64_t>(args.rows * partition.chunks_per_row,
-                                       PointwiseTuning::kThreads / partition.group);
-  return partition;
-}
-
-template <class LoadPolicy, bool kGradients, class Formula>
+// A thread's work on the tiles of one chunk. With `kFiniteScale` the caller vouches that the loss
+// is reduced and `scale` finite, which saves an instruction for each gradient.
+template <class LoadPolicy, bool kGradients, class Formula, bool kFiniteScale = false>
 struct PointwiseLoop {
   using Real = typename LoadPolicy::Real;
   using Pointers = RowPointers<Formula::kInputs, Formula::kGrads>;
@@ -52,8 +25,27 @@ struct PointwiseLoop {
   Real loss = 0;
   Real weight = 0;
 
+  // Calls `visit` with each of this thread's tiles.
+  template <class Visit>
+  LOSSOPS_INLINE void for_each_tile(const RowChunk& chunk, Visit visit) {
+    row.skip_columns(args, chunk.first);
+    const Alignment alignment = kGradients ? Alignment().then(args.grads, row.grads)
+                                           : Alignment()
+                                                 .then(args.inputs[0], row.inputs[0])
+                                                 .then(args.losses, row.losses)
+                                                 .then(args.stats, row.stats);
+    chunk.group.for_each_tile<LoadPolicy::kWidth, packs_per_tile<LoadPolicy, Formula>()>(
+        alignment, static_cast<int>(min<int64_t>(chunk.size, args.cols - chunk.first)), visit);
+  }
+
+  LOSSOPS_INLINE void run(const RowChunk& chunk, Sums& sums) {
+    for_each_tile(chunk, [&](const auto& tile_index) { run_tile(tile_index); });
+    sums[0] += loss;
+    sums[1] += weight;
+  }
+
   template <class Indexing>
-  LOSSOPS_INLINE void visit(const Indexing& tile_index) {
+  LOSSOPS_INLINE void run_tile(const Indexing& tile_index) {
     if constexpr (kGradients) {
       if (LoadPolicy::kVectorized || flags.gradients) {
         return backward(tile_index);
@@ -65,23 +57,6 @@ struct PointwiseLoop {
   }
 
  private:
-  // Returns whether the tile's losses and derivatives are all 0, so that its inputs need no
-  // reading.
-  template <class Indexing>
-  LOSSOPS_INLINE bool is_masked(const Indexing& tile_index) const {
-    if constexpr (Formula::kMaskInput >= 0) {
-      Tile<LoadPolicy, typename LoadPolicy::Other, Indexing> mask;
-      mask.template load<Reuse::later>(args.inputs[Formula::kMaskInput],
-                                       row.inputs[Formula::kMaskInput], tile_index);
-      bool masked = args.losses.data == nullptr;
-      for_packs(tile_index, [&](int pack) {
-        each_in_pack(tile_index, [&](int i) { masked &= mask.get(pack, i) != 1; });
-      });
-      return masked;
-    }
-    return false;
-  }
-
   // Adds a pack's losses to the sums, and hands each to `visit`.
   template <class Indexing, class Visit>
   LOSSOPS_INLINE void sum_pack(Inputs<LoadPolicy, Formula, Indexing>& inputs,
@@ -92,7 +67,7 @@ struct PointwiseLoop {
       const Real term = value_at(formula, x);
       sum = i == 0 ? term : sum + term;
       // In one pass the divisor is known by now.
-      if constexpr (Formula::kCountedInput >= 0 && !(kGradients && LoadPolicy::kVectorized)) {
+      if constexpr (HasWeight<Formula> && !(kGradients && LoadPolicy::kVectorized)) {
         weight += weight_at(formula, x);
       }
       visit(i, x, term);
@@ -102,9 +77,6 @@ struct PointwiseLoop {
 
   template <class Indexing>
   LOSSOPS_INLINE void forward(const Indexing& tile_index) {
-    if (is_masked(tile_index)) {
-      return;
-    }
     Inputs<LoadPolicy, Formula, Indexing> inputs;
     inputs.load(args, row.inputs, tile_index);
     for_valid_packs(tile_index, [&](int pack) {
@@ -136,9 +108,6 @@ struct PointwiseLoop {
         });
       }
     }
-    if (is_masked(tile_index)) {
-      return store_zeros<LoadPolicy>(args, row.grads, tile_index);
-    }
     Inputs<LoadPolicy, Formula, Indexing> inputs;
     inputs.template load<Reuse::never>(args, row.inputs, tile_index);
     for_valid_packs(tile_index, [&](int pack) {
@@ -164,7 +133,7 @@ struct PointwiseLoop {
         return derivatives;
       });
     };
-    if constexpr (kIsZeroTarget<Formula>) {  // The loss is reduced, and the scale finite.
+    if constexpr (kFiniteScale) {
       store_scaled([&](Real derivative, int /*i*/) { return derivative * scale; });
     } else if (args.grad_output.data == nullptr) {
       store_scaled([&](Real derivative, int /*i*/) { return mul_no_nan(derivative, scale); });
@@ -179,144 +148,49 @@ struct PointwiseLoop {
   }
 };
 
-template <class LoadPolicy, bool kGradients, class Formula>
-LOSSOPS_INLINE void run_block(const KernelFlags& flags, const BoundFormula<Formula>& bound,
-                              const Partition& partition, int64_t block,
-                              typename LoadPolicy::Real scale, Sums& sums) {
-  const KernelArgs& args = bound.args;
-  const ThreadGroup group(partition.group);
-  const int64_t item = block * group.per_block() + group.index();
-  const int64_t row_index = args.rows == 1 ? 0 : item / partition.chunks_per_row;
-  const int64_t first = (item - row_index * partition.chunks_per_row) * partition.chunk;
-  if (row_index >= args.rows || first >= args.cols) {
-    return;
-  }
-  // Returns the sum of this thread's losses.
-  const auto run_chunk = [&]<class Current>(const Current& formula) {
-    PointwiseLoop<LoadPolicy, kGradients, Current> loop{
-        flags, formula, args, {args, row_index}, scale};
-    auto& row = loop.row;
-    row.skip_columns(args, first);
-    const Alignment alignment = kGradients ? Alignment().then(args.grads, row.grads)
-                                           : Alignment()
-                                                 .then(args.inputs[0], row.inputs[0])
-                                                 .then(args.losses, row.losses)
-                                                 .then(args.stats, row.stats);
-    group.for_each_tile<LoadPolicy::kWidth, packs_per_tile<LoadPolicy, Current>()>(
-        alignment, static_cast<int>(min<int64_t>(partition.chunk, args.cols - first)),
-        [&](const auto& tile_index) { loop.visit(tile_index); });
-    sums[0] += loop.loss;
-    sums[1] += loop.weight;
-    return loop.loss;
-  };
-  char* nonzero = bound.zero_chunks.nonzero;
-  if constexpr (kGradients && LoadPolicy::kVectorized && Formula::kCountedInput >= 0) {
-    if (nonzero != nullptr) {
-      // Without this prefetch, the loads of the predictions would wait for that of the chunk's
-      // mark.
-      const int column = threadIdx.x * (kLineBytes / sizeof(typename LoadPolicy::Prediction));
-      if (column < ZeroChunks::kChunk && first + column < args.cols) {
-        prefetch(args.inputs[0].data + (first + column) * args.inputs[0].col_stride);
-      }
-      if (nonzero[item] == 0 && isfinite(scale)) {
-        run_chunk(ZeroTarget<Formula>{{}, bound.formula});
-        return;
-      }
-    }
-  }
-  const auto sum = run_chunk(bound.formula);
-  if (std::is_same_v<Formula, CountOnes> && nonzero != nullptr && sum != 0) {
-    nonzero[item] = 1;
-  }
-}
-
-// Extra terms are small, and have masks of any type. This is not inlined, so that all kernels share
-// it.
-template <class Real, bool kGradients, class Extra>
-__device__ __noinline__ double run_extra(const KernelFlags& flags, const BoundFormula<Extra>& bound,
-                                         const Partition& partition, int64_t block, Real scale) {
-  Sums sums{};
-  run_block<Strided<Real>, kGradients>(flags, bound, partition, block, scale, sums);
-  return sums[0];
-}
-
-template <class Extra>
-struct Partitions {
-  Partition main;
-  Array<Partition, ExtraTerms<Extra>::kCount> extras;
-  int64_t blocks;
-};
-
-template <class LoadPolicy, bool kGradients, class Formula, class Extra>
-__global__ void __launch_bounds__(PointwiseTuning::kThreads,
-                                  PointwiseTuning::kMinBlocksPerSm<kGradients>)
-    pointwise_kernel(const __grid_constant__ GridReduction reduction,
-                     const __grid_constant__ BoundFormula<Formula> main,
-                     const __grid_constant__ ExtraTerms<Extra> extras,
-                     const __grid_constant__ Partitions<Extra> partitions) {
-  using Real = typename LoadPolicy::Real;
+// Every thread of a kernel calls this. It calls `run_block(block, scale, sums)` for each block of a
+// partition that falls to the thread's own, and then reduces the sums over the grid.
+template <class Real, bool kGradients, class RunBlock>
+LOSSOPS_INLINE void for_each_block(const GridReduction& reduction, int64_t blocks,
+                                   RunBlock run_block) {
   const KernelFlags& flags = reduction.flags;
   if (kGradients && is_done<Memory>(flags)) {
     return;
   }
   const Real scale = kGradients && flags.gradients ? gradient_scale<Memory, Real>(flags) : 0;
   Sums sums{};
-  for (int64_t iteration = blockIdx.x; iteration < partitions.blocks; iteration += gridDim.x) {
+  for (int64_t iteration = blockIdx.x; iteration < blocks; iteration += gridDim.x) {
     // Gradients start at the end, which the pass before may have left in L2.
-    int64_t block = kGradients ? partitions.blocks - 1 - iteration : iteration;
-    if (block < partitions.main.blocks) {
-      run_block<LoadPolicy, kGradients>(flags, main, partitions.main, block, scale, sums);
-    } else if constexpr (ExtraTerms<Extra>::kCount > 0) {
-      block -= partitions.main.blocks;
-      const int extra = block < partitions.extras[0].blocks ? 0 : 1;
-      sums[0] += run_extra<Real, kGradients>(flags, extras.parts[extra], partitions.extras[extra],
-                                             block - extra * partitions.extras[0].blocks, scale);
-    }
+    run_block(kGradients ? blocks - 1 - iteration : iteration, scale, sums);
   }
   grid_reduce(reduction, sums);
 }
 
-template <class LoadPolicy, bool kGradients, class Formula, class Extra>
-void launch_pointwise(const KernelFlags& flags, const BoundFormula<Formula>& main,
-                      const ExtraTerms<Extra>& extras) {
-  using Tuning = PointwiseTuning;
-  const bool streams_floats = LoadPolicy::kWidth == 4 && main.args.stats.data == nullptr;
-  const int main_blocks = !kGradients      ? Tuning::kForwardBlocksPerSm
-                          : streams_floats ? Tuning::kFloatBackwardBlocksPerSm
-                                           : Tuning::kOtherBackwardBlocksPerSm;
-  Partitions<Extra> partitions{};
-  partitions.main = partition_rows(
-      main.args, LoadPolicy::kWidth * packs_per_tile<LoadPolicy, Formula>(), main_blocks);
-  if (main.zero_chunks.nonzero != nullptr) {
-    const auto chunks = ceil_div<int64_t>(main.args.cols, ZeroChunks::kChunk);
-    partitions.main = {Tuning::kThreads, ZeroChunks::kChunk, chunks, chunks};
-  }
-  partitions.blocks = partitions.main.blocks;
-  if constexpr (ExtraTerms<Extra>::kCount > 0) {
-    for (int i = 0; i < ExtraTerms<Extra>::kCount; ++i) {
-      partitions.extras[i] = partition_rows(
-          extras.parts[i].args, packs_per_tile<Strided<typename LoadPolicy::Real>, Extra>(),
-          Tuning::kExtraBlocksPerSm<kGradients>);
-      partitions.blocks += partitions.extras[i].blocks;
-    }
-  }
-  Grid grid{partitions.blocks, Tuning::kThreads};
-  grid.resident_per_multiprocessor = Tuning::kMinBlocksPerSm<true>;
-  launch_reduce(pointwise_kernel<LoadPolicy, kGradients, Formula, Extra>, flags, grid, main, extras,
-                partitions);
+template <class LoadPolicy, bool kGradients, class Formula>
+__global__ void __launch_bounds__(PointwiseTuning::kThreads,
+                                  PointwiseTuning::kMinBlocksPerSm<kGradients>)
+    pointwise_kernel(const __grid_constant__ GridReduction reduction,
+                     const __grid_constant__ BoundFormula<Formula> bound,
+                     const __grid_constant__ Partition partition) {
+  using Real = typename LoadPolicy::Real;
+  const auto& args = bound.args;
+  for_each_block<Real, kGradients>(
+      reduction, partition.blocks, [&](int64_t block, Real scale, Sums& sums) {
+        if (const RowChunk chunk(args, partition, block); chunk.exists(args)) {
+          PointwiseLoop<LoadPolicy, kGradients, Formula>{
+              reduction.flags, bound.formula, args, {args, chunk.row}, scale}
+              .run(chunk, sums);
+        }
+      });
 }
 
-}  // namespace cuda
-
-template <Backend kBackendTag, class Formula, class Extra>
-void PointwiseKernels<kBackendTag, Formula, Extra>::run(const KernelFlags& flags,
-                                                        const BoundFormula<Formula>& main,
-                                                        const ExtraTerms<Extra>& extras) {
-  using namespace cuda;
+// Calls `launch` with the load policy that suits the arguments, and with whether the kernel needs
+// the code for gradients. The strided kernel is built once, for forward and backward.
+template <class Formula, class Launch>
+void with_pointwise_policy(const KernelFlags& flags, const KernelArgs& args, Launch launch) {
   constexpr bool kHasGradients = Formula::kGrads > 0;
-  const KernelArgs& args = main.args;
   const bool launched =
-      with_vectorized<Formula>(flags, args, [&]<class LoadPolicy>(LoadPolicy /*policy*/) {
+      with_vectorized<Formula>(flags, args, [&]<class LoadPolicy>(LoadPolicy policy) {
         const Operand* outputs[] = {args.grads, args.grads + 1, args.grads + 2, &args.losses,
                                     &args.stats};
         const bool writes_gradients = std::ranges::any_of(args.grads, &Operand::data);
@@ -326,15 +200,30 @@ void PointwiseKernels<kBackendTag, Formula, Extra>::run(const KernelFlags& flags
           return false;
         }
         flags.gradients
-            ? launch_pointwise<LoadPolicy, (kHasGradients and LoadPolicy::kVarying < 0)>(
-                  flags, main, extras)
-            : launch_pointwise<LoadPolicy, false>(flags, main, extras);
+            ? launch(policy, std::bool_constant<(kHasGradients and LoadPolicy::kVarying < 0)>())
+            : launch(policy, std::false_type());
         return true;
       });
   if (!launched) {
-    flags.in_double ? launch_pointwise<Strided<double>, kHasGradients>(flags, main, extras)
-                    : launch_pointwise<Strided<float>, kHasGradients>(flags, main, extras);
+    flags.in_double ? launch(Strided<double>(), std::bool_constant<kHasGradients>())
+                    : launch(Strided<float>(), std::bool_constant<kHasGradients>());
   }
+}
+
+}  // namespace cuda
+
+template <Backend kBackendTag, class Formula>
+void PointwiseKernels<kBackendTag, Formula>::run(const KernelFlags& flags,
+                                                 const BoundFormula<Formula>& bound) {
+  using namespace cuda;
+  static_assert(!HasWeight<Formula>, "one pass would need the sum of the weights first");
+  with_pointwise_policy<Formula>(
+      flags, bound.args,
+      [&]<class LoadPolicy, bool kGradients>(LoadPolicy, std::bool_constant<kGradients>) {
+        const Partition partition = partition_rows<LoadPolicy, kGradients, Formula>(bound.args);
+        launch_reduce(pointwise_kernel<LoadPolicy, kGradients, Formula>, flags,
+                      pointwise_grid(partition.blocks), bound, partition);
+      });
 }
 
 }  // namespace lossops

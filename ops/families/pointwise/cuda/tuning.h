@@ -21,9 +21,6 @@ struct PointwiseTuning {
   static constexpr int kForwardBlocksPerSm = 8;
   static constexpr int kFloatBackwardBlocksPerSm = 96;
   static constexpr int kOtherBackwardBlocksPerSm = 48;
-  // Extra terms are small, so they get few blocks.
-  template <bool kGradients>
-  static constexpr int kExtraBlocksPerSm = kGradients ? 1 : 2;
 };
 
 }  // namespace lossops::cuda

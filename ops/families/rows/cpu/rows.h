@@ -107,7 +107,7 @@ class RowGroup {
   void read_labels() {
     if constexpr (Program::kLabelled) {
       if (args_.target.data != nullptr) {
-        labels_ = Labels<Real>(args_, pointers_.target, rows_, Program::kName);
+        labels_ = Labels<Real>(args_, pointers_.target, rows_, program_.name());
         counts_ = labels_.counts();
       }
     }

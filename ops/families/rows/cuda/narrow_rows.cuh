@@ -219,7 +219,7 @@ __global__ void __launch_bounds__(NarrowTuning::kMaxWarps* kWarp, NarrowTuning::
     const auto process_rows = [&]<int kWidth>() {
       LOSSOPS_NO_UNROLL
       for (int row = warp.lane(); row < chunk.rows; row += kWarp) {
-        const auto label = static_cast<int>(check_label<Program>(args, next_label));
+        const auto label = static_cast<int>(check_label(args, program, next_label));
         next_label = chunk.label_of(row + kWarp);
         chunk.template process<kWidth>(flags, row, label, scale, chunk_sums);
       }

@@ -49,7 +49,7 @@ struct PlanarPack {
 
     int labels[kPlanarRows];
     each_row(
-        [&](int row) { labels[row] = static_cast<int>(check_label<Program>(args, fetched[row])); });
+        [&](int row) { labels[row] = static_cast<int>(check_label(args, program, fetched[row])); });
     // These loads have no condition, or each would wait for the one before.
     using Element = Pack<typename LoadPolicy::Prediction, 1>;
     Element picked[kPlanarRows];

@@ -36,13 +36,13 @@ struct ResidentRow {
 
   ResidentRow() = default;
 
-  LOSSOPS_INLINE ResidentRow(const KernelArgs& args, const ResidentPlan& plan, uint32_t index,
-                             int64_t unchecked_label)
+  LOSSOPS_INLINE ResidentRow(const KernelArgs& args, const Program& program,
+                             const ResidentPlan& plan, uint32_t index, int64_t unchecked_label)
       : exists(index < args.rows) {
     if (exists) {
       RowOf<Program> row(args, index);
       const int width = static_cast<int>(args.cols);
-      label = static_cast<int>(check_label<Program>(args, unchecked_label));
+      label = static_cast<int>(check_label(args, program, unchecked_label));
       if (label >= 0) {
         picked = Element::gather(row.inputs[0] + size_t{Element::kBytes} * label, 0);
       }
@@ -269,7 +269,7 @@ __global__ void __launch_bounds__(ResidentTuning::kThreadsPerSm<Program::kInputs
   uint32_t index = blockIdx.x * group.per_block() + group.index();
   int64_t label = label_of(index);
   const auto following = [&] {
-    const ResidentRow<LoadPolicy, Program> row(args, plan, index, label);
+    const ResidentRow<LoadPolicy, Program> row(args, program, plan, index, label);
     index += groups;
     label = label_of(index);  // The label is loaded a row ahead, so that its latency is hidden.
     return row;
@@ -277,7 +277,7 @@ __global__ void __launch_bounds__(ResidentTuning::kThreadsPerSm<Program::kInputs
   // The shuffle keeps the address in a register, or every access would work it out again.
   const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
   void* storage =
-      __cvta_shared_to_generic(__shfl_sync(~0U, address + group.index() * plan.bytes, 0));
+      __cvta_shared_to_generic(__shfl_sync(kEveryLane, address + group.index() * plan.bytes, 0));
   ResidentGroup<LoadPolicy, Program> rows{args, program,    plan, static_cast<char*>(storage),
                                           {},   following()};
   Sums sums{};

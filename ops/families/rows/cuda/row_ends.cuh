@@ -40,14 +40,14 @@ LOSSOPS_INLINE Array<int64_t, kRows> fetch_labels(const KernelArgs& args, const 
 }
 
 template <class Program>
-LOSSOPS_INLINE int64_t check_label(const KernelArgs& args, int64_t label) {
+LOSSOPS_INLINE int64_t check_label(const KernelArgs& args, const Program& program, int64_t label) {
   if constexpr (Program::kLabelled) {
     if (has_weight(args, label)) {
       return label;
     }
     if (args.target.data != nullptr) {
       if (label != args.ignore_index) {
-        reject_index({Program::kName, "target", "ignore_index"}, label, args.cols);
+        reject_index({program.name(), "target", "ignore_index"}, label, args.cols);
       }
       return kIgnored;
     }

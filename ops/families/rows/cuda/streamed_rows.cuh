@@ -59,7 +59,7 @@ class StreamedChunk {
 
   LOSSOPS_INLINE Stats load_stats() {
     const auto stats = read<Stats>(stats_at(row()));
-    label_ = check_label<Program>(args_, label_);
+    label_ = check_label(args_, program_, label_);
     return stats;
   }
 
@@ -80,7 +80,7 @@ class StreamedChunk {
       }
       return {};
     }
-    label_ = check_label<Program>(args_, label_);
+    label_ = check_label(args_, program_, label_);
     const auto pointers = row();
     const auto target = target_of(pointers);
     const auto result = program_.finish(state, target);

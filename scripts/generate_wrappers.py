@@ -252,7 +252,10 @@ def python_function(op: Operator) -> str:
     def value(x: Argument) -> str:
         if x.takes_number:
             return f"as_tensor({x.name}, [{', '.join(op.predictions)}])"
-        return "hint(expected_grad)" if x.name == "expected_grad" else x.name
+        if x.name == "expected_grad":
+            # Dynamo ignores the hint, but in torch 2.11 guards on any float that a call passes on.
+            return "None if is_dynamo_compiling() else hint(expected_grad)"
+        return x.name
 
     body = [
         f'"""{function_documentation(op, op.example)}\n"""',
@@ -308,6 +311,7 @@ def functional_py(operators: list[Operator]) -> str:
 
 import torch.fx
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from lossops._arguments import TensorOrNumber, as_tensor, hint, {python_checks(operators)}
 from lossops._library import ops

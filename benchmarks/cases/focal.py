@@ -1,4 +1,4 @@
-"""The focal losses, on CenterNet's heatmaps."""
+"""The focal losses and binary cross-entropy, on CenterNet's heatmaps."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,6 +22,10 @@ def poly(input: Tensor, target: Tensor) -> Tensor:
     miss = p + target - 2 * p * target
     entropy = F.binary_cross_entropy_with_logits(logits, target, reduction="none")
     return ((0.75 - 0.5 * target) * miss**2 * (entropy + miss)).mean()
+
+
+def bce(input: Tensor, target: Tensor) -> Tensor:
+    return F.binary_cross_entropy_with_logits(input.float(), target)
 
 
 def make_gaussian(dtype: torch.dtype, batch: int) -> Inputs:
@@ -48,7 +52,7 @@ def cases() -> Iterator[Case]:
             floor_target=0.8,
         )
         yield base
-        yield replace(
+        binary = replace(
             base,
             name=f"poly focal {tag}",
             operator="poly_focal_loss",
@@ -57,3 +61,6 @@ def cases() -> Iterator[Case]:
             options={},
             floor_target=0.9,
         )
+        yield binary
+        name = "binary_cross_entropy_with_logits"
+        yield replace(binary, group="binary", name=f"BCE {tag}", operator=name, plain=bce)

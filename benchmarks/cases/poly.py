@@ -35,7 +35,7 @@ def plain_soft(logits: Tensor, target: Tensor) -> Tensor:
     return (target * (1 - log_p.exp() - log_p)).sum(1).mean()
 
 
-def cross_entropy(logits: Tensor, labels: Tensor, epsilon: float) -> Tensor:
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return F.cross_entropy(logits.float(), labels)
 
 
@@ -99,9 +99,9 @@ def other_gradients(base: Case) -> Iterator[Case]:
         make=partial(make, (49_152,), torch.float32),
         batch=256,
         shrinks=False,
+        operator="cross_entropy",
         plain=cross_entropy,
         alternatives=(),
-        options={"epsilon": 0.0},
         floor_target=None,
         goals={"eager": 0.5},
     )
@@ -131,9 +131,9 @@ def cases() -> Iterator[Case]:
             case,
             group="entropy",
             name=case.name.replace("poly", "cross-entropy"),
+            operator="cross_entropy",
             plain=cross_entropy,
             alternatives=(),
-            options={"epsilon": 0.0},
         )
     for tag in TYPES:
         yield from sweeps(base, tag)

@@ -26,6 +26,16 @@ at::Tensor batch_triplet_loss(const at::Tensor& embeddings, const at::Tensor& la
                                       ref_offset);
 }
 
+at::Tensor binary_cross_entropy_with_logits(const at::Tensor& input, const at::Tensor& target,
+                                            const std::optional<at::Tensor>& weight,
+                                            std::string_view reduction,
+                                            const std::optional<at::Tensor>& pos_weight,
+                                            std::optional<double> expected_grad) {
+  return dispatch<binary_cross_entropy_with_logits>("lossops::binary_cross_entropy_with_logits",
+                                                    input, target, weight, reduction, pos_weight,
+                                                    expected_grad);
+}
+
 std::tuple<at::Tensor, at::Tensor, at::Tensor> centernet_box_loss(
     const at::Tensor& logits, const at::Tensor& pred_wh, const at::Tensor& pred_reg,
     const at::Tensor& boxes, const at::Tensor& labels, double min_overlap, int64_t min_radius,
@@ -68,6 +78,15 @@ at::Tensor contrastive_loss(const at::Tensor& input1, const at::Tensor& input2,
                             std::string_view reduction, std::optional<double> expected_grad) {
   return dispatch<contrastive_loss>("lossops::contrastive_loss", input1, input2, target, margin,
                                     eps, squared, reduction, expected_grad);
+}
+
+at::Tensor cross_entropy(const at::Tensor& input, const at::Tensor& target,
+                         const std::optional<at::Tensor>& weight, int64_t ignore_index,
+                         std::string_view reduction, double label_smoothing,
+                         const std::optional<at::Tensor>& normalizer,
+                         std::optional<double> expected_grad) {
+  return dispatch<cross_entropy>("lossops::cross_entropy", input, target, weight, ignore_index,
+                                 reduction, label_smoothing, normalizer, expected_grad);
 }
 
 at::Tensor gaussian_focal_loss(const at::Tensor& input, const at::Tensor& target, double alpha,

@@ -7,11 +7,13 @@ Importing the package loads ``liblossops.so``, which registers ``torch.ops.losso
 from lossops._library import build_info, cmake_prefix_path, library_path
 from lossops.functional import (
     batch_triplet_loss,
+    binary_cross_entropy_with_logits,
     centernet_box_loss,
     centernet_decode,
     centernet_loss,
     centernet_targets,
     contrastive_loss,
+    cross_entropy,
     gaussian_focal_loss,
     heatmap_peaks,
     hinge_embedding_loss,
@@ -24,9 +26,11 @@ from lossops.functional import (
 )
 from lossops.modules import (
     BatchTripletLoss,
+    BCEWithLogitsLoss,
     CenterNetBoxLoss,
     CenterNetLoss,
     ContrastiveLoss,
+    CrossEntropyLoss,
     GaussianFocalLoss,
     HingeEmbeddingLoss,
     IndexedL1Loss,
@@ -40,10 +44,12 @@ from lossops.modules import (
 __version__ = build_info.version
 
 __all__ = [
+    "BCEWithLogitsLoss",
     "BatchTripletLoss",
     "CenterNetBoxLoss",
     "CenterNetLoss",
     "ContrastiveLoss",
+    "CrossEntropyLoss",
     "GaussianFocalLoss",
     "HingeEmbeddingLoss",
     "IndexedL1Loss",
@@ -53,6 +59,7 @@ __all__ = [
     "PolyLoss",
     "TripletMarginLoss",
     "batch_triplet_loss",
+    "binary_cross_entropy_with_logits",
     "build_info",
     "centernet_box_loss",
     "centernet_decode",
@@ -60,6 +67,7 @@ __all__ = [
     "centernet_targets",
     "cmake_prefix_path",
     "contrastive_loss",
+    "cross_entropy",
     "gaussian_focal_loss",
     "heatmap_peaks",
     "hinge_embedding_loss",

@@ -21,11 +21,9 @@ def as_tensor(value: TensorOrNumber, predictions: list[Tensor]) -> Tensor | None
 
 
 def hint(expected_grad: float | None) -> float | None:
-    """A compiled graph ignores the hint, so it must not be compiled again for each value."""
-    # Dynamo guards on a hint that is only compared with None, so that test comes second.
-    if torch.compiler.is_dynamo_compiling() or expected_grad is None:
+    """An exported program can keep a constant, but would be tied to a symbolic hint's value."""
+    if expected_grad is None:
         return None
-    # An exported program can keep a constant, but would be tied to a symbolic hint's value.
     is_symbolic = not isinstance(expected_grad, (float, int)) and torch.compiler.is_compiling()
     return None if is_symbolic else expected_grad
 

@@ -3,6 +3,7 @@
 
 import torch.fx
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from lossops._arguments import TensorOrNumber, as_tensor, check_epsilon, hint
 from lossops._library import ops
@@ -12,11 +13,13 @@ torch.fx.wrap("as_tensor")
 
 # The operators are looked up once, to keep a call cheap. TorchScript cannot call their `.default`.
 _batch_triplet_loss = ops.batch_triplet_loss
+_binary_cross_entropy_with_logits = ops.binary_cross_entropy_with_logits
 _centernet_box_loss = ops.centernet_box_loss
 _centernet_decode = ops.centernet_decode
 _centernet_loss = ops.centernet_loss
 _centernet_targets = ops.centernet_targets
 _contrastive_loss = ops.contrastive_loss
+_cross_entropy = ops.cross_entropy
 _gaussian_focal_loss = ops.gaussian_focal_loss
 _heatmap_peaks = ops.heatmap_peaks
 _hinge_embedding_loss = ops.hinge_embedding_loss
@@ -73,6 +76,46 @@ def batch_triplet_loss(
     """
     return _batch_triplet_loss(
         embeddings, labels, margin, mining, distance, soft, ref_embeddings, ref_labels, ref_offset
+    )
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+    expected_grad: float | None = None,
+) -> Tensor:
+    """The cross-entropy of independent yes-or-no labels, as `F.binary_cross_entropy_with_logits`.
+
+        loss = weight * (pos_weight * target * softplus(-input) + (1 - target) * softplus(input))
+
+    Args:
+        input: Logits, of any shape.
+        target: Of the input's shape, in [0, 1]. It has any real type, or bool.
+        weight: It broadcasts to `input`, and may be bool. An element of weight 0 adds nothing.
+        reduction: "mean", "sum" or "none".
+        pos_weight: The factor of the positive class. It broadcasts to `input`.
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the input's shape.
+
+    Example:
+        >>> logits, present = torch.randn(6, 37, requires_grad=True), torch.rand(6, 37) < 0.2
+        >>> loss = lossops.binary_cross_entropy_with_logits(logits, present)
+        >>> loss.backward()
+    """
+    return _binary_cross_entropy_with_logits(
+        input,
+        target,
+        weight,
+        reduction,
+        pos_weight,
+        None if is_dynamo_compiling() else hint(expected_grad),
     )
 
 
@@ -236,7 +279,7 @@ def centernet_loss(
         wh_weight,
         reg_weight,
         from_logits,
-        hint(expected_grad),
+        None if is_dynamo_compiling() else hint(expected_grad),
     )
 
 
@@ -328,7 +371,68 @@ def contrastive_loss(
         >>> loss.backward()
     """
     return _contrastive_loss(
-        input1, input2, target, margin, eps, squared, reduction, hint(expected_grad)
+        input1,
+        input2,
+        target,
+        margin,
+        eps,
+        squared,
+        reduction,
+        None if is_dynamo_compiling() else hint(expected_grad),
+    )
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    normalizer: TensorOrNumber = None,
+    expected_grad: float | None = None,
+) -> Tensor:
+    """The cross-entropy of logits and their labels or probabilities, as `F.cross_entropy`.
+
+    With `p = softmax(input)` over the classes, and `q` the target distribution after smoothing:
+
+        loss = -sum over c of weight[c] * q[c] * log(p[c])
+
+    The mean divides by the sum of `weight[label]` over the labels that count, or for probabilities
+    by the number of positions.
+
+    Args:
+        input: Logits: `[C]`, `[N, C]` or `[N, C, d1, ...]`.
+        target: Labels, of the input's shape without `C`, or probabilities, of the input's shape.
+        weight: The weight of each class, `[C]`, or 1 if it is left out.
+        ignore_index: A label that does not count. It must be negative with probabilities.
+        reduction: "mean", "sum" or "none".
+        label_smoothing: The share of the target that is spread evenly over the classes, in [0, 1].
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the input's shape without `C`.
+
+    Example:
+        >>> logits = torch.randn(6, 37, requires_grad=True)
+        >>> labels = torch.randint(37, (6,))
+        >>> loss = lossops.cross_entropy(logits, labels, label_smoothing=0.1)
+        >>> loss.backward()
+    """
+    return _cross_entropy(
+        input,
+        target,
+        weight,
+        ignore_index,
+        reduction,
+        label_smoothing,
+        as_tensor(normalizer, [input]),
+        None if is_dynamo_compiling() else hint(expected_grad),
     )
 
 
@@ -384,7 +488,7 @@ def gaussian_focal_loss(
         eps,
         as_tensor(normalizer, [input]),
         reduction,
-        hint(expected_grad),
+        None if is_dynamo_compiling() else hint(expected_grad),
     )
 
 
@@ -445,7 +549,9 @@ def hinge_embedding_loss(
         >>> loss = lossops.hinge_embedding_loss(distances, signs, margin=0.5)
         >>> loss.backward()
     """
-    return _hinge_embedding_loss(input, target, margin, reduction, hint(expected_grad))
+    return _hinge_embedding_loss(
+        input, target, margin, reduction, None if is_dynamo_compiling() else hint(expected_grad)
+    )
 
 
 def indexed_l1_loss(
@@ -523,7 +629,12 @@ def logistic_ranking_loss(
         >>> loss.backward()
     """
     return _logistic_ranking_loss(
-        input1, input2, target, as_tensor(margin, [input1, input2]), reduction, hint(expected_grad)
+        input1,
+        input2,
+        target,
+        as_tensor(margin, [input1, input2]),
+        reduction,
+        None if is_dynamo_compiling() else hint(expected_grad),
     )
 
 
@@ -561,7 +672,14 @@ def margin_ranking_loss(
         >>> loss = lossops.margin_ranking_loss(first, second, signs, margin=0.1)
         >>> loss.backward()
     """
-    return _margin_ranking_loss(input1, input2, target, margin, reduction, hint(expected_grad))
+    return _margin_ranking_loss(
+        input1,
+        input2,
+        target,
+        margin,
+        reduction,
+        None if is_dynamo_compiling() else hint(expected_grad),
+    )
 
 
 def poly_focal_loss(
@@ -618,7 +736,7 @@ def poly_focal_loss(
         alpha,
         gamma,
         reduction,
-        hint(expected_grad),
+        None if is_dynamo_compiling() else hint(expected_grad),
         weight,
         as_tensor(normalizer, [input]),
     )
@@ -677,7 +795,7 @@ def poly_loss(
         ignore_index,
         reduction,
         label_smoothing,
-        hint(expected_grad),
+        None if is_dynamo_compiling() else hint(expected_grad),
         as_tensor(normalizer, [input]),
     )
 
@@ -724,5 +842,13 @@ def triplet_margin_loss(
         >>> loss.backward()
     """
     return _triplet_margin_loss(
-        anchor, positive, negative, margin, p, eps, swap, reduction, hint(expected_grad)
+        anchor,
+        positive,
+        negative,
+        margin,
+        p,
+        eps,
+        swap,
+        reduction,
+        None if is_dynamo_compiling() else hint(expected_grad),
     )

@@ -103,6 +103,56 @@ class BatchTripletLoss(_Loss):
         )
 
 
+class BCEWithLogitsLoss(_HintedLoss):
+    """The cross-entropy of independent yes-or-no labels, as `F.binary_cross_entropy_with_logits`.
+
+        loss = weight * (pos_weight * target * softplus(-input) + (1 - target) * softplus(input))
+
+    This is `binary_cross_entropy_with_logits` as a module.
+
+    Args:
+        weight: It broadcasts to `input`, and may be bool. An element of weight 0 adds nothing.
+        reduction: "mean", "sum" or "none".
+        pos_weight: The factor of the positive class. It broadcasts to `input`.
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Args of forward:
+        input: Logits, of any shape.
+        target: Of the input's shape, in [0, 1]. It has any real type, or bool.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the input's shape.
+
+    Example:
+        >>> logits, present = torch.randn(6, 37, requires_grad=True), torch.rand(6, 37) < 0.2
+        >>> criterion = lossops.BCEWithLogitsLoss()
+        >>> loss = criterion(logits, present)
+        >>> loss.backward()
+    """
+
+    weight: Tensor | None
+    pos_weight: Tensor | None
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        reduction: str = "mean",
+        pos_weight: Tensor | None = None,
+        expected_grad: float | None = None,
+    ) -> None:
+        super().__init__(expected_grad)
+        self.register_buffer("weight", weight)
+        self.reduction = reduction
+        self.register_buffer("pos_weight", pos_weight)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.binary_cross_entropy_with_logits(
+            input, target, self.weight, self.reduction, self.pos_weight, self.expected_grad
+        )
+
+
 class CenterNetBoxLoss(_Loss):
     """CenterNet's three terms straight from boxes, with no target heatmap stored.
 
@@ -321,6 +371,74 @@ class ContrastiveLoss(_HintedLoss):
             self.eps,
             self.squared,
             self.reduction,
+            self.expected_grad,
+        )
+
+
+class CrossEntropyLoss(_HintedLoss):
+    """The cross-entropy of logits and their labels or probabilities, as `F.cross_entropy`.
+
+    With `p = softmax(input)` over the classes, and `q` the target distribution after smoothing:
+
+        loss = -sum over c of weight[c] * q[c] * log(p[c])
+
+    The mean divides by the sum of `weight[label]` over the labels that count, or for probabilities
+    by the number of positions.
+
+    This is `cross_entropy` as a module.
+
+    Args:
+        weight: The weight of each class, `[C]`, or 1 if it is left out.
+        ignore_index: A label that does not count. It must be negative with probabilities.
+        reduction: "mean", "sum" or "none".
+        label_smoothing: The share of the target that is spread evenly over the classes, in [0, 1].
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Args of forward:
+        input: Logits: `[C]`, `[N, C]` or `[N, C, d1, ...]`.
+        target: Labels, of the input's shape without `C`, or probabilities, of the input's shape.
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the input's shape without `C`.
+
+    Example:
+        >>> logits = torch.randn(6, 37, requires_grad=True)
+        >>> labels = torch.randint(37, (6,))
+        >>> criterion = lossops.CrossEntropyLoss(label_smoothing=0.1)
+        >>> loss = criterion(logits, labels)
+        >>> loss.backward()
+    """
+
+    weight: Tensor | None
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+        expected_grad: float | None = None,
+    ) -> None:
+        super().__init__(expected_grad)
+        self.register_buffer("weight", weight)
+        self.ignore_index = ignore_index
+        self.reduction = reduction
+        self.label_smoothing = float(label_smoothing)
+
+    def forward(self, input: Tensor, target: Tensor, normalizer: TensorOrNumber = None) -> Tensor:
+        return functional.cross_entropy(
+            input,
+            target,
+            self.weight,
+            self.ignore_index,
+            self.reduction,
+            self.label_smoothing,
+            normalizer,
             self.expected_grad,
         )
 

@@ -64,6 +64,16 @@ TEST(Modules, AnAnyModuleMayLeaveOutAnOptionalNumber) {
                         batch_triplet_loss(embeddings, labels)));
 }
 
+TEST(Modules, TheDropInLossesMatchATen) {
+  const at::Tensor x = at::randn({2, 3});
+  const at::Tensor y = at::rand({2, 3});
+  const at::Tensor w = at::rand({3});
+  CrossEntropyLoss classes(CrossEntropyLossOptions().weight(w));
+  BCEWithLogitsLoss binary(BCEWithLogitsLossOptions().pos_weight(w));
+  EXPECT_TRUE(at::allclose(classes(x, y), at::cross_entropy_loss(x, y, w)));
+  EXPECT_TRUE(at::allclose(binary(x, y), at::binary_cross_entropy_with_logits(x, y, {}, w)));
+}
+
 TEST(Modules, ALossWithoutWeightsClones) { EXPECT_TRUE(PolyLoss()->clone()->buffers().empty()); }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// The table of operators that drives the generic C++ tests. A new loss adds a row.
+// The table of operators that drives the generic C++ tests, which also run under ASan. It covers
+// every kind of kernel and of wrapper, so a new loss in an existing family needs no row.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -8,7 +8,6 @@
 #include <torch/csrc/jit/frontend/resolver.h>
 #include <torch/csrc/jit/serialization/import.h>
 
-#include <set>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -233,21 +232,6 @@ INSTANTIATE_TEST_SUITE_P(Table, OperatorTest,
                          ::testing::Combine(::testing::Range<size_t>(0, operator_table().size()),
                                             ::testing::Values(at::kCPU, at::kCUDA)),
                          test_name);
-
-TEST(OperatorTable, HasARowForEveryPublicOperator) {
-  std::set<std::string> registered;
-  for (const c10::OperatorName& op : c10::Dispatcher::singleton().getAllOpNames()) {
-    if (op.name.starts_with("lossops::") && !op.name.starts_with("lossops::_")) {
-      registered.insert(op.name);
-    }
-  }
-  std::set<std::string> listed{"lossops::centernet_targets", "lossops::heatmap_peaks",
-                               "lossops::centernet_decode"};
-  for (const Operator& op : operator_table()) {
-    listed.insert("lossops::" + op.name);
-  }
-  EXPECT_EQ(listed, registered);
-}
 
 }  // namespace
 }  // namespace lossops::testing

@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 from deployment import BUILD, DEVICE, EXAMPLES, IN_CHECKOUT, numbers_in, run
+from harness import calls
 from harness.memory import usage
 from table import OPERATORS
 
@@ -74,10 +75,40 @@ def test_the_trainer_learns_the_same_whatever_the_hint(folder):
 
 
 @pytest.mark.slow
-def test_an_aoti_package_gives_pythons_losses_in_cpp(folder):
-    losses = numbers_in(run(EXAMPLES["aoti"], folder, DEVICE=DEVICE, **IN_CHECKOUT).stdout)
-    assert len(losses) == 2 * len(OPERATORS)
-    assert losses[len(OPERATORS) :] == pytest.approx(losses[: len(OPERATORS)], rel=1e-5)
+def test_the_aoti_example_gives_pythons_loss_in_cpp(folder):
+    python, cpp = numbers_in(run(EXAMPLES["aoti"], folder, DEVICE=DEVICE, **IN_CHECKOUT).stdout)
+    assert cpp == pytest.approx(python, rel=1e-5)
+
+
+class EveryOperator(torch.nn.Module):
+    """Takes the tensors of each operator's example, one after the other."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = {op: op.example() for op in OPERATORS}
+
+    def forward(self, *tensors):
+        given = iter(tensors)
+        return [
+            calls.total(op(**call | {name: next(given) for name in calls.tensors(call)}))
+            for op, call in self.calls.items()
+        ]
+
+    @staticmethod
+    def inputs(rows):
+        examples = (op.example(DEVICE, rows) for op in OPERATORS)
+        return tuple(x for call in examples for x in calls.tensors(call).values())
+
+
+@pytest.mark.slow
+def test_an_aoti_package_runs_every_operator_on_another_batch_size(folder):
+    model, inputs = EveryOperator(), EveryOperator.inputs(14)
+    shapes = tuple(dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) for x in inputs)
+    program = torch.export.export(model, model.inputs(8), dynamic_shapes=(shapes,))
+    torch._inductor.aoti_compile_and_package(program, package_path=str(folder / "model.pt2"))
+    torch.save(tuple(x.cpu() for x in inputs), folder / "inputs.pt")
+    done = run(f"build/export_examples/lossops_run_aoti model.pt2 inputs.pt {DEVICE}", folder)
+    assert numbers_in(done.stdout) == pytest.approx([x.item() for x in model(*inputs)], rel=1e-5)
 
 
 @pytest.mark.slow

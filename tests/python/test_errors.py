@@ -92,7 +92,8 @@ def test_inputs_on_different_devices_are_refused(op):
 def test_an_index_out_of_range_is_an_index_error_on_the_cpu(op, width):
     for call, value in out_of_range(op, width):
         for reduction in calls.REDUCTIONS:
-            assert str(value) in refusal(op, op.reduced(call, reduction), IndexError)
+            message = refusal(op, op.reduced(call, reduction), IndexError)
+            assert message.startswith(f"lossops::{op}: ") and str(value) in message
 
 
 @indexed
@@ -123,4 +124,4 @@ def test_an_index_out_of_range_is_a_device_assertion_with_the_value(op):
         )
     for job, run in zip(jobs, runs, strict=True):
         assert "device-side assert" in run.stdout, run.stdout
-        assert re.search(rf"lossops.*(?<![\d:]){job[-1]}\b", run.stdout), run.stdout
+        assert re.search(rf"lossops::{op}: .*(?<![\d:]){job[-1]}\b", run.stdout), run.stdout

@@ -8,15 +8,9 @@ import torch
 import torch.nn.functional as F
 from harness import calls
 from harness.accuracy import check
-from table import BY_NAME
 
-#: PyTorch's function -> our operator, and the options that make it the same loss.
-REPLACEMENTS = {
-    "triplet_margin_loss": ("triplet_margin_loss", {}),
-    "margin_ranking_loss": ("margin_ranking_loss", {}),
-    "hinge_embedding_loss": ("hinge_embedding_loss", {}),
-    "cross_entropy": ("poly_loss", {"epsilon": 0.0}),
-}
+#: An operator that has the name of one of PyTorch's functions replaces it.
+pytestmark = pytest.mark.operators(that=lambda op: hasattr(F, op.name))
 
 
 @functools.cache
@@ -26,16 +20,8 @@ def opinfo(name):
     return next(info for info in op_db if info.name == f"nn.functional.{name}")
 
 
-def as_call(name, sample):
-    ours, options = REPLACEMENTS[name]
-    op = BY_NAME[ours]
-    call = dict(zip(op.arguments, (sample.input, *sample.args), strict=False))
-    return op, call | sample.kwargs | options
-
-
-def pytorch(name):
-    _, options = REPLACEMENTS[name]
-    return lambda **call: getattr(F, name)(**{k: v for k, v in call.items() if k not in options})
+def as_call(op, sample):
+    return dict(zip(op.arguments, (sample.input, *sample.args), strict=False)) | sample.kwargs
 
 
 def on_the_kink(name, call):
@@ -46,34 +32,31 @@ def on_the_kink(name, call):
     return (call["target"] * (call["input1"] - call["input2"]) == call.get("margin", 0)).any()
 
 
-@pytest.mark.parametrize("name", REPLACEMENTS)
-def test_pytorchs_samples_give_pytorchs_values_and_gradients(name, device):
+def test_pytorchs_samples_give_pytorchs_values_and_gradients(op, device):
     random.seed(0)
     torch.manual_seed(0)
     for dtype in calls.FLOATS:
-        samples = list(opinfo(name).reference_inputs(device, dtype))
+        samples = list(opinfo(op.name).reference_inputs(device, dtype))
         assert samples
         for sample in samples:
-            op, call = as_call(name, sample)
-            check(op, call, () if on_the_kink(name, call) else None, reference=pytorch(name))
+            call = as_call(op, sample)
+            wanted = () if on_the_kink(op.name, call) else None
+            check(op, call, wanted, reference=getattr(F, op.name))
 
 
-@pytest.mark.parametrize("name", [name for name in REPLACEMENTS if name != "cross_entropy"])
-def test_pytorchs_errors_are_errors_of_the_same_type(name, device):
-    errors = list(opinfo(name).error_inputs(device))
+@pytest.mark.operators(that=lambda op: "cross_entropy" not in op.name)  # Those have no such list.
+def test_pytorchs_errors_are_errors_of_the_same_type(op, device):
+    errors = list(opinfo(op.name).error_inputs(device))
     assert errors
     for error in errors:
-        op, call = as_call(name, error.sample_input)
         with pytest.raises(error.error_type, match=f"lossops::{op}: "):
-            op(**call)
+            op(**as_call(op, error.sample_input))
 
 
-@pytest.mark.parametrize("name", REPLACEMENTS)
-def test_our_samples_give_pytorchs_values_and_gradients(name, device):
-    ours, options = REPLACEMENTS[name]
-    op = BY_NAME[ours]
+def test_our_samples_give_pytorchs_values_and_gradients(op, device):
+    # PyTorch takes no narrow labels and no integer probabilities, and negates an unsigned sign.
+    wide = torch.float32 if op.name.startswith("binary") else torch.int64
     for call in (call for call in op.samples(device) if "normalizer" not in call):
-        # PyTorch takes no narrow labels, and negates an unsigned sign.
-        call = calls.transform(call, lambda x: x if x.is_floating_point() else x.long())
+        call = calls.transform(call, lambda x: x if x.is_floating_point() else x.to(wide))
         # Its norm of order 0 is not in the graph.
-        check(op, call | options, () if call.get("p") == 0 else None, reference=pytorch(name))
+        check(op, call, () if call.get("p") == 0 else None, reference=getattr(F, op.name))

@@ -1,6 +1,7 @@
 """Every example on a page is run by a test, and by `make test` unless it is listed here."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -52,3 +53,11 @@ def test_every_example_of_a_page_is_run(page):
                 named_in_make_test |= set() if marks & {"slow", "rebuild"} else strings
     assert examples - named == set()
     assert examples - named_in_make_test == LEFT_TO_TEST_ALL[page]
+
+
+def test_the_worked_example_quotes_the_code_as_it_is():
+    page = (pages.DOCS / "architecture.md").read_text()
+    excerpts = re.findall(r"<!-- from: (\S+) -->\n```cpp\n(.*?)```", page, re.DOTALL)
+    assert len(excerpts) == page.count("```cpp") > 0
+    for path, text in excerpts:
+        assert text in (pages.DOCS.parent / path).read_text()

@@ -157,3 +157,18 @@ def test_torch_fx_traces_a_module_with_a_normalizer():
     for normalizer in (None, 3, torch.tensor(3)):
         expected = lossops.poly_loss(logits, labels, normalizer=normalizer)
         assert_same_bits(traced(logits, labels, normalizer), expected)
+
+
+@pytest.mark.parametrize(
+    "name, buffers",
+    [("CrossEntropyLoss", ["weight"]), ("BCEWithLogitsLoss", ["weight", "pos_weight"])],
+)
+def test_a_drop_in_module_shares_state_dicts_with_pytorchs(name, buffers):
+    logits, target = torch.randn(4, 5), torch.rand(4, 5)
+    for given in ([], buffers):
+        for kinds in [(lossops, torch.nn), (torch.nn, lossops)]:
+            saved, loaded = (
+                getattr(kind, name)(**{key: torch.rand(5) for key in given}) for kind in kinds
+            )
+            loaded.load_state_dict(saved.state_dict())
+            torch.testing.assert_close(loaded(logits, target), saved(logits, target))

@@ -49,6 +49,31 @@ LOSSOPS_API at::Tensor batch_triplet_loss(
     const std::optional<at::Tensor>& ref_embeddings = std::nullopt,
     const std::optional<at::Tensor>& ref_labels = std::nullopt, int64_t ref_offset = -1);
 
+/// The cross-entropy of independent yes-or-no labels, as `F.binary_cross_entropy_with_logits`.
+///
+///     loss = weight * (pos_weight * target * softplus(-input) + (1 - target) * softplus(input))
+///
+/// Args:
+///     input: Logits, of any shape.
+///     target: Of the input's shape, in [0, 1]. It has any real type, or bool.
+///     weight: It broadcasts to `input`, and may be bool. An element of weight 0 adds nothing.
+///     reduction: "mean", "sum" or "none".
+///     pos_weight: The factor of the positive class. It broadcasts to `input`.
+///     expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+///         when accumulating over `k` batches. Forward then writes the gradients too, and the
+///         inputs are read once. A wrong value only costs time.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the input's shape.
+///
+/// Example:
+///     auto result = lossops::binary_cross_entropy_with_logits(input, target);
+LOSSOPS_API at::Tensor binary_cross_entropy_with_logits(
+    const at::Tensor& input, const at::Tensor& target,
+    const std::optional<at::Tensor>& weight = std::nullopt, std::string_view reduction = "mean",
+    const std::optional<at::Tensor>& pos_weight = std::nullopt,
+    std::optional<double> expected_grad = std::nullopt);
+
 /// CenterNet's three terms straight from boxes, with no target heatmap stored.
 ///
 /// With `heatmap, index, size, offset` from `centernet_targets`, and `n = max(1, slots in use)`:
@@ -208,6 +233,41 @@ LOSSOPS_API at::Tensor contrastive_loss(const at::Tensor& input1, const at::Tens
                                         double eps = 1e-6, bool squared = false,
                                         std::string_view reduction = "mean",
                                         std::optional<double> expected_grad = std::nullopt);
+
+/// The cross-entropy of logits and their labels or probabilities, as `F.cross_entropy`.
+///
+/// With `p = softmax(input)` over the classes, and `q` the target distribution after smoothing:
+///
+///     loss = -sum over c of weight[c] * q[c] * log(p[c])
+///
+/// The mean divides by the sum of `weight[label]` over the labels that count, or for probabilities
+/// by the number of positions.
+///
+/// Args:
+///     input: Logits: `[C]`, `[N, C]` or `[N, C, d1, ...]`.
+///     target: Labels, of the input's shape without `C`, or probabilities, of the input's shape.
+///     weight: The weight of each class, `[C]`, or 1 if it is left out.
+///     ignore_index: A label that does not count. It must be negative with probabilities.
+///     reduction: "mean", "sum" or "none".
+///     label_smoothing: The share of the target that is spread evenly over the classes, in [0, 1].
+///     normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+///         ranks. It has one element, gets no gradient, and counts as 1 if it is 0.
+///     expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+///         when accumulating over `k` batches. Forward then writes the gradients too, and the
+///         inputs are read once. A wrong value only costs time.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the input's shape without `C`.
+///
+/// Example:
+///     auto result = lossops::cross_entropy(input, target);
+LOSSOPS_API at::Tensor cross_entropy(const at::Tensor& input, const at::Tensor& target,
+                                     const std::optional<at::Tensor>& weight = std::nullopt,
+                                     int64_t ignore_index = -100,
+                                     std::string_view reduction = "mean",
+                                     double label_smoothing = 0.0,
+                                     const std::optional<at::Tensor>& normalizer = std::nullopt,
+                                     std::optional<double> expected_grad = std::nullopt);
 
 /// The focal loss against a heatmap of Gaussians, whose cells that equal 1 are the objects.
 ///

@@ -106,6 +106,62 @@ struct BatchTripletLossImpl : detail::LossModule<BatchTripletLossImpl, BatchTrip
 };
 TORCH_MODULE(BatchTripletLoss);
 
+struct BCEWithLogitsLossOptions {
+  TORCH_ARG(at::Tensor, weight);
+  TORCH_ARG(std::string, reduction) = "mean";
+  TORCH_ARG(at::Tensor, pos_weight);
+  TORCH_ARG(std::optional<double>, expected_grad);
+};
+
+/// The cross-entropy of independent yes-or-no labels, as `F.binary_cross_entropy_with_logits`.
+///
+///     loss = weight * (pos_weight * target * softplus(-input) + (1 - target) * softplus(input))
+///
+/// This is `binary_cross_entropy_with_logits` as a module.
+///
+/// Options:
+///     weight: It broadcasts to `input`, and may be bool. An element of weight 0 adds nothing.
+///     reduction: "mean", "sum" or "none".
+///     pos_weight: The factor of the positive class. It broadcasts to `input`.
+///     expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+///         when accumulating over `k` batches. Forward then writes the gradients too, and the
+///         inputs are read once. A wrong value only costs time.
+///
+/// Args of forward:
+///     input: Logits, of any shape.
+///     target: Of the input's shape, in [0, 1]. It has any real type, or bool.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the input's shape.
+///
+/// Example:
+///     lossops::BCEWithLogitsLoss criterion;
+///     auto result = criterion(input, target);
+struct BCEWithLogitsLossImpl : detail::LossModule<BCEWithLogitsLossImpl, BCEWithLogitsLossOptions> {
+  explicit BCEWithLogitsLossImpl(BCEWithLogitsLossOptions initial_options = {})
+      : LossModule(std::move(initial_options)) {
+    BCEWithLogitsLossImpl::reset();
+  }
+
+  void reset() override {
+    weight = register_buffer("weight", detail::copy_of(options.weight()));
+    pos_weight = register_buffer("pos_weight", detail::copy_of(options.pos_weight()));
+  }
+
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& target) {
+    return lossops::binary_cross_entropy_with_logits(
+        input, target, detail::if_defined(weight), options.reduction(),
+        detail::if_defined(pos_weight), options.expected_grad());
+  }
+
+  /// This buffer moves with the module. It is undefined if the option is.
+  at::Tensor weight;
+
+  /// This buffer moves with the module. It is undefined if the option is.
+  at::Tensor pos_weight;
+};
+TORCH_MODULE(BCEWithLogitsLoss);
+
 struct CenterNetBoxLossOptions {
   TORCH_ARG(double, min_overlap) = 0.7;
   TORCH_ARG(int64_t, min_radius) = 0;
@@ -263,6 +319,69 @@ struct ContrastiveLossImpl : detail::LossModule<ContrastiveLossImpl, Contrastive
   }
 };
 TORCH_MODULE(ContrastiveLoss);
+
+struct CrossEntropyLossOptions {
+  TORCH_ARG(at::Tensor, weight);
+  TORCH_ARG(int64_t, ignore_index) = -100;
+  TORCH_ARG(std::string, reduction) = "mean";
+  TORCH_ARG(double, label_smoothing) = 0.0;
+  TORCH_ARG(std::optional<double>, expected_grad);
+};
+
+/// The cross-entropy of logits and their labels or probabilities, as `F.cross_entropy`.
+///
+/// With `p = softmax(input)` over the classes, and `q` the target distribution after smoothing:
+///
+///     loss = -sum over c of weight[c] * q[c] * log(p[c])
+///
+/// The mean divides by the sum of `weight[label]` over the labels that count, or for probabilities
+/// by the number of positions.
+///
+/// This is `cross_entropy` as a module.
+///
+/// Options:
+///     weight: The weight of each class, `[C]`, or 1 if it is left out.
+///     ignore_index: A label that does not count. It must be negative with probabilities.
+///     reduction: "mean", "sum" or "none".
+///     label_smoothing: The share of the target that is spread evenly over the classes, in [0, 1].
+///     expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+///         when accumulating over `k` batches. Forward then writes the gradients too, and the
+///         inputs are read once. A wrong value only costs time.
+///
+/// Args of forward:
+///     input: Logits: `[C]`, `[N, C]` or `[N, C, d1, ...]`.
+///     target: Labels, of the input's shape without `C`, or probabilities, of the input's shape.
+///     normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+///         ranks. It has one element, gets no gradient, and counts as 1 if it is 0.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the input's shape without `C`.
+///
+/// Example:
+///     lossops::CrossEntropyLoss criterion;
+///     auto result = criterion(input, target);
+struct CrossEntropyLossImpl : detail::LossModule<CrossEntropyLossImpl, CrossEntropyLossOptions> {
+  explicit CrossEntropyLossImpl(CrossEntropyLossOptions initial_options = {})
+      : LossModule(std::move(initial_options)) {
+    CrossEntropyLossImpl::reset();
+  }
+
+  void reset() override { weight = register_buffer("weight", detail::copy_of(options.weight())); }
+
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& target,
+                     const std::optional<at::Tensor>& normalizer = std::nullopt) {
+    return lossops::cross_entropy(input, target, detail::if_defined(weight), options.ignore_index(),
+                                  options.reduction(), options.label_smoothing(), normalizer,
+                                  options.expected_grad());
+  }
+
+  /// This buffer moves with the module. It is undefined if the option is.
+  at::Tensor weight;
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({2, detail::no_tensor()})
+};
+TORCH_MODULE(CrossEntropyLoss);
 
 struct GaussianFocalLossOptions {
   TORCH_ARG(double, alpha) = 2.0;

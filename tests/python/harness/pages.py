@@ -1,6 +1,8 @@
 """Reads and runs the examples that the pages under docs/ print."""
 
 import re
+import sys
+import types
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[3] / "docs"
@@ -15,6 +17,8 @@ def examples(page):
 
 def run(page, example, **names):
     """Runs a Python example that is given `names`, and returns every name that it then has."""
-    names["__name__"] = "example"
-    exec(compile(examples(page)[example], f"{page}: {example}", "exec"), names)
-    return names
+    # Dynamo imports the module of a function that it compiles.
+    module = sys.modules["example"] = types.ModuleType("example")
+    vars(module).update(names)
+    exec(compile(examples(page)[example], f"{page}: {example}", "exec"), vars(module))
+    return vars(module)

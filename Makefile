@@ -31,16 +31,21 @@ export PYTHONPATH := $(CURDIR)/python_shim$(if $(PYTHONPATH),:$(PYTHONPATH))
 configure := env cmake -S . -DPython_EXECUTABLE=$(python) $(CMAKE_ARGS)
 compile := env cmake --build $(BUILD) --parallel $(JOBS)
 
-build:
+# The headers of the linear losses' tuned path. CMake looks here, and goes on without them.
+cutlass := $(BUILD)/cutlass
+$(cutlass):
+	-$(python) -m pip install --quiet --retries 1 --no-deps --target $@ -r requirements/cutlass.txt
+
+build: | $(cutlass)
 	$(configure) -B $(BUILD)
 	$(compile) --target lossops
 
-demo:
+demo: | $(cutlass)
 	$(configure) -B $(BUILD) -DLOSSOPS_BUILD_EXAMPLES=ON
 	$(compile) --target lossops_train
 	$(python) -m export_examples.demo --output $(BUILD)/demo $(ARGS)
 
-test:
+test: | $(cutlass)
 	$(configure) -B $(BUILD) -DLOSSOPS_BUILD_EXAMPLES=ON -DLOSSOPS_BUILD_TESTS=ON
 	$(compile)
 	env ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
@@ -70,7 +75,7 @@ lint:
 	$(python) -m ruff format --check
 	$(python) -m mypy
 	git ls-files '*.h' '*.cpp' '*.cuh' '*.cu' | xargs clang-format --dry-run --Werror
-	$(configure) -B $(BUILD)/lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+	$(configure) -B $(BUILD)/lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DLOSSOPS_CUTLASS=OFF \
 	    $(foreach kind,TESTS EXAMPLES BENCHMARKS,-DLOSSOPS_BUILD_$(kind)=ON)
 	$(RUN_CLANG_TIDY) -quiet -j $(JOBS) -p $(BUILD)/lint -config "$$(cat .clang-tidy)" '\.c(pp|xx)$$'
 

@@ -12,6 +12,9 @@ import torch
 from benchmarks import machine, peers, report, training
 from benchmarks.case import Case
 from benchmarks.cases import all_cases
+from benchmarks.heads import cases as heads
+from benchmarks.heads.contestants import OTHERS
+from benchmarks.heads.measure import measure as measure_head
 from benchmarks.measure import Record, measure, recording_errors
 from benchmarks.warm import warm
 
@@ -19,7 +22,7 @@ from benchmarks.warm import warm
 LAST_GROUPS = ["sweep", "tenfold", "training", "entropy"]
 ON_REQUEST = {"cuda": ["sweep", "tenfold", "training"], "cpu": LAST_GROUPS}
 #: The host's timing is far noisier than the device's.
-REPEATS = {"sweep": 3, "small": 41}
+REPEATS = {"sweep": 3, "small": 41, "head-small": 41}
 
 
 def parse(groups: list[str]) -> argparse.Namespace:
@@ -30,7 +33,8 @@ def parse(groups: list[str]) -> argparse.Namespace:
         "--group", nargs="+", choices=[*groups, "all"], help="default: all but the slow ones"
     )
     parser.add_argument("--case", default="", help="a regular expression for the rows' names")
-    parser.add_argument("--peer", nargs="+", choices=peers.NAMES, default=peers.NAMES)
+    names = [*dict.fromkeys([*peers.NAMES, *OTHERS])]
+    parser.add_argument("--peer", nargs="+", choices=names, default=names)
     parser.add_argument(
         "--repeats", type=int, help="default: 7, 3 in the sweeps and 41 for small rows"
     )
@@ -43,21 +47,22 @@ def parse(groups: list[str]) -> argparse.Namespace:
     return options
 
 
-def run(case: Case, options: argparse.Namespace, hardware: Record) -> Record:
+def run(case: Case | heads.Head, options: argparse.Namespace, hardware: Record) -> Record:
     row: Record = {"group": case.group, "name": case.name, "peers": {}}
-    chosen = peers.peers_of(case, options.device, ["lossops", *options.peer])
     repeats = options.repeats or REPEATS.get(case.group, 7)
     with recording_errors(row):
+        if isinstance(case, heads.Head):
+            return row | measure_head(case, options.peer, options.device, repeats)
+        chosen = peers.peers_of(case, options.device, ["lossops", *options.peer])
         if isinstance(case, training.Training):
-            row |= training.measure(case, chosen, hardware, repeats)
-        else:
-            row |= measure(case, chosen, hardware, repeats)
+            return row | training.measure(case, chosen, hardware, repeats)
+        return row | measure(case, chosen, hardware, repeats)
     return row
 
 
 def main() -> int:
     kernels = all_cases()
-    cases = [*kernels, *training.cases()]
+    cases: list[Case | heads.Head] = [*kernels, *heads.cases(), *training.cases()]
     groups = sorted({case.group for case in cases} - {*LAST_GROUPS}) + LAST_GROUPS
     options = parse(groups)
     cases = [c for c in cases if c.group in options.group and re.search(options.case, c.name)]
@@ -69,7 +74,7 @@ def main() -> int:
     start = time.perf_counter()
     torch.set_num_threads(options.threads)
     if "compile" in options.peer:
-        warm([case for case in cases if case in kernels], options.device)
+        warm([case for case in kernels if case in cases], options.device)
     if options.device == "cuda":
         torch.cuda.set_stream(torch.cuda.Stream())
     results: Record = {"machine": machine.describe(options.device), "rows": []}

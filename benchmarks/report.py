@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -62,9 +63,23 @@ def _line(row: Row, peers: list[str]) -> dict[str, str]:
     return line
 
 
+def _head_cell(record: Row, floor: float) -> str:
+    figures = [f"{record['step_us'] / floor:.2f}x"] if "step_us" in record else []
+    figures += [f"{record['extra_bytes'] / 1e9:.1f} GB"] if "extra_bytes" in record else []
+    figures += [f"{max(record['errors']):.1e}"] if "errors" in record else []
+    return ", ".join(figures)
+
+
+def _head_line(row: Row) -> dict[str, str]:
+    """A cell has the time over the products', the memory beyond the gradients, and the error."""
+    floor = time_of(row, "products", "step") or math.nan
+    cells = {peer: _head_cell(record, floor) for peer, record in row["peers"].items()}
+    return {row["group"]: row["name"]} | cells | {"products": _time(floor)}
+
+
 def _table(rows: list[Row]) -> Table:
     peers = [*dict.fromkeys(peer for row in rows for peer in row["peers"] if peer != "lossops")]
-    lines = [_line(row, peers) for row in rows]
+    lines = [_head_line(row) if "limits" in row else _line(row, peers) for row in rows]
     columns = [*dict.fromkeys(key for line in lines for key, cell in line.items() if cell)]
     return [columns] + [[line.get(key, "") for key in columns] for line in lines]
 

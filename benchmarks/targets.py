@@ -17,18 +17,20 @@ TIE = 0.98
 
 class Verdict(NamedTuple):
     what: str
-    #: Row name -> a figure that should be at least `least`.
+    #: Row name -> a figure that should be at least `target`, or with `is_cost` at most that.
     figures: dict[str, float | None]
-    least: float
+    target: float
+    is_cost: bool = False
 
     def __str__(self) -> str:
         known = {name: figure for name, figure in self.figures.items() if figure is not None}
         if not known:
             return ""
-        worst = min(known, key=known.__getitem__)
-        missed = sum(figure < self.least for figure in known.values())
+        sign = -1 if self.is_cost else 1
+        worst = min(known, key=lambda name: sign * known[name])
+        missed = sum(sign * figure < sign * self.target for figure in known.values())
         verdict = f"MISSED {missed}/{len(known)}" if missed else "met"
-        return f"{verdict:<14}{self.what}: {known[worst]:.2f} ({worst}), target {self.least:g}"
+        return f"{verdict:<14}{self.what}: {known[worst]:.2f} ({worst}), target {self.target:g}"
 
 
 def time_of(row: Row, peer: str, mode: str) -> float | None:
@@ -130,6 +132,26 @@ def _on_cpu(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
     yield Verdict("large, scaling over half of linear, or share of the floor", figures, 1)
 
 
+def _heads(rows: list[Row], device: str) -> Iterator[Verdict]:
+    found: dict[tuple[str, str, str, float], dict[str, float | None]] = {}
+    for row in rows:
+        for peer, baseline, most in row["limits"]:
+            figures = found.setdefault((row["group"], peer, baseline, most), {})
+            figures[row["name"]] = speedup(row, peer, ours=baseline)
+    for (group, peer, baseline, most), figures in found.items():
+        yield Verdict(f"{group}, time of {peer} over {baseline}", figures, most, is_cost=True)
+    steps = [row for row in rows if row["group"] == "head" and device == "cuda"]
+    known = [figure for row in steps if (figure := speedup(row, "lossops", ours="products"))]
+    mean = {f"mean of {len(known)} rows": statistics.geometric_mean(known) if known else None}
+    yield Verdict("head, time of lossops over products", mean, 1.05, is_cost=True)
+    for peer, most in [("lossops", 1), ("general", 2)]:
+        memory = {
+            row["name"]: ratio(row["peers"].get(peer, {}).get("extra_bytes"), row["bound_bytes"])
+            for row in steps
+        }
+        yield Verdict(f"head, memory of {peer} over the bound", memory, most, is_cost=True)
+
+
 def verdicts(rows: list[Row], device: str) -> Iterator[Verdict]:
     names = ("large", "pairs", "small", "detection", "mining", "entropy", "sweep", "tenfold")
     groups = {name: [row for row in rows if row["group"] == name] for name in names}
@@ -140,6 +162,7 @@ def verdicts(rows: list[Row], device: str) -> Iterator[Verdict]:
         yield _against("small", groups["small"], peer, 1)
     yield from _on_cuda(groups) if device == "cuda" else _on_cpu(groups)
     yield from _goals(rows)
+    yield from _heads([row for row in rows if "limits" in row], device)
     yield from _floors("sweeps", groups["sweep"])
     yield _against("sweeps", groups["sweep"], "eager", 1)
     usual = {row["name"]: time_of(row, "lossops", "step") for row in groups["large"]}

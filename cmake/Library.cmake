@@ -61,6 +61,8 @@ endforeach()
 
 if(LOSSOPS_WITH_CUDA)
   file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS "${ops}/*.cu")
+  file(GLOB_RECURSE hopper_sources CONFIGURE_DEPENDS "${ops}/families/linear/hopper/*.cu")
+  list(REMOVE_ITEM cuda_sources ${hopper_sources})
   # CMake gives a file one language, so nvcc gets each kernels.cpp through a file that includes it.
   foreach(source IN LISTS kernel_sources)
     file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/${source}.cu" CONTENT "#include \"${source}\"\n")
@@ -68,9 +70,9 @@ if(LOSSOPS_WITH_CUDA)
   endforeach()
   add_library(lossops_cuda OBJECT ${cuda_sources})
   target_include_directories(lossops_cuda PRIVATE "${PROJECT_SOURCE_DIR}")
-  target_compile_options(lossops_cuda PRIVATE
-    --expt-relaxed-constexpr --extended-lambda -UNDEBUG -Xfatbin=-compress-all
-    -Xcompiler=-Wall,-Wextra)
+  set(cuda_flags
+    --expt-relaxed-constexpr --extended-lambda -UNDEBUG -Xfatbin=-compress-all -Xcompiler=-Wall,-Wextra)
+  target_compile_options(lossops_cuda PRIVATE ${cuda_flags})
   if(LOSSOPS_CUDA_ARCHITECTURES STREQUAL "75-real;80;90-real")
     # In this default, 8.0 and 9.0 can come from one PTX, which spares nvcc's slowest stage a run.
     set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES 75-real)
@@ -80,6 +82,19 @@ if(LOSSOPS_WITH_CUDA)
     set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES "${LOSSOPS_CUDA_ARCHITECTURES}")
   endif()
   target_sources(lossops PRIVATE $<TARGET_OBJECTS:lossops_cuda>)
+
+  if(LOSSOPS_CUTLASS_VERSION)
+    add_library(lossops_hopper OBJECT ${hopper_sources})
+    target_include_directories(lossops_hopper PRIVATE "${PROJECT_SOURCE_DIR}")
+    target_include_directories(lossops_hopper SYSTEM PRIVATE "${LOSSOPS_CUTLASS_INCLUDE}")
+    set_target_properties(lossops_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
+    target_compile_options(lossops_hopper PRIVATE ${cuda_flags})
+    # With CUTLASS's assertions, ptxas makes each wgmma wait for the one before.
+    set_source_files_properties("${ops}/families/linear/hopper/exp_product.cu"
+      PROPERTIES COMPILE_OPTIONS -DNDEBUG)
+    target_sources(lossops PRIVATE $<TARGET_OBJECTS:lossops_hopper>)
+    target_compile_definitions(lossops_host PRIVATE LOSSOPS_WITH_CUTLASS)
+  endif()
 
   # These objects stand apart because tests/cpp/simulated_gpu.cpp replaces them.
   add_library(lossops_cuda_runtime OBJECT "${ops}/dispatch/cuda/runtime.cpp")

@@ -3,15 +3,15 @@
 # find_package(Torch) is not used: on a CUDA wheel it fails without a CUDA toolkit, and it rewrites
 # the project's CUDA flags.
 
-# Sets `out` to the folder of the torch that Python would import, without the cost of importing it.
-function(_lossops_python_torch out)
+# Sets `out` to the folder of the package that Python would import, without the cost of importing it.
+function(lossops_python_package name out)
   set(python python3)
   if(Python_EXECUTABLE)
     set(python "${Python_EXECUTABLE}")
   endif()
   execute_process(
     COMMAND "${python}" -c
-            "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+            "import importlib.util as u; print(u.find_spec('${name}').submodule_search_locations[0])"
     OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
   set(${out} "${folder}" PARENT_SCOPE)
 endfunction()
@@ -70,7 +70,7 @@ function(lossops_find_torch)
   _lossops_first_torch_root(root
     ${TORCH_INSTALL_PREFIX} ${Torch_DIR} ${CMAKE_PREFIX_PATH} ${environment_prefixes})
   if(NOT root)
-    _lossops_python_torch(python_torch)
+    lossops_python_package(torch python_torch)
     _lossops_first_torch_root(root ${python_torch} ${ARGN})
   endif()
   if(NOT root)

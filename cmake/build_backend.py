@@ -1,4 +1,4 @@
-"""scikit-build-core, which also fetches torch if the user has none, and shows CMake's warnings."""
+"""scikit-build-core, which also fetches torch and CUTLASS as needed, and shows CMake's warnings."""
 
 import os
 import tempfile
@@ -9,17 +9,24 @@ from pathlib import Path
 from scikit_build_core import build
 from scikit_build_core.build import *  # noqa: F403
 
-from target_torch import torch_to_fetch
+from target_torch import find_torch, torch_to_fetch
 
 Settings = dict[str, str | list[str]] | None
 
 
+def _to_fetch() -> list[str]:
+    torch = find_torch()
+    has_cuda = torch is None or (torch / "lib/libc10_cuda.so").exists()
+    cutlass = Path("requirements/cutlass.txt").read_text().split()
+    return torch_to_fetch() + (cutlass if has_cuda else [])
+
+
 def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
-    return build.get_requires_for_build_wheel(config_settings) + torch_to_fetch()
+    return build.get_requires_for_build_wheel(config_settings) + _to_fetch()
 
 
 def get_requires_for_build_editable(config_settings: Settings = None) -> list[str]:
-    return build.get_requires_for_build_editable(config_settings) + torch_to_fetch()
+    return build.get_requires_for_build_editable(config_settings) + _to_fetch()
 
 
 @contextmanager

@@ -15,7 +15,7 @@ LAYERS = [
     ["cpu", "cuda"],
     ["dispatch"],
     ["families/rows"],
-    ["families/pointwise", "families/distance", "families/softmax"],
+    ["families/pointwise", "families/distance", "families/softmax", "families/linear"],
     ["losses"],
     ["detection/shared"],
     ["detection"],

@@ -8,6 +8,7 @@ on one line, with the options by keyword.
 A module holds the options, and its `forward` takes the tensors. These lines may end the comment:
 
     Module: PolyLoss                The module's name. Without it there is only a function.
+    Named tuple: LogProbs           The Python type of several results, if not a plain tuple.
     Buffers: weight, pos_weight     Tensors that the module holds.
     Passed to forward: ref_offset   Options that the module does not hold.
     Added later: stride             Options that the pickles of an earlier release lack.
@@ -44,6 +45,12 @@ SHARED_ARGUMENTS = {
     "min_radius": "The smallest radius of a Gaussian, in cells.",
     "radius_rule": '"original" for the radius of CenterNet\'s own code, or "exact" for the smaller '
     "one that keeps `min_overlap`.",
+    "linear_weight": "The head's weight, `[V, H]`, of the input's type. Beside a half input it may "
+    "be float32, as under autocast, and then its gradient is never rounded to half.",
+    "linear_bias": "The head's bias, `[V]`. A class whose bias is -inf is masked.",
+    "logit_scale": "The factor of the logits, before any soft cap. It is above 0.",
+    "softcap": "The bound of the logits' magnitude, above 0.",
+    "chunk_size": "The most rows whose logits exist at a time. By default that is about 4,096.",
     "stride": "The pixels to a cell of the heatmap. Sizes and offsets stay in cells.",
 }
 
@@ -90,7 +97,8 @@ class Operator:
     name: str
     arguments: list[Argument]
     predictions: list[str]
-    outputs: int
+    outputs: list[str]
+    named_tuple: str
     overview: str
     returns: str
     example: str
@@ -136,7 +144,10 @@ def read_operators(folder: Path) -> Iterator[Operator]:
 def parse_operator(
     name: str, schema: str, returns: str, predictions: list[str], description: str
 ) -> Operator:
-    headings = "Args|Returns|Example|Module|Buffers|Passed to forward|Added later|Checked in Python"
+    headings = (
+        "Args|Returns|Example|Module|Named tuple|Buffers|Passed to forward|Added later|"
+        "Checked in Python"
+    )
     overview, *rest = re.split(rf"(?m)^({headings}):", description)
     sections = {
         heading: textwrap.dedent(text).strip()
@@ -169,7 +180,8 @@ def parse_operator(
         name=name,
         arguments=list(arguments.values()),
         predictions=predictions,
-        outputs=returns.count("Tensor"),
+        outputs=re.findall(r"Tensor ?(\w*)", returns),
+        named_tuple=sections.get("Named tuple", ""),
         overview=overview.strip(),
         returns=sections["Returns"],
         example=sections["Example"],
@@ -245,7 +257,17 @@ def python_parameters(arguments: list[Argument]) -> str:
 
 
 def python_result(op: Operator) -> str:
-    return "Tensor" if op.outputs == 1 else f"tuple[{', '.join(['Tensor'] * op.outputs)}]"
+    plain = f"tuple[{', '.join('Tensor' for _ in op.outputs)}]"
+    return "Tensor" if len(op.outputs) == 1 else op.named_tuple or plain
+
+
+def python_named_tuples(operators: list[Operator]) -> dict[str, str]:
+    return {
+        op.named_tuple: f"class {op.named_tuple}(NamedTuple):\n"
+        + lines([f'"""The results of `{op.name}`."""', *(f"{x}: Tensor" for x in op.outputs)], 4)
+        for op in operators
+        if op.named_tuple
+    }
 
 
 def python_function(op: Operator) -> str:
@@ -257,10 +279,14 @@ def python_function(op: Operator) -> str:
             return "None if is_dynamo_compiling() else hint(expected_grad)"
         return x.name
 
+    call = f"_{op.name}({', '.join(map(value, op.arguments))})"
+    # TorchScript cannot unpack a tuple into a constructor.
+    fields = ", ".join(op.outputs)
+    named = f"{fields} = {call}\nreturn {op.named_tuple}({fields})"
     body = [
         f'"""{function_documentation(op, op.example)}\n"""',
         *(f'check_{x.name}("lossops::{op.name}", {x.name})' for x in op.checked),
-        f"return _{op.name}({', '.join(map(value, op.arguments))})",
+        named if op.named_tuple else f"return {call}",
     ]
     signature = f"def {op.name}({python_parameters(op.arguments)}) -> {python_result(op)}:"
     return f"{signature}\n{lines(body, 4)}"
@@ -309,6 +335,8 @@ def functional_py(operators: list[Operator]) -> str:
     return f'''# {NOTICE}
 """The operators as typed, scriptable functions. docs/operators.md has the rules that they share."""
 
+from typing import NamedTuple
+
 import torch.fx
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
@@ -321,6 +349,7 @@ torch.fx.wrap("as_tensor")
 
 # The operators are looked up once, to keep a call cheap. TorchScript cannot call their `.default`.
 {lines(f"_{op.name} = ops.{op.name}" for op in operators)}
+{lines(python_named_tuples(operators).values())}
 {lines(map(python_function, operators))}
 '''
 
@@ -361,7 +390,7 @@ class _HintedLoss(_Loss):
 
 def init_py(operators: list[Operator]) -> str:
     library = ["build_info", "cmake_prefix_path", "library_path"]
-    functions = [op.name for op in operators]
+    functions = [*(op.name for op in operators), *python_named_tuples(operators)]
     modules = [op.module for op in operators if op.module]
     return f'''# {NOTICE}
 """Fused training losses for PyTorch.
@@ -387,17 +416,17 @@ def cpp_comment(text: str) -> str:
 
 
 def cpp_signature(op: Operator, name: str, arguments: list[Argument], defaults: bool = True) -> str:
-    tensors = ", ".join(["at::Tensor"] * op.outputs)
+    tensors = ", ".join(["at::Tensor"] * len(op.outputs))
     parameters = ", ".join(
         f"{TYPES[x.type][1]} {x.name}" + (f" = {x.cpp_default}" if defaults and x.default else "")
         for x in arguments
     )
-    return f"{tensors if op.outputs == 1 else f'std::tuple<{tensors}>'} {name}({parameters})"
+    return f"{tensors if len(op.outputs) == 1 else f'std::tuple<{tensors}>'} {name}({parameters})"
 
 
 def cpp_example(op: Operator, callee: str) -> str:
     required = ", ".join(x.name for x in op.arguments if not x.default)
-    statement = f"auto {'result' if op.outputs == 1 else 'results'} = {callee}({required});"
+    statement = f"auto {'result' if len(op.outputs) == 1 else 'results'} = {callee}({required});"
     return textwrap.fill(statement, 92, subsequent_indent="    ")
 
 

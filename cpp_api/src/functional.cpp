@@ -116,6 +116,28 @@ at::Tensor indexed_l1_loss(const at::Tensor& input, const at::Tensor& index,
                                    normalizer, reduction);
 }
 
+at::Tensor linear_cross_entropy(const at::Tensor& input, const at::Tensor& linear_weight,
+                                const at::Tensor& target,
+                                const std::optional<at::Tensor>& linear_bias,
+                                const std::optional<at::Tensor>& weight, std::string_view reduction,
+                                int64_t ignore_index, double label_smoothing, double epsilon,
+                                double z_loss, double logit_scale, std::optional<double> softcap,
+                                const std::optional<at::Tensor>& normalizer,
+                                std::optional<int64_t> chunk_size) {
+  return dispatch<linear_cross_entropy>(
+      "lossops::linear_cross_entropy", input, linear_weight, target, linear_bias, weight, reduction,
+      ignore_index, label_smoothing, epsilon, z_loss, logit_scale, softcap, normalizer, chunk_size);
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> linear_log_probs(
+    const at::Tensor& input, const at::Tensor& linear_weight, const at::Tensor& target,
+    const std::optional<at::Tensor>& linear_bias, double temperature, double logit_scale,
+    std::optional<double> softcap, int64_t ignore_index, std::optional<int64_t> chunk_size) {
+  return dispatch<linear_log_probs>("lossops::linear_log_probs", input, linear_weight, target,
+                                    linear_bias, temperature, logit_scale, softcap, ignore_index,
+                                    chunk_size);
+}
+
 at::Tensor logistic_ranking_loss(const at::Tensor& input1, const at::Tensor& input2,
                                  const std::optional<at::Tensor>& target,
                                  const std::optional<at::Tensor>& margin,

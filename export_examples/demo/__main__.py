@@ -1,14 +1,15 @@
-"""Trains a classifier, an embedding and a detector of digits: first in Python, then in C++."""
+"""Trains three models of digits and a language model: first in Python, then in C++."""
 
 import argparse
 import json
 import random
+from functools import partial
 from pathlib import Path
 
 import torch
 
 import lossops
-from export_examples.demo import classifier, detector, digits, embedding, picture
+from export_examples.demo import classifier, detector, digits, embedding, language_model, picture
 from export_examples.demo.training import Outcome, train
 
 
@@ -39,12 +40,13 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     random.seed(arguments.seed)
     torch.manual_seed(arguments.seed)
-    print(f"{digits.CREDIT}\nTraining on {arguments.device}")
+    print(f"{digits.CREDIT}\n{language_model.CREDIT}\nTraining on {arguments.device}")
 
     training, held_out = digits.load_split()
     outcomes = {}
-    for make_task in (classifier.make_task, embedding.make_task, detector.make_task):
-        task = make_task(training, held_out)
+    makers = [partial(x.make_task, training, held_out) for x in (classifier, embedding, detector)]
+    for make_task in (*makers, language_model.make_task):
+        task = make_task()
         print(f"\n{task.name} ({task.losses})", flush=True)
         outcomes[task.name] = train(task, arguments.trainer.resolve(), folder, arguments.device)
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
-from export_examples.demo.digits import CREDIT
+from export_examples.demo import digits, language_model
 from export_examples.demo.training import Outcome
 
 CANVASES_SHOWN = 6
@@ -47,5 +47,5 @@ def draw(outcomes: list[Outcome], detector: Outcome, path: Path) -> None:
     detections.suptitle("Detections of held-out digits", fontsize=10)
     for index, axes in enumerate(detections.subplots(1, CANVASES_SHOWN)):
         _draw_detections(axes, images[index, 0], boxes[index], labels[index])
-    figure.supxlabel(CREDIT, fontsize=8)
+    figure.supxlabel(f"{digits.CREDIT}\n{language_model.CREDIT}", fontsize=8)
     figure.savefig(path, dpi=110)

@@ -43,7 +43,7 @@ ArgumentSet edges_of(const Operator& op, c10::ArrayRef<c10::IValue> values) {
 // Returns whether forward should write the gradients: whether that was asked for, and can help.
 // Under saved-tensor hooks it cannot, as checkpointing exists to keep such tensors out of memory.
 bool takes_one_pass(const Operator& op, const Call& call, const Plan& plan) {
-  return op.expected_grad && !call.values()[*op.expected_grad].isNone() &&
+  return op.expected_grad && call.is_given(*op.expected_grad) &&
          std::isfinite(call.values()[*op.expected_grad].toDouble()) && plan.one_pass &&
          plan.reduction != Reduction::none &&
          tensors_where(call.values(), std::not_fn(is_plain)) == 0 &&

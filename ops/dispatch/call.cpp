@@ -88,6 +88,12 @@ double Call::positive_number(FloatArg argument) const {
   return value;
 }
 
+double Call::share(FloatArg argument) const {
+  const double value = number(argument);
+  check_option(argument, value >= 0 && value <= 1, "in [0, 1]");
+  return value;
+}
+
 int Call::choice(StringArg argument, std::initializer_list<std::string_view> choices) const {
   const auto* found = std::ranges::find(choices, values_[argument].toStringView());
   if (found == choices.end()) {

@@ -40,6 +40,7 @@ class Call {
   // The tensor is undefined if the argument is None.
   [[nodiscard]] const Tensor& tensor(TensorArg argument) const;
   [[nodiscard]] bool has(TensorArg argument) const { return tensor(argument).defined(); }
+  [[nodiscard]] bool is_given(int option) const { return !values_[option].isNone(); }
   [[nodiscard]] bool flag(BoolArg argument) const { return values_[argument].toBool(); }
   [[nodiscard]] int64_t integer(IntArg argument) const { return values_[argument].toInt(); }
   [[nodiscard]] c10::SymInt length(IntArg argument) const { return values_[argument].toSymInt(); }
@@ -49,6 +50,7 @@ class Call {
   [[nodiscard]] double finite_number(FloatArg argument) const;
   [[nodiscard]] double exponent(FloatArg argument) const;  // An exponent is finite and at least 0.
   [[nodiscard]] double positive_number(FloatArg argument) const;  // This one is finite and above 0.
+  [[nodiscard]] double share(FloatArg argument) const;            // A share is in [0, 1].
   [[nodiscard]] int choice(StringArg argument,
                            std::initializer_list<std::string_view> choices) const;
   [[nodiscard]] Reduction reduction(StringArg argument) const;

@@ -37,6 +37,12 @@ struct TensorView {
 
   [[nodiscard]] LOSSOPS_ANYWHERE int64_t rows() const { return sizes[kDims - 2]; }
   [[nodiscard]] LOSSOPS_ANYWHERE int64_t columns() const { return sizes[kDims - 1]; }
+
+  // Returns whether every row consists of whole packs of `width` elements, aligned to 16 bytes.
+  [[nodiscard]] LOSSOPS_ANYWHERE bool has_packs_of(int width) const {
+    return columns() % width == 0 && strides[kDims - 1] == bytes &&
+           (reinterpret_cast<int64_t>(data) | strides[kDims - 2]) % 16 == 0;
+  }
 };
 
 using Matrix = TensorView<2>;

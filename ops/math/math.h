@@ -113,6 +113,20 @@ LOSSOPS_INLINE V smooth_abs(V x) {
   return kIsSingle<V> ? abs(x) : select(x > V(0), x, -x);
 }
 
+// In float32 a series takes over close to 0, where the quotient would lose its relative precision.
+template <class V>
+LOSSOPS_INLINE V tanh(V x) {
+  const V decay = exp(V(-2) * smooth_abs(x));
+  const V magnitude = (V(1) - decay) * reciprocal(V(1) + decay);
+  const V far = select(x > V(0), magnitude, -magnitude);
+  if constexpr (kIsSingle<V>) {
+    const V s = square(x);
+    const V near = x + x * s * (V(-1.0 / 3) + s * (V(2.0 / 15) + s * V(-17.0 / 315)));
+    return select(s < V(1.0 / 16), near, far);
+  }
+  return far;
+}
+
 template <class V>
 LOSSOPS_INLINE Logistic<V> logistic(V x) {
   const auto positive = x > V(0);

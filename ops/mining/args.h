@@ -200,7 +200,6 @@ struct Kernels {
 
   static void mine(Mining mining, const Tile<Real>& tile);
   static void merge_pair_grads(const SplitK<Real>& pair_grads, int64_t rows);
-  static void total(const KernelFlags& flags, const SumCount* sum_counts, int64_t count);
 
   static void gather(const Gather<Real>& gather);
   static void finish(const Finish<Real>& finish);

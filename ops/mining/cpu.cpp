@@ -43,16 +43,6 @@ void Kernels<kBackendTag, Real>::sum_pair_grads(const PairSums<Real>& sums) {
 }
 
 template <Backend kBackendTag, class Real>
-void Kernels<kBackendTag, Real>::total(const KernelFlags& flags, const SumCount* sum_counts,
-                                       int64_t count) {
-  SumCount sum{};
-  for (int64_t i = 0; i < count; ++i) {
-    sum = {sum[0] + sum_counts[i][0], sum[1] + sum_counts[i][1]};
-  }
-  write_total<cpu::Memory>(flags, sum[0], sum[1]);
-}
-
-template <Backend kBackendTag, class Real>
 void Kernels<kBackendTag, Real>::gather(const Gather<Real>& gather) {
   cpu::run_gather(gather);
 }

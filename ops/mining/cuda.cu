@@ -3,19 +3,6 @@
 #include "ops/mining/cuda/prefilter.cuh"
 
 namespace lossops::mining {
-namespace {
-
-__global__ void __launch_bounds__(kThreads)
-    total_kernel(const __grid_constant__ cuda::GridReduction reduction, const SumCount* sum_counts,
-                 int64_t count) {
-  SumCount sum{};
-  for (int64_t i = blockIdx.x * kThreads + threadIdx.x; i < count; i += gridDim.x * kThreads) {
-    sum = {sum[0] + sum_counts[i][0], sum[1] + sum_counts[i][1]};
-  }
-  cuda::grid_reduce(reduction, sum);
-}
-
-}  // namespace
 
 template <Backend kBackendTag, class Real>
 int Kernels<kBackendTag, Real>::splits_for(int64_t rows, int64_t columns, int64_t depth,
@@ -31,13 +18,6 @@ void Kernels<kBackendTag, Real>::sum_sq_dists(const PairSums<Real>& sums) {
 template <Backend kBackendTag, class Real>
 void Kernels<kBackendTag, Real>::sum_pair_grads(const PairSums<Real>& sums) {
   sum_pairs<PairGradTerm>(sums);
-}
-
-template <Backend kBackendTag, class Real>
-void Kernels<kBackendTag, Real>::total(const KernelFlags& flags, const SumCount* sum_counts,
-                                       int64_t count) {
-  cuda::launch_reduce(total_kernel, flags, {ceil_div<int64_t>(count, 8 * kThreads), kThreads},
-                      sum_counts, count);
 }
 
 template <Backend kBackendTag, class Real>

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "ops/dispatch/launch.h"
+#include "ops/families/rows/total.h"
 #include "ops/mining/options.h"
 #include "ops/mining/prefilter.h"
 
@@ -50,7 +51,7 @@ class Pipeline {
     if (has_saved_pair_grads() && !options_.has_references) {
       Run::merge_pair_grads(tile.pair_grads, anchors());
     }
-    Run::total(flags_, tile.sum_counts, anchors());
+    TotalKernels<kBackendTag>::run(flags_, tile.sum_counts, anchors());
   }
 
   void backward() { options_.mining == Mining::hard ? backward_of_choices() : backward_of_pairs(); }

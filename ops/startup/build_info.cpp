@@ -21,7 +21,11 @@ namespace {
     "\", "
     "\"cuda_architectures\": \"" LOSSOPS_CUDA_ARCH_LIST
     "\", "
-    "\"why_no_cuda\": \"" LOSSOPS_WHY_NO_CUDA "\"}";
+    "\"why_no_cuda\": \"" LOSSOPS_WHY_NO_CUDA
+    "\", "
+    "\"cutlass\": \"" LOSSOPS_CUTLASS_VERSION
+    "\", "
+    "\"why_no_cutlass\": \"" LOSSOPS_WHY_NO_CUTLASS "\"}";
 
 }  // namespace
 

@@ -6,6 +6,7 @@ Importing the package loads ``liblossops.so``, which registers ``torch.ops.losso
 
 from lossops._library import build_info, cmake_prefix_path, library_path
 from lossops.functional import (
+    LogProbs,
     batch_triplet_loss,
     binary_cross_entropy_with_logits,
     centernet_box_loss,
@@ -18,6 +19,8 @@ from lossops.functional import (
     heatmap_peaks,
     hinge_embedding_loss,
     indexed_l1_loss,
+    linear_cross_entropy,
+    linear_log_probs,
     logistic_ranking_loss,
     margin_ranking_loss,
     poly_focal_loss,
@@ -34,6 +37,7 @@ from lossops.modules import (
     GaussianFocalLoss,
     HingeEmbeddingLoss,
     IndexedL1Loss,
+    LinearCrossEntropyLoss,
     LogisticRankingLoss,
     MarginRankingLoss,
     PolyFocalLoss,
@@ -53,6 +57,8 @@ __all__ = [
     "GaussianFocalLoss",
     "HingeEmbeddingLoss",
     "IndexedL1Loss",
+    "LinearCrossEntropyLoss",
+    "LogProbs",
     "LogisticRankingLoss",
     "MarginRankingLoss",
     "PolyFocalLoss",
@@ -73,6 +79,8 @@ __all__ = [
     "hinge_embedding_loss",
     "indexed_l1_loss",
     "library_path",
+    "linear_cross_entropy",
+    "linear_log_probs",
     "logistic_ranking_loss",
     "margin_ranking_loss",
     "poly_focal_loss",

@@ -28,6 +28,9 @@ class BuildInfo:
     cuda_architectures: str
     #: The reason why a build is CPU-only. It is empty in a CUDA build.
     why_no_cuda: str = ""
+    #: The version that the linear losses' tuned path was built with, or else why it was not.
+    cutlass: str = ""
+    why_no_cutlass: str = ""
 
 
 def _read_record(library: Path, marker: bytes) -> str:

@@ -70,12 +70,12 @@ def check(operator: Operator, arguments: Arguments, device: torch.device) -> Non
         return
 
     def loss(point: Tensor) -> Tensor:
-        return _outputs(operator, point, *exact_others)[0]
+        return _outputs(operator, point, *exact_others)[0].sum()
 
     step = 1e-7
     nudges = step * torch.eye(exact.numel(), dtype=exact.dtype).view(-1, *exact.shape)
     derivatives = torch.stack([loss(exact + h) - loss(exact - h) for h in nudges]) / (2 * step)
-    (gradient,) = torch.autograd.grad(outputs[0], first)
+    (gradient,) = torch.autograd.grad(outputs[0].sum(), first)
     tolerance = 1e-5 * derivatives.abs().max().item()
     torch.testing.assert_close(
         gradient.to(derivatives).flatten(), derivatives, rtol=0, atol=tolerance

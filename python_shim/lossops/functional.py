@@ -1,6 +1,8 @@
 # Written by scripts/generate_wrappers.py from the schemas in ops/. Edit those, not this file.
 """The operators as typed, scriptable functions. docs/operators.md has the rules that they share."""
 
+from typing import NamedTuple
+
 import torch.fx
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
@@ -24,11 +26,22 @@ _gaussian_focal_loss = ops.gaussian_focal_loss
 _heatmap_peaks = ops.heatmap_peaks
 _hinge_embedding_loss = ops.hinge_embedding_loss
 _indexed_l1_loss = ops.indexed_l1_loss
+_linear_cross_entropy = ops.linear_cross_entropy
+_linear_log_probs = ops.linear_log_probs
 _logistic_ranking_loss = ops.logistic_ranking_loss
 _margin_ranking_loss = ops.margin_ranking_loss
 _poly_focal_loss = ops.poly_focal_loss
 _poly_loss = ops.poly_loss
 _triplet_margin_loss = ops.triplet_margin_loss
+
+
+class LogProbs(NamedTuple):
+    """The results of `linear_log_probs`."""
+
+    log_prob: Tensor
+    entropy: Tensor
+    logsumexp: Tensor
+    is_top1: Tensor
 
 
 def batch_triplet_loss(
@@ -591,6 +604,131 @@ def indexed_l1_loss(
         >>> loss.backward()
     """
     return _indexed_l1_loss(input, index, target, weight, as_tensor(normalizer, [input]), reduction)
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    epsilon: float = 0.0,
+    z_loss: float = 0.0,
+    logit_scale: float = 1.0,
+    softcap: float | None = None,
+    normalizer: TensorOrNumber = None,
+    chunk_size: int | None = None,
+) -> Tensor:
+    """A linear head and its cross-entropy, with no logits stored and none rounded to half.
+
+        z    = logit_scale * (input @ linear_weight.T + linear_bias)
+        z    = softcap * tanh(z / softcap), if softcap is given
+        loss = poly_loss(z, target, epsilon, weight, ...) + z_loss * logsumexp(z)^2
+
+    The mean divides by the sum of `weight[label]` over the labels that count.
+
+    Args:
+        input: Hidden states, `[..., H]`.
+        linear_weight: The head's weight, `[V, H]`, of the input's type. Beside a half input it may
+            be float32, as under autocast, and then its gradient is never rounded to half.
+        target: Labels, `[...]`. Nothing is shifted.
+        linear_bias: The head's bias, `[V]`. A class whose bias is -inf is masked.
+        weight: The weight of each class, `[V]`, or 1 if it is left out. It gets no gradient.
+        reduction: "mean", "sum" or "none".
+        ignore_index: A label that does not count.
+        label_smoothing: The share of the target that is spread evenly over the classes, in [0, 1].
+        epsilon: The factor of the Poly-1 term. With 0 the loss is cross-entropy.
+        z_loss: The factor of the squared logsumexp of each row that counts, at least 0.
+        logit_scale: The factor of the logits, before any soft cap. It is above 0.
+        softcap: The bound of the logits' magnitude, above 0.
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
+        chunk_size: The most rows whose logits exist at a time. By default that is about 4,096.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the target's shape.
+
+    Example:
+        >>> hidden = torch.randn(2, 3, 8, requires_grad=True)
+        >>> head, labels = torch.randn(37, 8), torch.randint(37, (2, 3))
+        >>> loss = lossops.linear_cross_entropy(hidden, head, labels, z_loss=1e-4)
+        >>> loss.backward()
+    """
+    return _linear_cross_entropy(
+        input,
+        linear_weight,
+        target,
+        linear_bias,
+        weight,
+        reduction,
+        ignore_index,
+        label_smoothing,
+        epsilon,
+        z_loss,
+        logit_scale,
+        softcap,
+        as_tensor(normalizer, [input, linear_weight]),
+        chunk_size,
+    )
+
+
+def linear_log_probs(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    linear_bias: Tensor | None = None,
+    temperature: float = 1.0,
+    logit_scale: float = 1.0,
+    softcap: float | None = None,
+    ignore_index: int = -100,
+    chunk_size: int | None = None,
+) -> LogProbs:
+    """Each label's log-probability under a linear head, with no logits stored or rounded to half.
+
+        z = logit_scale * (input @ linear_weight.T + linear_bias)
+        z = softcap * tanh(z / softcap), if softcap is given
+        p = softmax(z / temperature)
+
+    Preference and policy losses are a few lines of PyTorch on these results.
+
+    Args:
+        input: Hidden states, `[..., H]`.
+        linear_weight: The head's weight, `[V, H]`, of the input's type. Beside a half input it may
+            be float32, as under autocast, and then its gradient is never rounded to half.
+        target: Labels, `[...]`. Nothing is shifted.
+        linear_bias: The head's bias, `[V]`. A class whose bias is -inf is masked.
+        temperature: The logits are divided by this last. It is above 0.
+        logit_scale: The factor of the logits, before any soft cap. It is above 0.
+        softcap: The bound of the logits' magnitude, above 0.
+        ignore_index: A label whose row gives 0, 0, 0 and false.
+        chunk_size: The most rows whose logits exist at a time. By default that is about 4,096.
+
+    Returns:
+        `log_prob`, `entropy` and `logsumexp`, which are differentiable, and `is_top1`, which says
+        whether no logit is above the label's. Each has the target's shape.
+
+    Example:
+        >>> hidden = torch.randn(2, 3, 8, requires_grad=True)
+        >>> head, labels = torch.randn(37, 8), torch.randint(37, (2, 3))
+        >>> results = lossops.linear_log_probs(hidden, head, labels, temperature=0.7)
+        >>> results.log_prob.sum().backward()
+    """
+    log_prob, entropy, logsumexp, is_top1 = _linear_log_probs(
+        input,
+        linear_weight,
+        target,
+        linear_bias,
+        temperature,
+        logit_scale,
+        softcap,
+        ignore_index,
+        chunk_size,
+    )
+    return LogProbs(log_prob, entropy, logsumexp, is_top1)
 
 
 def logistic_ranking_loss(

@@ -604,6 +604,100 @@ class IndexedL1Loss(_Loss):
         return functional.indexed_l1_loss(input, index, target, weight, normalizer, self.reduction)
 
 
+class LinearCrossEntropyLoss(_Loss):
+    """A linear head and its cross-entropy, with no logits stored and none rounded to half.
+
+        z    = logit_scale * (input @ linear_weight.T + linear_bias)
+        z    = softcap * tanh(z / softcap), if softcap is given
+        loss = poly_loss(z, target, epsilon, weight, ...) + z_loss * logsumexp(z)^2
+
+    The mean divides by the sum of `weight[label]` over the labels that count.
+
+    This is `linear_cross_entropy` as a module.
+
+    Args:
+        weight: The weight of each class, `[V]`, or 1 if it is left out. It gets no gradient.
+        reduction: "mean", "sum" or "none".
+        ignore_index: A label that does not count.
+        label_smoothing: The share of the target that is spread evenly over the classes, in [0, 1].
+        epsilon: The factor of the Poly-1 term. With 0 the loss is cross-entropy.
+        z_loss: The factor of the squared logsumexp of each row that counts, at least 0.
+        logit_scale: The factor of the logits, before any soft cap. It is above 0.
+        softcap: The bound of the logits' magnitude, above 0.
+        chunk_size: The most rows whose logits exist at a time. By default that is about 4,096.
+
+    Args of forward:
+        input: Hidden states, `[..., H]`.
+        linear_weight: The head's weight, `[V, H]`, of the input's type. Beside a half input it may
+            be float32, as under autocast, and then its gradient is never rounded to half.
+        target: Labels, `[...]`. Nothing is shifted.
+        linear_bias: The head's bias, `[V]`. A class whose bias is -inf is masked.
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of the target's shape.
+
+    Example:
+        >>> hidden = torch.randn(2, 3, 8, requires_grad=True)
+        >>> head, labels = torch.randn(37, 8), torch.randint(37, (2, 3))
+        >>> criterion = lossops.LinearCrossEntropyLoss(z_loss=0.0001)
+        >>> loss = criterion(hidden, head, labels)
+        >>> loss.backward()
+    """
+
+    weight: Tensor | None
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        reduction: str = "mean",
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        epsilon: float = 0.0,
+        z_loss: float = 0.0,
+        logit_scale: float = 1.0,
+        softcap: float | None = None,
+        chunk_size: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.register_buffer("weight", weight)
+        self.reduction = reduction
+        self.ignore_index = ignore_index
+        self.label_smoothing = float(label_smoothing)
+        self.epsilon = float(epsilon)
+        self.z_loss = float(z_loss)
+        self.logit_scale = float(logit_scale)
+        self.softcap = None if softcap is None else float(softcap)
+        self.chunk_size = chunk_size
+
+    def forward(
+        self,
+        input: Tensor,
+        linear_weight: Tensor,
+        target: Tensor,
+        linear_bias: Tensor | None = None,
+        normalizer: TensorOrNumber = None,
+    ) -> Tensor:
+        return functional.linear_cross_entropy(
+            input,
+            linear_weight,
+            target,
+            linear_bias,
+            self.weight,
+            self.reduction,
+            self.ignore_index,
+            self.label_smoothing,
+            self.epsilon,
+            self.z_loss,
+            self.logit_scale,
+            self.softcap,
+            normalizer,
+            self.chunk_size,
+        )
+
+
 class LogisticRankingLoss(_HintedLoss):
     """The pairwise logistic loss of RankNet, BPR and reward models.
 

@@ -55,7 +55,7 @@ if(LOSSOPS_WITH_CUDA)
     FAIL_REGULAR_EXPRESSION " U exit\n")
 
   # The library's own objects on a simulated GPU, for tests/deploy/test_launch_limits.py.
-  list(FILTER objects EXCLUDE REGEX lossops_cuda_runtime)
+  list(FILTER objects EXCLUDE REGEX "lossops_cuda_runtime|lossops_hopper")
   add_library(lossops_simulated_gpu MODULE ${objects} simulated_gpu.cpp)
   set_target_properties(lossops_simulated_gpu PROPERTIES
     OUTPUT_NAME lossops LIBRARY_OUTPUT_DIRECTORY simulated_gpu)

@@ -1,6 +1,7 @@
 // The C++ interface's conventions: exception types, and the behaviour of torch::nn modules.
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
+#include <torch/csrc/autograd/autograd.h>
 #include <torch/nn/modules/container/any.h>
 
 #include "lossops/functional.h"
@@ -72,6 +73,40 @@ TEST(Modules, TheDropInLossesMatchATen) {
   BCEWithLogitsLoss binary(BCEWithLogitsLossOptions().pos_weight(w));
   EXPECT_TRUE(at::allclose(classes(x, y), at::cross_entropy_loss(x, y, w)));
   EXPECT_TRUE(at::allclose(binary(x, y), at::binary_cross_entropy_with_logits(x, y, {}, w)));
+}
+
+TEST(Modules, ALinearHeadMatchesATenInChunksOrWhole) {
+  const std::vector<at::Tensor> head{at::randn({7, 3}).requires_grad_(),
+                                     at::randn({1031, 3}).requires_grad_(),
+                                     at::randn({1031}).requires_grad_()};
+  const at::Tensor labels = at::randint(1031, {7}, at::kLong);
+  const at::Tensor expected = at::cross_entropy_loss(at::linear(head[0], head[1], head[2]), labels,
+                                                     {}, at::Reduction::Mean, -100, 0.1);
+  const std::vector<at::Tensor> derivatives = torch::autograd::grad({expected}, head);
+  for (const int64_t chunk_size : {2, 7}) {
+    LinearCrossEntropyLoss criterion(
+        LinearCrossEntropyLossOptions().label_smoothing(0.1).chunk_size(chunk_size));
+    const at::Tensor loss = criterion(head[0], head[1], labels, head[2]);
+    EXPECT_TRUE(at::allclose(loss, expected));
+    const std::vector<at::Tensor> gradients = torch::autograd::grad({loss}, head);
+    for (size_t i = 0; i < head.size(); ++i) {
+      EXPECT_TRUE(at::allclose(gradients[i], derivatives[i], 1e-4, 1e-6));
+    }
+  }
+}
+
+TEST(Functions, LinearLogProbsMatchATen) {
+  const at::Tensor hidden = at::randn({5, 3});
+  const at::Tensor weight = at::randn({4, 3});
+  const at::Tensor logits = at::linear(hidden, weight) / 2;
+  const at::Tensor labels = at::arange(5) % 4;
+  const auto [log_prob, entropy, logsumexp, is_top1] =
+      linear_log_probs(hidden, weight, labels, std::nullopt, 2.0);
+  const at::Tensor log_p = logits.log_softmax(1);
+  EXPECT_TRUE(at::allclose(log_prob, log_p.gather(1, labels.unsqueeze(1)).squeeze(1)));
+  EXPECT_TRUE(at::allclose(entropy, -(log_p.exp() * log_p).sum(1)));
+  EXPECT_TRUE(at::allclose(logsumexp, logits.logsumexp(1), 1e-5, 1e-6));
+  EXPECT_TRUE(at::equal(is_top1, logits.argmax(1) == labels));
 }
 
 TEST(Modules, ALossWithoutWeightsClones) { EXPECT_TRUE(PolyLoss()->clone()->buffers().empty()); }

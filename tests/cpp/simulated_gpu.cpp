@@ -12,6 +12,7 @@
 
 #include "ops/cuda/runtime.h"
 #include "ops/dispatch/cuda/takes.h"
+#include "ops/families/linear/args.h"
 
 // The harness declares the same fields.
 struct SimulatedGpu {
@@ -150,6 +151,17 @@ int64_t capture_id(int /*device*/) { return simulated_gpu.is_capturing; }
 Scratch::Scratch(size_t bytes) : memory_(bytes > 0 ? std::malloc(bytes) : nullptr, std::free) {}
 
 }  // namespace lossops::cuda
+
+// The tuned path is left out, as it runs on one kind of card, where it is tested.
+namespace lossops::linear {
+
+bool HopperKernels::available() { return false; }
+void HopperKernels::run(const Batch<float>& /*batch*/, const Chunk& /*chunk*/,
+                        const Matrix& /*weight*/) {
+  std::abort();
+}
+
+}  // namespace lossops::linear
 
 extern "C" {
 

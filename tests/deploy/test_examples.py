@@ -23,7 +23,8 @@ def folder(tmp_path):
 def test_the_demo_reaches_its_quality(folder):
     run("python -m export_examples.demo --output .", folder, **IN_CHECKOUT)
     quality = json.loads((folder / "quality.json").read_text())
-    for name, least in {"classifier": 0.95, "embedding": 0.95, "detector": 0.90}.items():
+    targets = {"classifier": 0.95, "embedding": 0.95, "detector": 0.90, "language": 0.18}
+    for name, least in targets.items():
         assert quality[name]["untrained"] < quality[name]["after Python"]
         assert quality[name]["after Python"] < quality[name]["after C++"]
         assert quality[name]["after C++"] >= least

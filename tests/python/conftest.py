@@ -19,7 +19,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 #: One operator of each family, and each of those with several outputs or no gradient.
 ONE_OF_EACH_KIND = {
     *("poly_loss", "triplet_margin_loss", "margin_ranking_loss", "batch_triplet_loss"),
-    *("centernet_box_loss", "centernet_decode"),
+    *("centernet_box_loss", "centernet_decode", "linear_log_probs"),
 }
 
 

@@ -22,7 +22,7 @@ def run(op, call, wanted):
     results = calls.as_tuple(op(**call))
     if wanted:
         upstream = calls.random_upstream(results)
-        results += torch.autograd.grad(results, [call[name] for name in wanted], upstream)
+        results += calls.gradients(results, [call[name] for name in wanted], upstream)
         for hinted in op.with_hints(call, upstream[0])[1:]:
             outputs, gradients = calls.step(op, hinted, wanted, upstream)
             results += (*outputs, *gradients.values())
@@ -64,16 +64,27 @@ def run_shard(options):
 
 
 def replace_cublas():
-    """Has PyTorch's own kernels make the products that mining's prefilter reads.
+    """Has PyTorch's own kernels make the products of mining's prefilter and of a linear head.
 
     On Hopper, initcheck does not see cuBLAS's writes, and racecheck crashes in it.
     """
 
-    def multiply(left, right, out_dtype, *, out):
-        return torch.sum(left.to(out_dtype).unsqueeze(2) * right.to(out_dtype), 1, out=out)
+    def product(left, right, dtype):
+        # A slice of the sum at a time keeps the terms within 2^26 elements.
+        step = max(2**26 // max(len(left) * right.shape[1], 1), 1)
+        slices = zip(left.to(dtype).split(step, 1), right.to(dtype).split(step), strict=True)
+        return sum((a.unsqueeze(2) * b).sum(1) for a, b in slices)
+
+    def mm(left, right, out_dtype=None, *, out):
+        return out.copy_(product(left, right, torch.promote_types(out.dtype, torch.float32)))
+
+    def addmm(start, left, right, out_dtype=None, *, beta=1, alpha=1, out):
+        return out.copy_(beta * start + alpha * product(left, right, out.dtype))
 
     library = torch.library.Library("aten", "IMPL")
-    library.impl("mm.dtype_out", multiply, "CUDA")
+    for overload in ("out", "dtype_out"):
+        library.impl(f"mm.{overload}", mm, "CUDA")
+        library.impl(f"addmm.{overload}", addmm, "CUDA")
     return library  # The replacement lasts as long as this does.
 
 

@@ -141,10 +141,11 @@ def test_changing_an_input_before_backward_is_an_error(op, device):
 @with_gradients
 def test_the_loss_may_be_changed_in_place(op, device):
     def halved(**call):
-        return [output.div_(2) for output in calls.as_tuple(op(**call))]
+        return [x.div_(2) if x.is_floating_point() else x for x in calls.as_tuple(op(**call))]
 
     def halved_reference(**call):
-        return [output / 2 for output in calls.as_tuple(op.reference(**call))]
+        outputs = calls.as_tuple(op.reference(**call))
+        return [x / 2 if x.is_floating_point() else x for x in outputs]
 
     check(op, op.example(device), function=halved, reference=halved_reference)
 
@@ -159,6 +160,7 @@ def test_deterministic_mode_is_accepted(op, device):
         torch.use_deterministic_algorithms(False)
 
 
+@pytest.mark.operators(that=lambda op: not op.has_head)
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16], ids=str)
 def test_autocast_changes_nothing(op, device, half):
     for dtype in (half, torch.float32, torch.float64):

@@ -7,6 +7,10 @@ from table import OPERATORS
 
 from benchmarks import report
 from benchmarks.cases import all_cases
+from benchmarks.heads.cases import Size
+from benchmarks.heads.cases import cases as head_cases
+from benchmarks.heads.contestants import OTHERS
+from benchmarks.heads.measure import measure as measure_head
 from benchmarks.measure import measure
 from benchmarks.peers import peers_of
 from benchmarks.targets import floor_shares, verdicts
@@ -21,7 +25,25 @@ def measured(case, peers):
 
 
 def test_every_operator_has_a_row():
-    assert {case.operator for case in all_cases()} == {op.name for op in OPERATORS}
+    assert {case.operator for case in all_cases()} == {
+        op.name for op in OPERATORS if not op.has_head
+    }
+
+
+@pytest.mark.parametrize(
+    "case", [x for x in head_cases() if "Llama" in x.name], ids=lambda x: x.name
+)
+def test_a_head_is_measured_against_its_products(case):
+    tiny = replace(case, size=Size(9, 16, 21))
+    row = measure_head(tiny, ["eager", "torch"], "cpu", 1) | {
+        "group": case.group,
+        "name": case.name,
+    }
+    assert report.errors([row]) == []
+    assert set(case.peers) - set(OTHERS) <= {
+        name for name, x in row["peers"].items() if x["step_us"]
+    }
+    assert any(f"{case.group}, time of" in str(verdict) for verdict in verdicts([row], "cpu"))
 
 
 @pytest.mark.parametrize("case", SMALL, ids=lambda case: case.name)

@@ -28,7 +28,7 @@ def test_a_tensor_that_lacks_its_storage_is_refused(op, device, how):
 @pytest.mark.operators(that=lambda op: op.differentiable)
 def test_an_upstream_gradient_that_was_freed_is_refused(op, device):
     for call in op.with_hints(op.example(device)):
-        outputs = calls.as_tuple(op(**calls.leaves(call, op.predictions)))
+        outputs = calls.floating(op(**calls.leaves(call, op.predictions)))
         with pytest.raises(RuntimeError, match=f"lossops::{op}: expected the upstream gradient"):
             torch.autograd.backward(outputs, [freed(output.detach()) for output in outputs])
 

@@ -105,4 +105,4 @@ def test_derivatives_match_finite_differences(op, device, order):
         call = calls.cast(op.reduced(op.example(device, 4, 3, form), reduction), torch.float64)
         # A step off a target of exactly 1 is a jump, so only predictions are perturbed.
         call = calls.leaves(call, op.predictions)
-        assert order(*calls.positional(op, call, op.predictions))
+        assert order(*calls.positional(lambda **c: calls.floating(op(**c)), call, op.predictions))

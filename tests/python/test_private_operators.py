@@ -24,9 +24,9 @@ class Backward:
     def __init__(self, op, call):
         self.op, self.call = op, call
         count = len(op.overload._schema.returns)
-        results = helper(op, "forward")(*complete(op, call))
-        self.grads, self.saved = calls.random_upstream(results[:count]), results[count:]
         self.wanted = sum(1 << list(op.arguments).index(name) for name in op.predictions)
+        results = helper(op, "forward")(*complete(op, call), wanted=self.wanted)
+        self.grads, self.saved = calls.random_upstream(results[:count]), results[count:]
 
     def __call__(self, **changes):
         valid = {"grads": self.grads, "saved": self.saved, "wanted": self.wanted, "call": self.call}
@@ -38,7 +38,7 @@ class Backward:
         for key in ("grads", "saved"):
             tensors = getattr(self, key)
             for index, tensor in enumerate(tensors):
-                if tensor.numel():
+                if tensor.numel() and tensor.dtype != torch.bool:
                     yield {key: [*tensors[:index], change(tensor), *tensors[index + 1 :]]}
 
 
@@ -133,7 +133,8 @@ def test_backward_survives_any_saved_values(op, device):
             assert [gradient.cpu().shape for gradient in backward(saved=saved)] == shapes
 
 
-@pytest.mark.operators(that=lambda op: op.index_limits)
+# The backward of linear_cross_entropy reads no labels here.
+@pytest.mark.operators(that=lambda op: op.index_limits and op.name != "linear_cross_entropy")
 @pytest.mark.parametrize("width", [5, 300])
 def test_backward_checks_indices_that_forward_never_saw(op, width):
     for call, _ in out_of_range(op, width):

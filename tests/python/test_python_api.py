@@ -21,7 +21,8 @@ def module_class(op):
     (kind,) = (
         kind
         for _, kind in inspect.getmembers(lossops, inspect.isclass)
-        if f"functional.{op.name}(" in inspect.getsource(kind.forward)
+        if issubclass(kind, torch.nn.Module)
+        and f"functional.{op.name}(" in inspect.getsource(kind.forward)
     )
     return kind
 
@@ -31,7 +32,7 @@ def test_the_examples_in_the_docstrings_run_and_agree(op):
     results = []
     for documented in [
         getattr(lossops, op.name),
-        *([module_class(op)] if op.differentiable else []),
+        *([module_class(op)] if op.differentiable and op.is_loss else []),
     ]:
         (example,) = doctest.DocTestFinder(recurse=False).find(
             documented, globs={"torch": torch, "lossops": lossops}
@@ -60,7 +61,7 @@ def test_a_function_passes_on_every_option_scripted_or_not(op):
             assert_same_bits(variant(**call), op(**call))
 
 
-@pytest.mark.operators(that=lambda op: op.differentiable)
+@pytest.mark.operators(that=lambda op: op.differentiable and op.is_loss)
 def test_a_module_passes_on_every_option_scripted_or_not(op, device):
     kind = module_class(op)
     options = inspect.signature(kind).parameters

@@ -50,6 +50,8 @@ def test_repeats_on_four_cpu_threads_give_one_result(op, repeats):
 @every_op_at_full_size
 @pytest.mark.parametrize("shape", [(50_000, 5), (700, 300), (2, 150_000)], ids=str)
 def test_the_number_of_cpu_threads_changes_no_bit(op, shape):
+    if op.has_head:
+        pytest.skip("the BLAS may sum in another order")
     for form in op.forms:
         batch, results = op.with_hints(op.example("cpu", *shape, form)), []
         for threads in (1, 2, 7):
@@ -81,7 +83,7 @@ def test_ten_thousand_steps_leak_nothing(op, device):
         for index in range(steps):
             output = calls.as_tuple(op(**batch[index % len(batch)]))[0]
             if wanted and index % 4:  # A graph that never runs must be freed too.
-                output.backward()
+                output.sum().backward()
 
     train(500)
     host, card = memory_in_use(device)

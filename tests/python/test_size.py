@@ -14,7 +14,9 @@ from table import BY_NAME
 ROWS = 61  # No width below equals it, so the batch dimension can be told by its size.
 
 differentiable = pytest.mark.operators(that=lambda op: op.differentiable)
-repeatable = pytest.mark.operators(that=lambda op: op.differentiable and op.independent_rows)
+repeatable = pytest.mark.operators(
+    that=lambda op: op.differentiable and op.independent_rows and op.is_loss
+)
 
 
 def check_repeated(op, call, elements):
@@ -23,6 +25,7 @@ def check_repeated(op, call, elements):
     batched = [name for name, x in calls.tensors(call).items() if x.shape[:1] == (batch,)]
     # The two sides of a broadcast are each small, but the work is their product.
     widths = [call[name][0].numel() for name in (*batched, *op.predictions)]
+    widths += [len(call["linear_weight"])] if op.has_head else []
     repeats = elements // (batch * max(widths)) + 2
 
     def repeat(tensor):

@@ -376,6 +376,78 @@ LOSSOPS_API at::Tensor indexed_l1_loss(const at::Tensor& input, const at::Tensor
                                        const std::optional<at::Tensor>& normalizer = std::nullopt,
                                        std::string_view reduction = "mean");
 
+/// A linear head and its cross-entropy, with no logits stored and none rounded to half.
+///
+///     z    = logit_scale * (input @ linear_weight.T + linear_bias)
+///     z    = softcap * tanh(z / softcap), if softcap is given
+///     loss = poly_loss(z, target, epsilon, weight, ...) + z_loss * logsumexp(z)^2
+///
+/// The mean divides by the sum of `weight[label]` over the labels that count.
+///
+/// Args:
+///     input: Hidden states, `[..., H]`.
+///     linear_weight: The head's weight, `[V, H]`, of the input's type. Beside a half input it may
+///         be float32, as under autocast, and then its gradient is never rounded to half.
+///     target: Labels, `[...]`. Nothing is shifted.
+///     linear_bias: The head's bias, `[V]`. A class whose bias is -inf is masked.
+///     weight: The weight of each class, `[V]`, or 1 if it is left out. It gets no gradient.
+///     reduction: "mean", "sum" or "none".
+///     ignore_index: A label that does not count.
+///     label_smoothing: The share of the target that is spread evenly over the classes, in [0, 1].
+///     epsilon: The factor of the Poly-1 term. With 0 the loss is cross-entropy.
+///     z_loss: The factor of the squared logsumexp of each row that counts, at least 0.
+///     logit_scale: The factor of the logits, before any soft cap. It is above 0.
+///     softcap: The bound of the logits' magnitude, above 0.
+///     normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+///         ranks. It has one element, gets no gradient, and counts as 1 if it is 0.
+///     chunk_size: The most rows whose logits exist at a time. By default that is about 4,096.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the target's shape.
+///
+/// Example:
+///     auto result = lossops::linear_cross_entropy(input, linear_weight, target);
+LOSSOPS_API at::Tensor linear_cross_entropy(
+    const at::Tensor& input, const at::Tensor& linear_weight, const at::Tensor& target,
+    const std::optional<at::Tensor>& linear_bias = std::nullopt,
+    const std::optional<at::Tensor>& weight = std::nullopt, std::string_view reduction = "mean",
+    int64_t ignore_index = -100, double label_smoothing = 0.0, double epsilon = 0.0,
+    double z_loss = 0.0, double logit_scale = 1.0, std::optional<double> softcap = std::nullopt,
+    const std::optional<at::Tensor>& normalizer = std::nullopt,
+    std::optional<int64_t> chunk_size = std::nullopt);
+
+/// Each label's log-probability under a linear head, with no logits stored or rounded to half.
+///
+///     z = logit_scale * (input @ linear_weight.T + linear_bias)
+///     z = softcap * tanh(z / softcap), if softcap is given
+///     p = softmax(z / temperature)
+///
+/// Preference and policy losses are a few lines of PyTorch on these results.
+///
+/// Args:
+///     input: Hidden states, `[..., H]`.
+///     linear_weight: The head's weight, `[V, H]`, of the input's type. Beside a half input it may
+///         be float32, as under autocast, and then its gradient is never rounded to half.
+///     target: Labels, `[...]`. Nothing is shifted.
+///     linear_bias: The head's bias, `[V]`. A class whose bias is -inf is masked.
+///     temperature: The logits are divided by this last. It is above 0.
+///     logit_scale: The factor of the logits, before any soft cap. It is above 0.
+///     softcap: The bound of the logits' magnitude, above 0.
+///     ignore_index: A label whose row gives 0, 0, 0 and false.
+///     chunk_size: The most rows whose logits exist at a time. By default that is about 4,096.
+///
+/// Returns:
+///     `log_prob`, `entropy` and `logsumexp`, which are differentiable, and `is_top1`, which says
+///     whether no logit is above the label's. Each has the target's shape.
+///
+/// Example:
+///     auto results = lossops::linear_log_probs(input, linear_weight, target);
+LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> linear_log_probs(
+    const at::Tensor& input, const at::Tensor& linear_weight, const at::Tensor& target,
+    const std::optional<at::Tensor>& linear_bias = std::nullopt, double temperature = 1.0,
+    double logit_scale = 1.0, std::optional<double> softcap = std::nullopt,
+    int64_t ignore_index = -100, std::optional<int64_t> chunk_size = std::nullopt);
+
 /// The pairwise logistic loss of RankNet, BPR and reward models.
 ///
 ///     loss = softplus(-target * (input1 - input2) + margin)

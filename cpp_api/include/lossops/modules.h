@@ -525,6 +525,81 @@ struct IndexedL1LossImpl : detail::LossModule<IndexedL1LossImpl, IndexedL1LossOp
 };
 TORCH_MODULE(IndexedL1Loss);
 
+struct LinearCrossEntropyLossOptions {
+  TORCH_ARG(at::Tensor, weight);
+  TORCH_ARG(std::string, reduction) = "mean";
+  TORCH_ARG(int64_t, ignore_index) = -100;
+  TORCH_ARG(double, label_smoothing) = 0.0;
+  TORCH_ARG(double, epsilon) = 0.0;
+  TORCH_ARG(double, z_loss) = 0.0;
+  TORCH_ARG(double, logit_scale) = 1.0;
+  TORCH_ARG(std::optional<double>, softcap);
+  TORCH_ARG(std::optional<int64_t>, chunk_size);
+};
+
+/// A linear head and its cross-entropy, with no logits stored and none rounded to half.
+///
+///     z    = logit_scale * (input @ linear_weight.T + linear_bias)
+///     z    = softcap * tanh(z / softcap), if softcap is given
+///     loss = poly_loss(z, target, epsilon, weight, ...) + z_loss * logsumexp(z)^2
+///
+/// The mean divides by the sum of `weight[label]` over the labels that count.
+///
+/// This is `linear_cross_entropy` as a module.
+///
+/// Options:
+///     weight: The weight of each class, `[V]`, or 1 if it is left out. It gets no gradient.
+///     reduction: "mean", "sum" or "none".
+///     ignore_index: A label that does not count.
+///     label_smoothing: The share of the target that is spread evenly over the classes, in [0, 1].
+///     epsilon: The factor of the Poly-1 term. With 0 the loss is cross-entropy.
+///     z_loss: The factor of the squared logsumexp of each row that counts, at least 0.
+///     logit_scale: The factor of the logits, before any soft cap. It is above 0.
+///     softcap: The bound of the logits' magnitude, above 0.
+///     chunk_size: The most rows whose logits exist at a time. By default that is about 4,096.
+///
+/// Args of forward:
+///     input: Hidden states, `[..., H]`.
+///     linear_weight: The head's weight, `[V, H]`, of the input's type. Beside a half input it may
+///         be float32, as under autocast, and then its gradient is never rounded to half.
+///     target: Labels, `[...]`. Nothing is shifted.
+///     linear_bias: The head's bias, `[V]`. A class whose bias is -inf is masked.
+///     normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+///         ranks. It has one element, gets no gradient, and counts as 1 if it is 0.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of the target's shape.
+///
+/// Example:
+///     lossops::LinearCrossEntropyLoss criterion;
+///     auto result = criterion(input, linear_weight, target);
+struct LinearCrossEntropyLossImpl
+    : detail::LossModule<LinearCrossEntropyLossImpl, LinearCrossEntropyLossOptions> {
+  explicit LinearCrossEntropyLossImpl(LinearCrossEntropyLossOptions initial_options = {})
+      : LossModule(std::move(initial_options)) {
+    LinearCrossEntropyLossImpl::reset();
+  }
+
+  void reset() override { weight = register_buffer("weight", detail::copy_of(options.weight())); }
+
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& linear_weight,
+                     const at::Tensor& target,
+                     const std::optional<at::Tensor>& linear_bias = std::nullopt,
+                     const std::optional<at::Tensor>& normalizer = std::nullopt) {
+    return lossops::linear_cross_entropy(
+        input, linear_weight, target, linear_bias, detail::if_defined(weight), options.reduction(),
+        options.ignore_index(), options.label_smoothing(), options.epsilon(), options.z_loss(),
+        options.logit_scale(), options.softcap(), normalizer, options.chunk_size());
+  }
+
+  /// This buffer moves with the module. It is undefined if the option is.
+  at::Tensor weight;
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({3, detail::no_tensor()}, {4, detail::no_tensor()})
+};
+TORCH_MODULE(LinearCrossEntropyLoss);
+
 struct LogisticRankingLossOptions {
   TORCH_ARG(std::string, reduction) = "mean";
   TORCH_ARG(std::optional<double>, expected_grad);

@@ -1,5 +1,6 @@
 // The row kernels that depend on no loss's formula.
 #include "ops/families/rows/cpu/rows.h"
+#include "ops/families/rows/total.h"
 
 namespace lossops {
 
@@ -27,6 +28,17 @@ void LabelKernels<kBackendTag>::weigh(const KernelFlags& flags, const KernelArgs
   write_total<Memory>(flags, sums.losses, sums.weights);
 }
 
+template <Backend kBackendTag>
+void TotalKernels<kBackendTag>::run(const KernelFlags& flags, const Array<double, 2>* rows,
+                                    int64_t count) {
+  cpu::Sums sums{};
+  for (int64_t i = 0; i < count; ++i) {
+    sums = {sums.losses + rows[i][0], sums.weights + rows[i][1]};
+  }
+  write_total<cpu::Memory>(flags, sums.losses, sums.weights);
+}
+
+template struct TotalKernels<kBackend>;
 template struct LabelKernels<kBackend>;
 template struct RowKernels<kBackend, RowSum>;
 

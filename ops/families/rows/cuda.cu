@@ -1,5 +1,6 @@
 // The row kernels that depend on no loss's formula.
 #include "ops/families/rows/cuda/rows.cuh"
+#include "ops/families/rows/total.h"
 
 namespace lossops {
 namespace cuda {
@@ -41,6 +42,19 @@ __global__ void __launch_bounds__(kWeighingThreads)
   grid_reduce(reduction, sums);
 }
 
+constexpr int kTotalThreads = 256;
+constexpr int kTotalRowsPerThread = 8;
+
+__global__ void __launch_bounds__(kTotalThreads)
+    total_kernel(const __grid_constant__ GridReduction reduction, const Sums* rows, int64_t count) {
+  Sums sums{};
+  for (int64_t i = blockIdx.x * kTotalThreads + threadIdx.x; i < count;
+       i += gridDim.x * kTotalThreads) {
+    sums = {sums[0] + rows[i][0], sums[1] + rows[i][1]};
+  }
+  grid_reduce(reduction, sums);
+}
+
 // Returns whether the labels are int64, and lie back to back.
 bool has_contiguous_int64_labels(const KernelArgs& args) {
   int64_t stride = sizeof(int64_t);
@@ -64,6 +78,16 @@ void LabelKernels<kBackendTag>::weigh(const KernelFlags& flags, const KernelArgs
       has_contiguous_int64_labels(args));
 }
 
+template <Backend kBackendTag>
+void TotalKernels<kBackendTag>::run(const KernelFlags& flags, const Array<double, 2>* rows,
+                                    int64_t count) {
+  using namespace cuda;
+  launch_reduce(total_kernel, flags,
+                {ceil_div<int64_t>(count, kTotalRowsPerThread * kTotalThreads), kTotalThreads},
+                rows, count);
+}
+
+template struct TotalKernels<kBackend>;
 template struct LabelKernels<kBackend>;
 template struct RowKernels<kBackend, RowSum>;
 

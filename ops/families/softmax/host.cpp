@@ -63,8 +63,7 @@ Tensor log_softmax(const Tensor& logits) {
 }  // namespace
 
 void plan(const Call& call, Plan& plan, const Arguments& at) {
-  const double smoothing = call.number(at.label_smoothing);
-  call.check_option(at.label_smoothing, smoothing >= 0 && smoothing <= 1, "in [0, 1]");
+  static_cast<void>(call.share(at.label_smoothing));
   call.check_floating(at.weight);
   const Tensor& input = call.tensor(at.input);
   const Tensor& target = call.tensor(at.target);

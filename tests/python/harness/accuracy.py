@@ -51,9 +51,9 @@ def _feeds_a_non_finite_term(op, call, names):
     if not op.independent_rows:
         return {name: torch.ones_like(call[name], dtype=torch.bool) for name in names}
     feeds = {name: ~call[name].isfinite() for name in names}
-    if "reduction" in op.arguments:
+    if "reduction" in op.arguments or not op.is_loss:
         # A NaN sent back from those terms reaches the elements that they depend on.
-        terms = op.reference(**op.reduced(call, "none"))
+        terms = sum(calls.floating(op.reference(**op.reduced(call, "none"))))
         upstream = torch.zeros_like(terms).masked_fill(~terms.isfinite(), torch.nan)
         inputs = [call[name] for name in names]
         reached = torch.autograd.grad(terms, inputs, upstream, materialize_grads=True)
@@ -61,18 +61,29 @@ def _feeds_a_non_finite_term(op, call, names):
     return feeds
 
 
-def assert_gradients(op, call, gradients, expected, excused=None):
+def _product_error(op, call):
+    """A head's gradients are long sums in the BLAS, whose two operands have the input's type."""
+    dtype = call[op.predictions[0]].dtype
+    if not op.has_head or dtype == torch.float64:
+        return 0
+    return 4e-5 if dtype == torch.float32 else torch.finfo(dtype).eps
+
+
+def assert_gradients(op, call, gradients, expected, excused=None, scales=None):
     """`excused` holds masks, by name, of the elements that need not match."""
     kinks = op.kinks(**calls.cast(call, torch.float64)) if op.kinks else None
-    peaks = {name: largest(derivative) for name, derivative in expected.items()}
+    peaks = {name: largest(derivative) for name, derivative in (scales or expected).items()}
     for name, gradient in gradients.items():
         assert gradient.dtype == call[name].dtype
         together = op.predictions if op.gradients_cancel and name in op.predictions else [name]
         scale = torch.stack([peaks[other] for other in together]).max()
         scale = torch.where(scale < 1e-12 * op.cancelled_scale, op.cancelled_scale, scale)
         allowed = gradient_allowance(expected[name], gradient.dtype, op.result_dtype(call), scale)
+        allowed = allowed + _product_error(op, call) * scale
         # Autograd through a reference gives 0 * inf where a finite loss has an infinite input.
         exempt = expected[name].isnan() & gradient.isfinite()
+        if op.has_head:  # The order of a sum decides whether an infinite weight gives NaN.
+            exempt |= expected[name].isnan() & gradient.isinf()
         if excused:
             exempt |= excused[name]
         if kinks is not None:
@@ -89,18 +100,19 @@ def check(op, call, wanted=None, function=None, reference=None, hints=False):
     The gradients of all other terms are checked as usual.
     """
     wanted = op.predictions if wanted is None and op.differentiable else wanted or ()
-    reference = reference or op.reference
+    call, reference = op.accepted(call), reference or op.reference
     exact = calls.cast(call, torch.float64)
     every = list(dict.fromkeys([*op.predictions, *wanted])) if wanted else []
     exact = calls.leaves(exact, every)
     expected = calls.as_tuple(reference(**exact))
     upstream = calls.random_upstream(expected)
-    narrow = [x.to(op.result_dtype(call)) for x in upstream]
-    derivatives, feeds = None, {}
+    narrow = [x.to(op.result_dtype(call)) for x in calls.floating(upstream)]
+    derivatives, scales, feeds = None, None, {}
     if wanted:
         inputs = [exact[name] for name in every]
-        found = torch.autograd.grad(expected, inputs, upstream, materialize_grads=True)
+        found = calls.gradients(expected, inputs, upstream, materialize_grads=True)
         derivatives = dict(zip(every, found, strict=True))
+        scales = op.gradient_scales(exact, upstream) if op.gradient_scales else None
         if not all(x.isfinite().all() for x in expected):
             feeds = _feeds_a_non_finite_term(op, exact, wanted)
             is_nan = any(x.isnan().any() for x in expected)
@@ -112,7 +124,7 @@ def check(op, call, wanted=None, function=None, reference=None, hints=False):
                 excused = {
                     name: x & (gradients[name].isnan() | is_nan) for name, x in feeds.items()
                 }
-                assert_gradients(op, call, gradients, derivatives, excused)
+                assert_gradients(op, call, gradients, derivatives, excused, scales)
         except Exception as error:
             cause = None if isinstance(error, AssertionError) else error
             where = f"{op}({calls.describe(tried)}), wanted {wanted}"

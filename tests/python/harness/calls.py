@@ -37,9 +37,18 @@ def as_tuple(result):
     return (result,) if isinstance(result, torch.Tensor) else tuple(result)
 
 
+def floating(result):
+    return tuple(output for output in as_tuple(result) if output.is_floating_point())
+
+
 def total(result):
     """One number that depends on every floating output."""
-    return sum(output.sum() for output in as_tuple(result) if output.is_floating_point())
+    return sum(output.sum() for output in floating(result))
+
+
+def gradients(result, inputs, upstream, **options):
+    """`upstream` has a gradient for each output, even those that can take none."""
+    return torch.autograd.grad(floating(result), inputs, floating(upstream), **options)
 
 
 def step(function, call, wanted, upstream=None):
@@ -49,8 +58,8 @@ def step(function, call, wanted, upstream=None):
     if not wanted:
         return outputs, {}
     upstream = upstream or [torch.ones_like(output) for output in outputs]
-    gradients = torch.autograd.grad(outputs, [call[name] for name in wanted], upstream)
-    return tuple(output.detach() for output in outputs), dict(zip(wanted, gradients, strict=True))
+    found = gradients(outputs, [call[name] for name in wanted], upstream)
+    return tuple(output.detach() for output in outputs), dict(zip(wanted, found, strict=True))
 
 
 def random_upstream(outputs):

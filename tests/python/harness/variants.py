@@ -89,7 +89,7 @@ def variants(op, form, device, part=slice(None), staging_device="cpu"):
         for call in _dtype_and_layout_variants(plain, device, choose):
             fused = op.fused_gradients(call)
             wanted = choose([op.predictions, fused, (choose(fused),)]) if fused else ()
-            reduced = op.reduced(call, choose(calls.REDUCTIONS))
+            reduced = op.reduced(op.accepted(call), choose(calls.REDUCTIONS))
             yield calls.move(reduced, device), wanted
 
 

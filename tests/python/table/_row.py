@@ -31,6 +31,12 @@ class Operator:
     edge_cases: Callable[[], Iterable[dict]]
     bad_inputs: Callable[[], Iterable[Bad]]
     differentiable: bool = True
+    #: False if it returns values for each row to build a loss from, and so has no module.
+    is_loss: bool = True
+    #: It multiplies by a head's weight, and so follows autocast and leaves sums to the BLAS.
+    has_head: bool = False
+    #: A call with any mix of types -> the nearest that the operator takes.
+    accepted: Callable[[dict], dict] = lambda call: call
     #: False if a row's term depends on the other rows, so that batches cannot be joined.
     independent_rows: bool = True
     #: Its one pass keeps rows in shared memory, which takes more shapes to cover.
@@ -45,6 +51,8 @@ class Operator:
     scale: Callable | None = None
     #: Call -> where float32 cannot tell the side of a kink; it broadcasts against each input.
     kinks: Callable | None = None
+    #: Call, upstream gradients -> what each gradient's error is relative to, if not itself.
+    gradient_scales: Callable | None = None
     #: One prediction's gradient is a difference of the others', so they share one scale.
     gradients_cancel: bool = False
     #: What a gradient's error is relative to if its terms cancel exactly, and so the reference

@@ -7,7 +7,7 @@ from table._maps import bad_normalizers, divisor, normalizers
 from table._row import Bad, Operator, reduce
 
 
-def _log_softmax(logits):
+def log_softmax(logits):
     """Over the last dimension; unlike PyTorch's, it keeps the small logarithm of a sure class."""
     top, place = logits.max(-1, keepdim=True)
     is_top = torch.arange(logits.shape[-1], device=logits.device) == place
@@ -41,7 +41,7 @@ def reference(
     mass = weight * (wanted * (1 - label_smoothing) + label_smoothing / classes)
     if not target.is_floating_point():
         mass = mass * counts
-    log_p = _log_softmax(logits)
+    log_p = log_softmax(logits)
     log_p = torch.where((mass == 0) & log_p.isinf(), 0, log_p)
     count = count if normalizer is None else divisor(None, normalizer)
     return reduce((mass * (-log_p - epsilon * log_p.expm1())).sum(-1), reduction, count)

@@ -1,0 +1,1 @@
+"""The linear losses, whose floor is the time of their matrix products."""

@@ -1,0 +1,91 @@
+// A head's three matrix products. Whatever the operands' type, each sums in float32 or float64.
+#pragma once
+
+#include <ATen/ops/addmm.h>
+#include <ATen/ops/mm.h>
+
+namespace lossops::linear {
+
+class Head {
+ public:
+  // A weight of another type than the input's is rounded to that, as autocast would round it.
+  Head(at::Tensor weight, const at::Tensor& input)
+      : weight_(std::move(weight)), type_(input.scalar_type()) {}
+
+  const at::Tensor& rounded_weight() {
+    weight_ = weight_.to(type_);
+    return weight_;
+  }
+
+  // Returns the sum of the weight's rows, for a half input.
+  at::Tensor summed_weight() { return rounded_weight().sum(0, /*keepdim=*/false, at::kFloat); }
+
+  // out = x W^T
+  void write_products(const at::Tensor& out, const at::Tensor& x) {
+    for_each_block([&](int64_t first, int64_t count) {
+      multiply(out.narrow(1, first, count), x, weight_block(first, count).t(),
+               /*adds=*/false);
+    });
+  }
+
+  // out = grads W
+  void write_input_grad(const at::Tensor& out, const at::Tensor& grads) {
+    for_each_block([&](int64_t first, int64_t count) {
+      multiply(out, grads.narrow(1, first, count), weight_block(first, count), /*adds=*/first > 0);
+    });
+  }
+
+  // out = grads^T x, or with `adds` that plus what `out` holds
+  void write_weight_grad(const at::Tensor& out, const at::Tensor& grads, const at::Tensor& x,
+                         bool adds) const {
+    for_each_block([&](int64_t first, int64_t count) {
+      multiply(out.narrow(0, first, count), grads.narrow(1, first, count).t(), x, adds);
+    });
+  }
+
+ private:
+  // Calls `visit(first class, count)` at least once. On the CPU, blocks keep widened operands small
+  // and the BLAS's serial sums short. cuBLAS is several times slower on an odd number of classes,
+  // so the odd ones go apart.
+  template <class Visit>
+  void for_each_block(Visit visit) const {
+    constexpr int64_t kCpuClasses = 4096;
+    constexpr int64_t kAlignedClasses = 128;
+    const int64_t classes = weight_.size(0);
+    int64_t block = classes;
+    if (weight_.is_cpu()) {
+      block = kCpuClasses;
+    } else if (classes % 8 != 0 && classes > 8 * kAlignedClasses) {
+      block = classes - classes % kAlignedClasses;
+    }
+    int64_t first = 0;
+    do {
+      visit(first, std::min(block, classes - first));
+      first += block;
+    } while (first < classes);
+  }
+
+  at::Tensor weight_block(int64_t first, int64_t count) {
+    return rounded_weight().narrow(0, first, count);
+  }
+
+  static void multiply(at::Tensor out, const at::Tensor& left, const at::Tensor& right, bool adds) {
+    if (left.is_cpu() && (adds || left.element_size() == 2)) {
+      // The CPU's BLAS gives half operands no float32 result, and may add each term straight to
+      // `out`.
+      const at::ScalarType real = c10::promoteTypes(left.scalar_type(), at::kFloat);
+      const at::Tensor product = at::mm(left.to(real), right.to(real));
+      adds ? out.add_(product) : out.copy_(product);
+    } else if (out.scalar_type() == left.scalar_type()) {
+      adds ? at::addmm_out(out, out, left, right) : at::mm_out(out, left, right);
+    } else {
+      adds ? at::addmm_out(out, out, left, right, at::kFloat)
+           : at::mm_out(out, left, right, at::kFloat);
+    }
+  }
+
+  at::Tensor weight_;
+  at::ScalarType type_;
+};
+
+}  // namespace lossops::linear

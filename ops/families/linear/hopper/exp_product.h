@@ -1,0 +1,53 @@
+// The first product of the tuned path, whose epilogue turns logits into their exponentials.
+//
+// Note [Exponentials from the accumulators]
+// Away from the label's column, a row of G is a multiple of E = exp(logit - offset). bfloat16 has
+// float32's range, so the offset need not be the row's largest logit: the label's will do, and that
+// takes one dot product. So E is written straight from the float32 accumulators, and no logit is
+// ever stored or rounded. The multiple becomes the row's scale, which goes on the small operands of
+// the other two products, and nothing but they reads E.
+//
+// Where a row's largest logit turns out to be far from its offset, the product runs again with that
+// as the offset. The host always launches it twice, and the second usually returns at once.
+#pragma once
+
+#include "ops/families/linear/args.h"
+
+namespace lossops::linear::hopper {
+
+inline constexpr int kTileColumns = 192;
+static_assert(kTileColumns <= kBiasPadding);
+
+// A float as an integer of the same order, which atomicMax takes. The function is its own inverse.
+LOSSOPS_INLINE int flip_if_negative(int bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
+
+struct RowState {
+  float offset;  // An ignored row has +inf, which makes its E zero.
+  int label;     // An ignored row has -1.
+  // The product writes these two.
+  float label_logit;
+  int ordered_max;
+
+  // Returns the largest logit but the label's.
+  [[nodiscard]] LOSSOPS_INLINE float max() const {
+    return __int_as_float(flip_if_negative(ordered_max));
+  }
+
+  static LOSSOPS_INLINE int ordered(float logit) { return flip_if_negative(__float_as_int(logit)); }
+};
+
+// What the epilogue reads and writes beside E, for the rows of one chunk.
+struct TileSums {
+  RowState* states;
+  int tiles;  // A row has this many.
+  // These are [rows, tiles], with sums as in RowSums. The second is null unless it is needed.
+  float* exps;
+  float* exp_gaps;
+};
+
+// Writes E into `chunk.grads`, with zeros for the labels. It does nothing if `condition` is given
+// and points to 0.
+void exp_product(const Batch<float>& batch, const Chunk& chunk, const Matrix& weight,
+                 const TileSums& sums, const int* condition);
+
+}  // namespace lossops::linear::hopper

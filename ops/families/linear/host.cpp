@@ -1,0 +1,142 @@
+#include "ops/families/linear/host.h"
+
+#include <ATen/ops/linear.h>
+
+#include "ops/families/linear/pipeline.h"
+
+namespace lossops::linear {
+namespace {
+
+void check_tensors(const Call& call, const Options& options) {
+  const Arguments& at = options.at;
+  const Tensor& input = call.tensor(at.input);
+  const Tensor& weight = call.tensor(at.weight);
+  // Autocast rounds the input alone, so that the weight's gradient is never rounded to half.
+  const bool is_rounded = input.element_size() == 2 && weight.scalar_type() != at::kDouble;
+  if (weight.scalar_type() != input.scalar_type() && !is_rounded) {
+    call.fail_type(at.weight, c10::str("of the type of input, ",
+                                       c10::getDtypeNames(input.scalar_type()).first));
+  }
+  call.check_floating(at.bias);
+  call.check_labels(at.target);
+  if (input.dim() == 0) {
+    call.fail_shape(at.input, "shape [..., H]");
+  }
+  call.check_dims(at.weight, 2);
+  if (!call.has_shape(at.weight, {weight.sym_size(0), input.sym_size(-1)})) {
+    call.fail_shape(at.weight, c10::str("shape [classes, ", input.sym_size(-1),
+                                        "], as input has shape ", input.sym_sizes()));
+  }
+  call.check_shape(at.bias, weight.sym_size(0));
+  call.check_shape(at.target, input.sym_sizes().slice(0, input.dim() - 1));
+  if (options.class_weight) {
+    call.check_floating(*options.class_weight);
+    call.check_shape(*options.class_weight, weight.sym_size(0));
+  }
+}
+
+// See Note [Three products]. This uses arithmetic, as a branch on the sizes would tie an exported
+// program to one side of it.
+void plan_stats(const Call& call, Plan& plan, const Arguments& at) {
+  const Tensor& weight = call.tensor(at.weight);
+  const c10::SymInt rows = call.tensor(at.target).sym_numel();
+  const c10::SymInt classes = weight.sym_size(0);
+  const c10::SymInt width = weight.sym_size(1);
+  const c10::SymInt pitch = classes + kWideRowAlignment;
+  // Keeping G saves the weight's float32 sums, which makes room for `width` more rows.
+  const c10::SymInt limit =
+      call.is_given(at.chunk_size)
+          ? c10::SymInt(std::min<int64_t>(call.integer(at.chunk_size), INT32_MAX))
+          : width + kChunkRows + c10::SymInt(kSpareLogits) / pitch;
+  const c10::SymInt sums = (rows - limit).max(0).min(1);
+  const c10::SymInt summed_classes =
+      plan.reduction == Reduction::none ? c10::SymInt(0) : sums * classes;
+  const at::ScalarType real = plan.losses.type;
+  plan.stats = {Stat{{{rows}, real}},
+                Stat{{{(1 - sums) * rows * pitch}, call.tensor(at.input).scalar_type()}},
+                Stat{{{sums * rows * width}, real}, set_of(at.input)},
+                Stat{{{summed_classes * width}, real}, set_of(at.weight)},
+                Stat{{{summed_classes * kBiasColumns}, real}, set_of(at.bias)}};
+}
+
+template <Backend kBackendTag, class Real>
+void run_as(const Invocation& invocation, const Options& options) {
+  Pipeline<kBackendTag, Real> pipeline(invocation, options);
+  invocation.is_forward() ? pipeline.forward() : pipeline.backward();
+}
+
+}  // namespace
+
+LogitTransform transform_of(const Call& call, const Options& options) {
+  const double scale = call.positive_number(options.at.logit_scale);
+  if (!call.is_given(options.at.softcap)) {
+    return {scale / options.temperature, 1, 1, false};
+  }
+  const double softcap = call.positive_number(options.at.softcap);
+  return {scale / softcap, softcap / options.temperature, options.temperature / softcap, true};
+}
+
+void plan(const Call& call, Plan& plan, const Options& options) {
+  const Arguments& at = options.at;
+  transform_of(call, options);
+  call.check_option(at.chunk_size, !call.is_given(at.chunk_size) || call.integer(at.chunk_size) > 0,
+                    "greater than 0");
+  check_tensors(call, options);
+  plan.losses.shape = Shape(call.tensor(at.target).sym_sizes());
+  plan.mean = Mean::weights;
+  plan_stats(call, plan, at);
+}
+
+void run(const Invocation& invocation, const Options& options) {
+  // The kernels count classes in 32 bits, and may step past the last by a block's tiles.
+  constexpr int64_t kMaxClasses = 1 << 30;
+  if (invocation.call.tensor(options.at.weight).size(0) > kMaxClasses) {
+    invocation.call.fail_shape(options.at.weight, "at most 2^30 rows");
+  }
+  on_backend(invocation.plan.device, [&]<Backend kBackendTag>() {
+    invocation.plan.losses.type == at::kDouble ? run_as<kBackendTag, double>(invocation, options)
+                                               : run_as<kBackendTag, float>(invocation, options);
+  });
+}
+
+StoredLogits::StoredLogits(const Call& call, const Plan& plan, const Options& options) {
+  const Arguments& at = options.at;
+  const Tensor target = call.tensor(at.target).to(at::kLong).flatten();
+  ignored = target.eq(call.integer(at.ignore_index));
+  labels = target.masked_fill(ignored, 0);
+
+  const Tensor& input = call.tensor(at.input);
+  Tensor weight = promoted(call, plan, at.weight);
+  if (call.tensor(at.weight).scalar_type() != input.scalar_type()) {
+    // The value is rounded, and its gradient is not.
+    weight = weight.add(weight.to(input.scalar_type()).sub(weight).detach());
+  }
+  const Tensor rows =
+      promoted(call, plan, at.input).reshape_symint({target.sym_size(0), input.sym_size(-1)});
+  const Tensor products = at::linear(rows.masked_fill(ignored.unsqueeze(1), 0), weight,
+                                     call.has(at.bias) ? promoted(call, plan, at.bias) : Tensor());
+  logits = transform_of(call, options)(Expr(products)).tensor();
+}
+
+// This goes through the dispatcher, so that a trace or a transform sees the operator.
+Tensor StoredLogits::losses(const Tensor& class_weight, const Options& options) const {
+  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("lossops::poly_loss", "");
+  constexpr int64_t kIgnored = INT64_MIN;
+  torch::jit::Stack stack{logits,
+                          labels.masked_fill(ignored, kIgnored),
+                          options.epsilon,
+                          class_weight.defined() ? c10::IValue(class_weight) : c10::IValue(),
+                          kIgnored,
+                          "none",
+                          options.label_smoothing};
+  op.schema().checkAndNormalizeInputs(stack);
+  op.callBoxed(stack);
+  return stack.back().toTensor();
+}
+
+// This is for `python -m lossops`.
+TORCH_LIBRARY_FRAGMENT(lossops, library) {
+  library.def("_has_tuned_linear_path() -> bool", has_tuned_path);
+}
+
+}  // namespace lossops::linear

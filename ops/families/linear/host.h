@@ -1,0 +1,61 @@
+// The linear family on the host: a linear head and a loss on its logits, which are never all
+// stored.
+#pragma once
+
+#include "ops/dispatch/composite.h"
+#include "ops/families/linear/args.h"
+
+namespace lossops::linear {
+
+// The arguments that every operator of this family has.
+struct Arguments {
+  TensorArg input;
+  TensorArg weight;
+  TensorArg target;
+  TensorArg bias;
+  FloatArg logit_scale;
+  FloatArg softcap;
+  IntArg ignore_index;
+  IntArg chunk_size;
+
+  consteval explicit Arguments(const Schema& schema)
+      : input(schema.tensor("input")),
+        weight(schema.tensor("linear_weight")),
+        target(schema.tensor("target")),
+        bias(schema.tensor("linear_bias")),
+        logit_scale(schema.number("logit_scale")),
+        softcap(schema.number("softcap")),
+        ignore_index(schema.integer("ignore_index")),
+        chunk_size(schema.integer("chunk_size")) {}
+};
+
+// What one call computes from its logits.
+struct Options {
+  Arguments at;
+  double temperature = 1;
+  bool gives_log_probs = false;  // The rest is only for a loss.
+  std::optional<TensorArg> class_weight{};
+  double label_smoothing = 0;
+  double epsilon = 0;
+  double z_loss = 0;
+};
+
+// This checks the options that it reads.
+LogitTransform transform_of(const Call& call, const Options& options);
+
+void plan(const Call& call, Plan& plan, const Options& options);
+void run(const Invocation& invocation, const Options& options);
+
+// What a composite starts from, with the leading dimensions flattened.
+struct StoredLogits {
+  Tensor logits;  // Those of an ignored row do not depend on its input.
+  Tensor labels;  // An ignored row has label 0 here.
+  Tensor ignored;
+
+  StoredLogits(const Call& call, const Plan& plan, const Options& options);
+
+  // Returns each row's poly_loss.
+  [[nodiscard]] Tensor losses(const Tensor& class_weight, const Options& options) const;
+};
+
+}  // namespace lossops::linear

@@ -1,0 +1,139 @@
+// From the sums of one row to its results and to the coefficients of its gradient. Every path and
+// back end ends here. V is a scalar: the row's own type on a GPU, and double on the CPU.
+#pragma once
+
+#include "ops/families/linear/args.h"
+
+namespace lossops::linear {
+
+template <class V>
+struct RowSoftmax {
+  V nll;
+  V logsumexp;
+  V pt;            // This is the label's probability.
+  V one_minus_pt;  // See Note [The label's column].
+  V exp_to_p;      // A class's probability is this times its e.
+  V offset_nll;    // This is logsumexp - offset.
+  V entropy;
+
+  LOSSOPS_INLINE RowSoftmax(const RowSums<V>& row, V label_logit) {
+    // Measured from the label's logit, the nll is log1p of the rest. That could overflow only for a
+    // label far below the offset.
+    const V base = row.offset - label_logit > V(20) ? row.offset : label_logit;
+    const V shift = exp(row.offset - base);
+    const V rest = row.sums[RowSums<V>::kExp] * shift;
+    const V own = exp(label_logit - base);
+    const V log_total = accurate_log(rest + own, rest + (own - V(1)));
+    const V inverse_total = V(1) / (rest + own);
+    nll = (base - label_logit) + log_total;
+    logsumexp = base + log_total;
+    pt = own * inverse_total;
+    one_minus_pt = rest * inverse_total;
+    exp_to_p = shift * inverse_total;
+    offset_nll = (base - row.offset) + log_total;
+    entropy = mul_no_nan(pt, nll) + mul_no_nan(one_minus_pt, offset_nll) +
+              row.sums[RowSums<V>::kExpGap] * exp_to_p;
+  }
+};
+
+template <class V>
+struct RowResults {
+  V loss;
+  GradCoefs<V> coefs;
+};
+
+// With m each class's weight times its share of the target, as in poly_loss:
+//
+//   loss = sum of m * (-log(p) + epsilon * (1 - p)) + z_loss * logsumexp^2
+template <class V>
+LOSSOPS_INLINE RowResults<V> loss_row(const Objective& objective, const RowSums<V>& row,
+                                      const RowSoftmax<V>& softmax, V label_logit, V label_weight) {
+  using Sums = RowSums<V>;
+  const V epsilon(objective.epsilon);
+  const V uniform(objective.uniform_share);
+  const V own = label_weight * (V(objective.label_share) + uniform);
+  const V rest = uniform * row.sums[Sums::kWeight];
+  const V rest_p = uniform * row.sums[Sums::kWeightedExp] * softmax.exp_to_p;
+  const V anchor_nll = is_finite(label_logit) ? softmax.nll : softmax.logsumexp;
+  const V rest_nll = rest * anchor_nll + mul_no_nan(uniform, row.sums[Sums::kWeightedGap]);
+  const V z_term = V(objective.z_loss) * softmax.logsumexp;
+  const V loss = mul_no_nan(own, softmax.nll) + rest_nll +
+                 epsilon * (own * softmax.one_minus_pt + (rest - rest_p)) +
+                 z_term * softmax.logsumexp;
+
+  // The loss's derivative by the logsumexp has a part from the label, and one from all else.
+  const V from_label = own * (V(1) + epsilon * softmax.pt);
+  const V from_rest = rest + epsilon * rest_p + V(2) * z_term;
+  const V left_out = objective.smooths_apart ? -uniform : V(0);
+  return {loss,
+          {row.offset, softmax.exp_to_p * (from_label + from_rest), V(0),
+           -epsilon * uniform * softmax.exp_to_p, -uniform - left_out,
+           softmax.pt * from_rest - softmax.one_minus_pt * from_label - left_out}};
+}
+
+template <class V>
+LOSSOPS_INLINE RowResults<V> log_prob_row(const RowSums<V>& row, const RowSoftmax<V>& softmax,
+                                          V by_log_prob, V by_entropy, V by_logsumexp) {
+  const V rest =
+      by_logsumexp - by_log_prob + mul_no_nan(by_entropy, softmax.offset_nll - softmax.entropy);
+  const V own = by_logsumexp + mul_no_nan(by_entropy, softmax.nll - softmax.entropy);
+  return {-softmax.nll,
+          {row.offset, softmax.exp_to_p * rest, softmax.exp_to_p * by_entropy, V(0), V(0),
+           by_log_prob * softmax.one_minus_pt + mul_no_nan(softmax.pt, own)}};
+}
+
+template <class T, class Value>
+LOSSOPS_INLINE void write_if_wanted(T* array, int64_t row, Value value) {
+  if (array != nullptr) {
+    array[row] = static_cast<T>(value);
+  }
+}
+
+template <class Real>
+LOSSOPS_INLINE void record_ignored(const Batch<Real>& batch, int64_t row) {
+  write_if_wanted(batch.losses, row, 0);
+  write_if_wanted(batch.weighted_losses, row, Array<double, 2>{});
+  write_if_wanted(batch.entropy, row, 0);
+  write_if_wanted(batch.logsumexp, row, 0);
+  write_if_wanted(batch.is_top1, row, false);
+  write_if_wanted(batch.row_scales, row, 0);
+}
+
+// What a kernel has found out about a row that counts.
+template <class V>
+struct RowSummary {
+  RowSums<V> sums;
+  V max;  // This is the largest logit but the label's.
+  V label_logit;
+};
+
+// Returns the coefficients of the gradient by x W^T. One thread of those that share the row
+// `records` its results, with a row scale of 1.
+template <class V, class Real>
+LOSSOPS_INLINE GradCoefs<V> finish_row(const Batch<Real>& batch, int64_t row, int label,
+                                       const RowSummary<V>& summary, bool records) {
+  const RowSoftmax<V> softmax(summary.sums, summary.label_logit);
+  const V weight = batch.class_weight == nullptr ? 1 : batch.class_weight[label];
+  const auto by = batch.grad_outputs == nullptr ? Array<Real, 3>{1, 0, 0} : batch.grad_outputs[row];
+  const auto [loss, coefs] =
+      batch.gives_log_probs
+          ? log_prob_row<V>(summary.sums, softmax, by[0], by[1], by[2])
+          : loss_row(batch.objective, summary.sums, softmax, summary.label_logit, weight);
+  if (records) {
+    write_if_wanted(batch.losses, row, loss);
+    write_if_wanted(batch.weighted_losses, row, Array<double, 2>{loss, weight});
+    write_if_wanted(batch.entropy, row, softmax.entropy);
+    write_if_wanted(batch.logsumexp, row, softmax.logsumexp);
+    write_if_wanted(batch.is_top1, row, !(summary.max > summary.label_logit));
+    write_if_wanted(batch.row_scales, row, 1);
+  }
+  const V gain = batch.transform.template gain<V>();
+  return {coefs.offset,
+          gain * coefs.exp_coef,
+          gain * coefs.gap_coef,
+          gain * coefs.weighted_exp_coef,
+          gain * coefs.weight_coef,
+          gain * coefs.label_gradient * batch.transform.damping(summary.label_logit)};
+}
+
+}  // namespace lossops::linear

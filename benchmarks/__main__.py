@@ -22,7 +22,7 @@ from benchmarks.warm import warm
 LAST_GROUPS = ["sweep", "tenfold", "training", "entropy"]
 ON_REQUEST = {"cuda": ["sweep", "tenfold", "training"], "cpu": LAST_GROUPS}
 #: The host's timing is far noisier than the device's.
-REPEATS = {"sweep": 3, "small": 41, "head-small": 41}
+REPEATS = {"sweep": 3, "small": 41}
 
 
 def parse(groups: list[str]) -> argparse.Namespace:

@@ -15,6 +15,7 @@ Pool = torch.cuda._POOL_HANDLE
 
 #: A timer repeats a short call for about this long, so that its own cost does not count.
 SPAN_US = 4000
+SUSTAINED_SPAN_US = 50_000
 
 
 def synchronize() -> None:
@@ -57,6 +58,18 @@ def _between_events(call: Call, count: int = 1) -> tuple[float, bool]:
     host_was_ahead = not start.query()
     end.synchronize()
     return start.elapsed_time(end) * 1e3, host_was_ahead
+
+
+def sustained(call: Call) -> Timer:
+    """Host included, with calls back to back: matrix products slow a GPU down as it warms up."""
+    count = round(SUSTAINED_SPAN_US / _between_events(call)[0])
+
+    def timer() -> float:
+        if count > 0:
+            call()  # The card then runs at this call's clock, and not at that of the one before.
+        return _between_events(call, max(count, 1))[0] / max(count, 1)
+
+    return timer
 
 
 def _capture(

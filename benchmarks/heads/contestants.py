@@ -70,7 +70,8 @@ def _torch(size: Size) -> Function:
 
 
 def _ours(**options: object) -> Function:
-    return partial(getattr(lossops, "linear_cross_entropy"), **options)  # noqa: B009
+    function: Function = lossops.linear_cross_entropy
+    return partial(function, **options)
 
 
 #: Each entry builds its function on the default device.

@@ -90,8 +90,9 @@ def measure(case: Head, chosen: list[str], device: str, repeats: int) -> Record:
     with torch.device(device):
         problem = Problem(case)
     problem.products()
+    timer = timing.sustained if device == "cuda" else timing.wall
     records: dict[str, Record] = {"products": {}}
-    timers = {"products": timing.wall(problem.products)}
+    timers = {"products": timer(problem.products)}
     builders = OURS | OPTIONS | {name: build for name, build in OTHERS.items() if name in chosen}
     for name in filter(builders.__contains__, case.peers):
         try:
@@ -101,7 +102,7 @@ def measure(case: Head, chosen: list[str], device: str, repeats: int) -> Record:
             continue
         with recording_errors(records.setdefault(name, {})):
             records[name] |= _examine(name, problem, step, step())
-            timers[name] = timing.wall(step)
+            timers[name] = timer(step)
     for name, time in timing.medians(timers, repeats).items():
         records[name]["step_us"] = time
     tokens, width, classes = case.size

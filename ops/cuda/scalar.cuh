@@ -13,12 +13,17 @@ LOSSOPS_INLINE Real select(bool condition, Real a, Real b) {
   return condition ? a : b;
 }
 
-// The relative error is within 2^-22 + |x| * 2^-24. Results under 2^-126 become 0.
-LOSSOPS_INLINE float exp(float x) {
+inline constexpr float kLog2E = 1.44269504F;
+
+// The relative error is within 2^-22. Results under 2^-126 become 0.
+LOSSOPS_INLINE float exp2_approx(float x) {
   float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.44269504F));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 }
+
+// The relative error is within 2^-22 + |x| * 2^-24.
+LOSSOPS_INLINE float exp(float x) { return exp2_approx(x * kLog2E); }
 
 // The error is within one unit in the last place.
 LOSSOPS_INLINE float reciprocal(float x) {

@@ -187,3 +187,36 @@ def test_a_libtorch_in_the_prefix_path_needs_no_python(tmp_path):
         tmp_path, f"-DCMAKE_PREFIX_PATH='{torch.utils.cmake_prefix_path}'"
     )
     assert f"lossops: torch {torch.__version__.split('+')[0]}" in done.stdout
+
+
+def choose_cutlass(folder, version, options="", archs="8.0 9.0+PTX"):
+    """Returns what CMake says, where the only CUTLASS is of that version."""
+    header = folder / "root/include/cutlass/version.h"
+    header.parent.mkdir(parents=True)
+    parts = zip(("MAJOR", "MINOR", "PATCH"), version.split("."), strict=True)
+    header.write_text("".join(f"#define CUTLASS_{part} {number}\n" for part, number in parts))
+    (folder / "CMakeLists.txt").write_text(
+        f"""cmake_minimum_required(VERSION 3.24)
+        project(choose NONE)
+        set(LOSSOPS_CUTLASS AUTO CACHE STRING "")
+        set(LOSSOPS_WITH_CUDA ON)
+        set(LOSSOPS_CUDA_ARCH_LIST "{archs}")
+        include("{ROOT}/cmake/Cutlass.cmake")"""
+    )
+    done = run(f"cmake -B build {options}", folder, check=False, CUTLASS_ROOT=folder / "root")
+    return " ".join((done.stdout + done.stderr).split())
+
+
+@pytest.mark.parametrize(
+    ("version", "options", "archs", "message"),
+    [
+        ("4.2.1", "", "8.0 9.0+PTX", "building the tuned path with CUTLASS 4.2.1"),
+        ("4.2.0", "-DLOSSOPS_CUTLASS=ON", "7.5", "building the tuned path"),
+        ("4.2.0", "", "8.9 12.0", "general path only, as 9.0 was not among the architectures"),
+        ("4.2.0", "-DLOSSOPS_CUTLASS=OFF", "9.0", "general path only, as LOSSOPS_CUTLASS was OFF"),
+        ("3.8.0", "", "9.0", "will be slower than they could be, as the headers of CUTLASS 4.2"),
+        ("3.8.0", "-DLOSSOPS_CUTLASS=ON", "9.0", "LOSSOPS_CUTLASS is ON, but the headers"),
+    ],
+)
+def test_the_build_says_whether_it_has_the_tuned_path(tmp_path, version, options, archs, message):
+    assert message in choose_cutlass(tmp_path, version, options, archs)

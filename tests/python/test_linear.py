@@ -63,6 +63,8 @@ def test_the_path_that_is_reported_is_the_one_that_runs(path):
         {"label_smoothing": 0.3, "ignored": -100, "bias": True, "epsilon": 1.0, "logit_scale": 0.5},
         {"label_smoothing": 0.3, "weight": torch.linspace(0, 2, 1_001)},
         {"softcap": 8.0},
+        {"softcap": 100.0},
+        {"softcap": 1e5},
         {"logit_scale": 0.3},
         {"ignored": -100, "bias": True, "epsilon": 2.0, "z_loss": 1e-3, "softcap": 30.0},
     ],

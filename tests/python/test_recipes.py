@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 import torch
+import torch.nn.functional as F
 from harness import pages
 from table import _maps
 from torch.testing import assert_close
@@ -97,3 +98,18 @@ def test_the_centerpoint_recipe_matches_a_loop(device):
     expected = step(looped_centerpoint, "cpu", torch.float64)
     for found, value in zip(step(recipe, device, torch.float32), expected, strict=True):
         assert_close(found, value, rtol=0, atol=1e-5 * value.abs().max().item())
+
+
+def test_the_language_model_recipes_match_plain_pytorch():
+    body, head = torch.nn.Embedding(11, 4), torch.nn.Linear(4, 11)
+    tokens, advantages = torch.randint(11, (2, 5)), torch.randn(2, 1)
+    names = {"lossops": lossops, "F": F, "head": head, "advantages": advantages}
+    first = pages.run("language_models.md", "next-token", body=body, tokens=tokens, **names)
+    logits = head(body(tokens))[:, :-1].mT
+    torch.testing.assert_close(first["loss"], F.cross_entropy(logits, tokens[:, 1:]))
+
+    second = pages.run(
+        "language_models.md", "policy", hidden=body(tokens), labels=first["labels"], **names
+    )
+    nll = F.cross_entropy(logits / 0.7, tokens[:, 1:], reduction="none")
+    torch.testing.assert_close(second["loss"], (advantages * nll).mean())

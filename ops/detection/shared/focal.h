@@ -58,6 +58,7 @@ template <class Prediction, class Alpha = FixedPower<2>, class Beta = FixedPower
 struct GaussianFocal : PointwiseFormula {
   static constexpr int kInputs = 2;
   static constexpr int kGrads = 1;
+  static constexpr bool kHasWeight = true;
   static constexpr bool kSpecializeDtypes = Alpha::kSpecializeDtypes;
 
   Prediction prediction;

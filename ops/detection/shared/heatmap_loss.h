@@ -15,6 +15,7 @@ inline constexpr int kZeroChunkElements = 8192;
 struct CountObjects : PointwiseFormula {
   static constexpr int kInputs = 1;
   static constexpr int kGrads = 0;
+  static constexpr bool kHasWeight = true;
 
   // A chunk's sum of these is 0 only if the whole chunk is.
   template <class V>

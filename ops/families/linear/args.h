@@ -104,6 +104,9 @@ struct Kernels {
 // The tuned path reads whole tiles of the bias, which must be followed by this many elements.
 inline constexpr int kBiasPadding = 256;
 
+// The tuned path's soft cap has an error in proportion to the cap. Up to this, it is within 4e-5.
+inline constexpr double kMaxTunedCap = 100;
+
 // The tuned path, for bfloat16 on Hopper. See Note [Exponentials from the accumulators].
 struct HopperKernels {
   // Returns whether the current device runs these kernels.

@@ -73,6 +73,11 @@ class Chunks {
                                  : Tensor();
     const Tensor own_products =
         tuned || in_place ? Tensor() : matrix_in(scratch(rows * pitch()), rows);
+    for (const Tensor& logits : {kept, own_grads, own_products}) {
+      if (kBackendTag != Backend::cuda && logits.defined()) {
+        cpu::prefer_huge_pages(logits.mutable_data_ptr(), logits.nbytes());
+      }
+    }
     int64_t first = 0;
     do {
       const int64_t count = std::min(rows, batch.rows - first);
@@ -150,6 +155,7 @@ class Chunks {
           (options_.gives_log_probs && !invocation_.is_forward() &&
            invocation_.grad_outputs[1].defined());
       return suits_tuned_path(invocation_.call, options_.at) && !has_other_terms &&
+             batch.transform.cap.f64 <= kMaxTunedCap &&
              chunk_rows(/*tuned=*/true) >= kMinTunedSize && has_tuned_path() &&
              is_tma_operand(input_) && is_tma_operand(head_.rounded_weight());
     }

@@ -12,6 +12,10 @@ struct PointwiseFormula {
   // then saves it in a byte, and backward reads that in place of the inputs.
   static constexpr bool kUnitDerivatives = false;
 
+  // If set, the mean divides by the sum of the formula's `weight(inputs...)`, and not by a count.
+  // A concept cannot find that out, as nvcc takes the address of no device function in one.
+  static constexpr bool kHasWeight = false;
+
   // An input that is left out reads as this.
   static constexpr float kIfAbsent[kMaxInputs] = {};
 
@@ -45,13 +49,7 @@ LOSSOPS_INLINE Array<V, Formula::kGrads> derivatives_at(const Formula& formula,
                inputs);
 }
 
-// The mean of such a formula divides by the sum of `weight(inputs...)`, and not by a count.
-template <class Formula>
-concept HasWeight = requires {
-  &Formula::template weight<double>;
-};
-
-template <HasWeight Formula, class V>
+template <class Formula, class V>
 LOSSOPS_INLINE V weight_at(const Formula& formula, const Array<V, Formula::kInputs>& inputs) {
   return apply([&](const auto&... x) LOSSOPS_INLINE_LAMBDA { return formula.weight(x...); },
                inputs);

@@ -96,7 +96,7 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan, const Formula&
                               TensorArgs inputs) {
   const auto values = expressions<Formula>(call, plan, inputs);
   Tensor weights;
-  if constexpr (HasWeight<Formula>) {
+  if constexpr (Formula::kHasWeight) {
     weights = weight_at(formula, values).tensor();
   }
   return {reduce(call, plan, value_at(formula, values).tensor(), weights)};

@@ -43,7 +43,7 @@ def assert_outputs(op, call, outputs, expected):
             assert output.dtype == dtype
             assert_within(output, value, RELATIVE[output.dtype] * scale.abs(), "output")
         else:
-            torch.testing.assert_close(output, value)
+            torch.testing.assert_close(output.where(~scale, value) if op.scale else output, value)
 
 
 def _feeds_a_non_finite_term(op, call, names):

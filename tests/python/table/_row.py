@@ -47,7 +47,8 @@ class Operator:
     rare_gradients: tuple[str, ...] = ()
     #: Those among them that have kernels of their own.
     fused_targets: tuple[str, ...] = ()
-    #: Call -> what the error of each output is relative to, if not the output itself.
+    #: Call -> what the error of each output is relative to, if not the output itself. For a
+    #: bool output, where float32 cannot tell its value.
     scale: Callable | None = None
     #: Call -> where float32 cannot tell the side of a kink; it broadcasts against each input.
     kinks: Callable | None = None

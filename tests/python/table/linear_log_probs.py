@@ -1,4 +1,5 @@
 import torch
+from harness import calls
 
 from table import _head, poly_loss
 from table._row import Bad, Operator
@@ -18,10 +19,20 @@ def of_products(products, target, ignore_index=-100, **call):
     return tuple(x.masked_fill(~counts, 0).view(target.shape) for x in outputs)
 
 
+def _is_a_near_tie(rounding, target, **call):
+    logits = _head.logits_of(_head.products_of(target=target, **call), **call)
+    labels = target.long().reshape(-1, 1) % logits.shape[1]
+    margins = logits.scatter(1, labels, -torch.inf).amax(1) - logits.gather(1, labels).squeeze(1)
+    return (margins.abs().view(target.shape) <= 1e-5 * rounding) & (
+        target.long() != call.get("ignore_index", -100)
+    )
+
+
 def scale(**call):
     """Each logit brings its own rounding, and a logsumexp near 0 is a difference."""
     rounding = _head.logit_sizes(**call) / 10
-    return [x.abs() + rounding if x.is_floating_point() else x for x in ROW.reference(**call)]
+    sizes = [x.abs() + rounding for x in calls.floating(ROW.reference(**call))]
+    return [*sizes, _is_a_near_tie(rounding, **call)]
 
 
 def bad_inputs():

@@ -14,8 +14,14 @@ namespace fusion = cutlass::epilogue::fusion;
 inline constexpr int kSubtileRows = 64;
 inline constexpr int kSubtileColumns = 32;
 
-// The plain variant leaves out the entropy's sum, and only the last has a soft cap.
-enum class Variant : uint8_t { plain, with_entropy, capped };
+// Returns `transform(x)` for a soft cap, in half the instructions. The error is within 4e-7 of the
+// cap, and not of the result. See kMaxTunedCap.
+LOSSOPS_INLINE float coarsely_capped(const LogitTransform& transform, float x) {
+  const float cap = transform.cap.f32;
+  const float logit =
+      cap - 2 * cap * reciprocal(1 + exp2_approx(x * (2 * kLog2E * transform.scale.f32)));
+  return x == -infinity<float>() ? x : logit;
+}
 
 struct EpilogueArgs {
   TileSums sums;
@@ -26,7 +32,8 @@ struct EpilogueArgs {
 // One thread's share of one tile. In wgmma's layout a thread has two rows of a subtile, 8 apart,
 // and shares them with three neighbouring lanes. So it has four rows of the tile, in four slots.
 // `Coordinates` gives the place of each of its accumulators, measured from its first.
-template <Variant kVariant, class Coordinates>
+// The soft cap and the entropy's sum are template arguments, as a branch on them would spill.
+template <bool kCapped, bool kSumsGaps, class Coordinates>
 class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
  public:
   // The thread's first accumulator is at `row` and `column` of a product of `rows` x `classes`.
@@ -69,7 +76,7 @@ class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
       }
     };
     LogitTransform transform = args_.transform;
-    transform.capped = kVariant == Variant::capped;
+    transform.capped = kCapped;
 
     cutlass::Array<float, kCount> logits = products;
     if (args_.bias != nullptr) {
@@ -79,7 +86,9 @@ class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
         logits[i] += column % 2 == 0 ? pair.x : pair.y;
       });
     }
-    for_each([&](int i, int, int) { logits[i] = transform(logits[i]); });
+    for_each([&](int i, int, int) {
+      logits[i] = kCapped ? coarsely_capped(transform, logits[i]) : transform(logits[i]);
+    });
 
     const int first = subtile_column * kSubtileColumns;
     const auto may_have_label = [&](int slot) {
@@ -114,7 +123,7 @@ class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
     LOSSOPS_UNROLL
     for (int slot = upper; slot < upper + 2; ++slot) {
       asm volatile("" : "+f"(max_[slot]), "+f"(sums_[slot].sums[Sums::kExp]));
-      if constexpr (kVariant != Variant::plain) {
+      if constexpr (kSumsGaps) {
         asm volatile("" : "+f"(sums_[slot].sums[Sums::kExpGap]));
       }
     }
@@ -138,7 +147,7 @@ class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
       }
     };
     write(args_.sums.exps, Sums::kExp);
-    if (kVariant != Variant::plain && args_.sums.exp_gaps != nullptr) {
+    if constexpr (kSumsGaps) {
       write(args_.sums.exp_gaps, Sums::kExpGap);
     }
   }
@@ -180,7 +189,7 @@ class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
 };
 
 // CUTLASS dictates these members. The base supplies those that say that no operand is loaded.
-template <Variant kVariant>
+template <bool kCapped, bool kSumsGaps>
 struct ExpVisitor : fusion::Sm90VisitorImpl<> {
   using Arguments = EpilogueArgs;
   using Params = EpilogueArgs;
@@ -202,7 +211,8 @@ struct ExpVisitor : fusion::Sm90VisitorImpl<> {
     // The residue is what remains of the product from the thread's first accumulator on.
     const int row = rows - cute::get<0>(tile.residue_tCcD);
     const int column = classes - cute::get<1>(tile.residue_tCcD);
-    return ExpCallbacks<kVariant, decltype(tile.tCcD)>(args, tile.tCcD, row, column, rows, classes);
+    return ExpCallbacks<kCapped, kSumsGaps, decltype(tile.tCcD)>(args, tile.tCcD, row, column, rows,
+                                                                 classes);
   }
 
   const Params& args;

@@ -1,4 +1,5 @@
-// CUTLASS's product with the epilogue of epilogue.cuh. Each variant takes half a minute to compile.
+// CUTLASS's product with the epilogue of epilogue.cuh. Each instance takes half a minute to
+// compile.
 #include <cute/tensor.hpp>
 #include <cutlass/epilogue/collective/collective_builder.hpp>
 #include <cutlass/gemm/collective/collective_builder.hpp>
@@ -25,12 +26,12 @@ using Subtile = cute::Shape<Int<kSubtileRows>, Int<kSubtileColumns>>;
 using Cluster = cute::Shape<Int<kClusterBlocks>, Int<1>, Int<1>>;
 
 // In the ping-pong schedule one warp group runs its epilogue while the other has the tensor cores.
-template <Variant kVariant>
+template <bool kCapped, bool kSumsGaps>
 struct ProductOf {
   using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       Sm90, OpClassTensorOp, Tile, Cluster, Subtile, float, float, void, RowMajor, kAlignment,
       bfloat16_t, RowMajor, kAlignment, cutlass::epilogue::TmaWarpSpecialized,
-      ExpVisitor<kVariant>>::CollectiveOp;
+      ExpVisitor<kCapped, kSumsGaps>>::CollectiveOp;
   using Stages = cutlass::gemm::collective::StageCountAutoCarveout<int{
       sizeof(typename Epilogue::SharedStorage)}>;
   using Mainloop = typename cutlass::gemm::collective::CollectiveBuilder<
@@ -41,17 +42,18 @@ struct ProductOf {
   };
 };
 
-template <Variant kVariant>
-using Product = typename ProductOf<kVariant>::Kernel;
+template <bool kCapped, bool kSumsGaps>
+using Product = typename ProductOf<kCapped, kSumsGaps>::Kernel;
 
-template <Variant kVariant>
+template <bool kCapped, bool kSumsGaps>
 __global__ void __cluster_dims__(kClusterBlocks, 1, 1)
-    __launch_bounds__(Product<kVariant>::MaxThreadsPerBlock, 1)
-        exp_product_kernel(const __grid_constant__ typename Product<kVariant>::Params params,
+    __launch_bounds__(Product<kCapped, kSumsGaps>::MaxThreadsPerBlock, 1)
+        exp_product_kernel(const __grid_constant__
+                           typename Product<kCapped, kSumsGaps>::Params params,
                            const int* condition) {
   extern __shared__ char shared[];
   if (condition == nullptr || *condition != 0) {
-    Product<kVariant>()(params, shared);
+    Product<kCapped, kSumsGaps>()(params, shared);
   }
 }
 
@@ -64,10 +66,10 @@ auto strides_of(const Matrix& matrix) {
   return cute::make_stride(pitch, Int<1>(), int64_t{0});
 }
 
-template <Variant kVariant>
+template <bool kCapped, bool kSumsGaps>
 void launch(const Chunk& chunk, const Matrix& weight, const EpilogueArgs& epilogue,
             const int* condition) {
-  using Kernel = Product<kVariant>;
+  using Kernel = Product<kCapped, kSumsGaps>;
   typename Kernel::Arguments args{
       cutlass::gemm::GemmUniversalMode::kGemm,
       {static_cast<int>(chunk.input.rows()), static_cast<int>(weight.rows()),
@@ -79,7 +81,7 @@ void launch(const Chunk& chunk, const Matrix& weight, const EpilogueArgs& epilog
   args.scheduler.raster_order = decltype(args.scheduler.raster_order)::AlongM;
   auto params = Kernel::to_underlying_arguments(args, nullptr);
 
-  const void* kernel = reinterpret_cast<const void*>(exp_product_kernel<kVariant>);
+  const void* kernel = reinterpret_cast<const void*>(exp_product_kernel<kCapped, kSumsGaps>);
   void* addresses[] = {&params, &condition};
   cuda::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                    Kernel::SharedStorageSize));
@@ -92,13 +94,9 @@ void launch(const Chunk& chunk, const Matrix& weight, const EpilogueArgs& epilog
 void exp_product(const Batch<float>& batch, const Chunk& chunk, const Matrix& weight,
                  const TileSums& sums, const int* condition) {
   const EpilogueArgs epilogue{sums, batch.bias, batch.transform};
-  if (batch.transform.capped) {
-    launch<Variant::capped>(chunk, weight, epilogue, condition);
-  } else if (sums.exp_gaps != nullptr) {
-    launch<Variant::with_entropy>(chunk, weight, epilogue, condition);
-  } else {
-    launch<Variant::plain>(chunk, weight, epilogue, condition);
-  }
+  constexpr decltype(&launch<false, false>) kLaunches[2][2] = {
+      {launch<false, false>, launch<false, true>}, {launch<true, false>, launch<true, true>}};
+  kLaunches[batch.transform.capped][sums.exp_gaps != nullptr](chunk, weight, epilogue, condition);
 }
 
 }  // namespace lossops::linear::hopper

@@ -81,7 +81,7 @@ class PointwiseLoop {
       const auto x = inputs.get(vector);
       const V term = value_at(formula, x);
       loss = loss + only_existing(term);
-      if constexpr (HasWeight<Formula>) {
+      if constexpr (Formula::kHasWeight) {
         weight = weight + only_existing(weight_at(formula, x));
       }
       visit(formula, vector, x, term);

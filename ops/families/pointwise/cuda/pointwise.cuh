@@ -67,7 +67,7 @@ struct PointwiseLoop {
       const Real term = value_at(formula, x);
       sum = i == 0 ? term : sum + term;
       // In one pass the divisor is known by now.
-      if constexpr (HasWeight<Formula> && !(kGradients && LoadPolicy::kVectorized)) {
+      if constexpr (Formula::kHasWeight && !(kGradients && LoadPolicy::kVectorized)) {
         weight += weight_at(formula, x);
       }
       visit(i, x, term);
@@ -216,7 +216,7 @@ template <Backend kBackendTag, class Formula>
 void PointwiseKernels<kBackendTag, Formula>::run(const KernelFlags& flags,
                                                  const BoundFormula<Formula>& bound) {
   using namespace cuda;
-  static_assert(!HasWeight<Formula>, "one pass would need the sum of the weights first");
+  static_assert(!Formula::kHasWeight, "one pass would need the sum of the weights first");
   with_pointwise_policy<Formula>(
       flags, bound.args,
       [&]<class LoadPolicy, bool kGradients>(LoadPolicy, std::bool_constant<kGradients>) {

@@ -3,7 +3,6 @@
 import argparse
 import json
 import random
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -44,9 +43,8 @@ def main() -> None:
 
     training, held_out = digits.load_split()
     outcomes = {}
-    makers = [partial(x.make_task, training, held_out) for x in (classifier, embedding, detector)]
-    for make_task in (*makers, language_model.make_task):
-        task = make_task()
+    tasks = [module.make_task(training, held_out) for module in (classifier, embedding, detector)]
+    for task in [*tasks, language_model.make_task()]:
         print(f"\n{task.name} ({task.losses})", flush=True)
         outcomes[task.name] = train(task, arguments.trainer.resolve(), folder, arguments.device)
 

@@ -46,8 +46,21 @@ void composite(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
   return_from(call, op.run_composite(call, op.plan(call)), stack);
 }
 
+void cast_for_autocast(const Operator& op, Stack& stack) {
+  const Call call = op.call_on(stack);
+  for (const TensorArg i : call.given_tensors()) {
+    const c10::DeviceType device = call.tensor(i).device().type();
+    if (contains(op.definition.autocast, i) && at::autocast::is_autocast_available(device) &&
+        at::autocast::is_autocast_enabled(device)) {
+      torch::jit::peek(stack, i, call.size()) = at::autocast::cached_cast(
+          at::autocast::get_autocast_dtype(device), call.tensor(i), device);
+    }
+  }
+}
+
 // torch.func runs the forward operator through each of its levels, where autograd records it.
 void transformed(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
+  cast_for_autocast(op, stack);  // The dispatcher comes to autocast only after this key.
   const Call call = op.call_on(stack);
   const Plan plan = op.plan(call);
   if (!plan.fused || !needs_only_reverse_mode(call.values())) {
@@ -60,15 +73,8 @@ void transformed(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack)
 }
 
 void autocast(const Operator& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
+  cast_for_autocast(op, stack);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const Call call = op.call_on(stack);
-  for (const TensorArg i : call.given_tensors()) {
-    if (contains(op.definition.autocast, i)) {
-      const c10::DeviceType device = call.tensor(i).device().type();
-      torch::jit::peek(stack, i, call.size()) = at::autocast::cached_cast(
-          at::autocast::get_autocast_dtype(device), call.tensor(i), device);
-    }
-  }
   op.handle.callBoxed(stack);
 }
 

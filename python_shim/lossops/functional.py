@@ -622,7 +622,7 @@ def linear_cross_entropy(
     normalizer: TensorOrNumber = None,
     chunk_size: int | None = None,
 ) -> Tensor:
-    """A linear head and its cross-entropy, with no logits stored and none rounded to half.
+    """A linear head and its cross-entropy, by chunks of logits in float32.
 
         z    = logit_scale * (input @ linear_weight.T + linear_bias)
         z    = softcap * tanh(z / softcap), if softcap is given
@@ -687,7 +687,7 @@ def linear_log_probs(
     ignore_index: int = -100,
     chunk_size: int | None = None,
 ) -> LogProbs:
-    """Each label's log-probability under a linear head, with no logits stored or rounded to half.
+    """Each label's log-probability under a linear head, by chunks of logits in float32.
 
         z = logit_scale * (input @ linear_weight.T + linear_bias)
         z = softcap * tanh(z / softcap), if softcap is given

@@ -605,7 +605,7 @@ class IndexedL1Loss(_Loss):
 
 
 class LinearCrossEntropyLoss(_Loss):
-    """A linear head and its cross-entropy, with no logits stored and none rounded to half.
+    """A linear head and its cross-entropy, by chunks of logits in float32.
 
         z    = logit_scale * (input @ linear_weight.T + linear_bias)
         z    = softcap * tanh(z / softcap), if softcap is given

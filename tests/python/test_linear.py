@@ -170,6 +170,7 @@ def test_nan_in_a_row_that_counts_shows(path):
     call["input"][3, 5] = torch.nan
     (losses,), gradients = calls.usual_step(LOSS, call)
     assert losses.isnan().nonzero().tolist() == [[3]]
+    assert not LOG_PROBS(**calls.tensors(call))[3][3]
     assert gradients["input"][3].isnan().all() and gradients["linear_weight"].isnan().any()
 
 
@@ -221,6 +222,71 @@ def test_loss_scaling_saves_float16_gradients(path, op, chunk_size):
     )
     for name, gradient in gradients.items():
         heads.assert_close_in_norm(gradient, expected[name], 5e-3, name)
+
+
+@one_chunk_and_several
+@pytest.mark.parametrize(
+    "op, outputs, options, upstream",
+    [
+        (LOSS, [0], {"weight": torch.full([20_000], 1e-5), "reduction": "sum"}, 1e4),
+        (LOSS, [0], {"weight": torch.full([20_000], 1e5), "reduction": "none"}, 1e-6),
+        (LOSS, [0], {"weight": torch.full([20_000], 1e-5), "z_loss": 0.1}, 0.01),
+        (LOG_PROBS, [2], {"logit_scale": 1 / 64}, 1024),
+        (LOG_PROBS, [0], {"temperature": 1e-5}, 1e-5),
+    ],
+)
+def test_float16_has_the_range_for_any_option(device, op, outputs, options, upstream, chunk_size):
+    call = language_model(device, 300, 20_000, 16, torch.float16, chunk_size=chunk_size, **options)
+    call["target"] = call["target"].roll(1)
+
+    def step(function, call):
+        chosen = heads.using(function, outputs)
+        return calls.step(lambda **call: upstream * chosen(**call)[0], call, op.predictions)[1]
+
+    expected = step(op.reference, calls.cast(call, torch.float64))
+    for name, gradient in step(op, call).items():
+        heads.assert_close_in_norm(gradient, expected[name], 5e-3, name)
+
+
+@pytest.mark.parametrize("outputs", [(0,), (0, 1)], ids=str)
+def test_the_upstream_gradient_of_an_ignored_row_affects_nothing(device, outputs):
+    call = language_model(device, 30, 40, dtype=torch.float16, ignored=-100)
+    upstream = [torch.where(call["target"] < 0, 1e9, 1.0)] * len(outputs)
+    step = partial(calls.step, heads.using(LOG_PROBS, outputs), call, LOSS.predictions)
+    assert_same_bits(step(upstream), step())
+
+
+def test_transforms_follow_autocast(device):
+    call = language_model(device, 30, 40, dtype=torch.float32)
+    function, (hidden,) = calls.positional(LOSS, call, ["input"])
+    with torch.autocast(device, torch.bfloat16):
+        expected = function(hidden)
+        found = (
+            torch.func.grad_and_value(function)(hidden)[1],
+            torch.vmap(function)(hidden[None])[0],
+        )
+    torch.testing.assert_close(found, (expected, expected))
+    assert abs(function(hidden) - expected) > 1e-4
+
+
+@both_operators
+def test_one_exported_program_trains_on_one_chunk_or_several(op):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head = torch.nn.Linear(8, 5)
+
+        def forward(self, hidden, labels):
+            return calls.total(
+                op(input=hidden, linear_weight=self.head.weight, target=labels, chunk_size=8)
+            )
+
+    model, rows = Model(), {0: torch.export.Dim("rows")}
+    batches = [(call["input"], call["target"]) for call in (head(4, 5), head(30, 5))]
+    exported = torch.export.export(model, batches[0], dynamic_shapes=(rows, rows)).module()
+    for batch in batches:
+        found, expected = (torch.autograd.grad(x(*batch), x.head.weight) for x in (exported, model))
+        assert_same_bits(found, expected)
 
 
 @one_chunk_and_several

@@ -376,7 +376,7 @@ LOSSOPS_API at::Tensor indexed_l1_loss(const at::Tensor& input, const at::Tensor
                                        const std::optional<at::Tensor>& normalizer = std::nullopt,
                                        std::string_view reduction = "mean");
 
-/// A linear head and its cross-entropy, with no logits stored and none rounded to half.
+/// A linear head and its cross-entropy, by chunks of logits in float32.
 ///
 ///     z    = logit_scale * (input @ linear_weight.T + linear_bias)
 ///     z    = softcap * tanh(z / softcap), if softcap is given
@@ -416,7 +416,7 @@ LOSSOPS_API at::Tensor linear_cross_entropy(
     const std::optional<at::Tensor>& normalizer = std::nullopt,
     std::optional<int64_t> chunk_size = std::nullopt);
 
-/// Each label's log-probability under a linear head, with no logits stored or rounded to half.
+/// Each label's log-probability under a linear head, by chunks of logits in float32.
 ///
 ///     z = logit_scale * (input @ linear_weight.T + linear_bias)
 ///     z = softcap * tanh(z / softcap), if softcap is given

@@ -537,7 +537,7 @@ struct LinearCrossEntropyLossOptions {
   TORCH_ARG(std::optional<int64_t>, chunk_size);
 };
 
-/// A linear head and its cross-entropy, with no logits stored and none rounded to half.
+/// A linear head and its cross-entropy, by chunks of logits in float32.
 ///
 ///     z    = logit_scale * (input @ linear_weight.T + linear_bias)
 ///     z    = softcap * tanh(z / softcap), if softcap is given

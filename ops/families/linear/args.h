@@ -33,18 +33,19 @@ struct Batch {
   const Real* product_sums = nullptr;
 
   // The results follow. Each is null if it is not wanted.
-  Real* losses = nullptr;  // These are also the log-probabilities.
+  Real* losses = nullptr;  // linear_log_probs has its first output here.
   Array<double, 2>* weighted_losses =
       nullptr;  // Each row has its loss and its share of the divisor.
   Real* entropy = nullptr;
   Real* logsumexp = nullptr;
   bool* is_top1 = nullptr;
 
-  // If this is given, each row has the gradients of its log-probability, entropy and logsumexp
-  // here. Otherwise the first output has a gradient of 1.
+  // Each row has the upstream gradients of its log-probability, entropy and logsumexp here.
+  // Without them, the first output has a gradient of 1.
   const Array<Real, 3>* grad_outputs = nullptr;
   // A row's gradient is this times its row of Chunk::grads. It is 0 if the row is ignored.
   Real* row_scales = nullptr;
+  const Real* grad_unit = nullptr;  // Chunk::grads is in this unit. See Note [Float16's range].
 
   // Returns -1 if the row is ignored.
   template <class Memory>
@@ -66,7 +67,7 @@ struct Chunk {
   int64_t first;
   // The general path is given x W^T, and the tuned path x itself.
   Matrix input;
-  // The kernels write the gradient by x W^T here, unless this is absent. It may be `input` itself.
+  // The kernels write G here, unless this is absent. It may be `input` itself.
   Matrix grads;
 };
 
@@ -78,12 +79,15 @@ struct Scaling {
   const Real* row_scales;    // Without these each is 1.
   const Real* grad_outputs;  // Without these all rows have the gradient scale of `flags`.
   KernelFlags flags;
+  const Real* unit;   // This one number multiplies the upstream gradient, unless it is null.
   const Real* shift;  // This is aligned for vector loads, and indexed by column. It may be null.
 
   template <class Memory>
   [[nodiscard]] LOSSOPS_INLINE Array<Real, 2> factors(int64_t row) const {
+    const Real upstream =
+        grad_outputs == nullptr ? gradient_scale<Memory, Real>(flags) : grad_outputs[row];
     return {row_scales == nullptr ? 1 : row_scales[row],
-            grad_outputs == nullptr ? gradient_scale<Memory, Real>(flags) : grad_outputs[row]};
+            unit == nullptr ? upstream : upstream * *unit};
   }
 
   // An ignored row may hold NaN, and a mean over no rows has an infinite scale. Both give 0.

@@ -1,30 +1,12 @@
 // The loop over chunks of rows, each of which takes the general path or the tuned one.
+// Note [Three products] defines G.
 #pragma once
 
-#include <cstdlib>
-
-#include "ops/dispatch/launch.h"
 #include "ops/families/linear/head.h"
 #include "ops/families/linear/smoothing.h"
 #include "ops/families/linear/stats.h"
 
 namespace lossops::linear {
-
-#ifdef LOSSOPS_WITH_CUTLASS
-inline constexpr bool kWithCutlass = true;
-#else
-inline constexpr bool kWithCutlass = false;
-#endif
-
-// Returns whether calls on the current CUDA device may take the tuned path.
-inline bool has_tuned_path() {
-#ifdef LOSSOPS_WITH_CUTLASS
-  // NOLINTNEXTLINE(concurrency-mt-unsafe)
-  return std::getenv("LOSSOPS_GENERAL_PATH") == nullptr && HopperKernels::available();
-#else
-  return false;
-#endif
-}
 
 template <Backend kBackendTag, class Real>
 class Chunks {
@@ -34,7 +16,7 @@ class Chunks {
         options_(options),
         head_(head),
         input_(input),
-        classes_(invocation.call.tensor(options.at.weight).size(0)) {}
+        classes_(invocation.call.tensor(options.at.linear_weight).size(0)) {}
 
   // Returns G for `rows` rows, in the memory of a flat tensor.
   [[nodiscard]] Tensor matrix_in(const Tensor& flat, int64_t rows) const {
@@ -52,7 +34,7 @@ class Chunks {
             .labels = invocation_.workspace.contiguous<int64_t>(
                 call.tensor(options_.at.target).to(at::kLong)),
             .ignore_index = call.integer(options_.at.ignore_index),
-            .bias = by_class(options_.at.bias, kHasTunedPath ? kBiasPadding : 0),
+            .bias = by_class(options_.at.linear_bias, kCanBeTuned ? kBiasPadding : 0),
             .class_weight = by_class(options_.class_weight, 0)};
   }
 
@@ -60,7 +42,7 @@ class Chunks {
   // shown each chunk of it if it is given. An empty batch has one empty chunk.
   void run(Batch<Real> batch, const Tensor& kept,
            c10::function_ref<void(int64_t, const Tensor&)> visit) const {
-    const bool tuned = takes_tuned_path(batch);
+    const bool tuned = takes_tuned_path();
     if (tuned && batch.objective.smooths_apart) {
       batch.product_sums = invocation_.workspace.contiguous<Real>(product_sums());
     }
@@ -106,7 +88,7 @@ class Chunks {
   }
 
  private:
-  static constexpr bool kHasTunedPath =
+  static constexpr bool kCanBeTuned =
       kWithCutlass && kBackendTag == Backend::cuda && std::is_same_v<Real, float>;
 
   // Returns an aligned copy of a value for each class, and then `padding` zeros.
@@ -123,12 +105,13 @@ class Chunks {
   // Returns each row's sum of x W^T + bias.
   [[nodiscard]] Tensor product_sums() const {
     const Tensor sums = input_.to(at::kFloat).mv(head_.summed_weight());
-    const Tensor& bias = invocation_.call.tensor(options_.at.bias);
+    const Tensor& bias = invocation_.call.tensor(options_.at.linear_bias);
     return bias.defined() ? sums.add_(bias.sum(at::kFloat)) : sums;
   }
 
+  // Padding a short row to whole cache lines would add much to its size.
   [[nodiscard]] int64_t pitch() const {
-    return round_up(classes_, classes_ > 1024 ? kWideRowAlignment : kRowAlignment);
+    return round_up(classes_, classes_ > 16 * kLineElements ? kLineElements : kRowAlignment);
   }
 
   // Chunks are of nearly one size, as a short last one would run its products inefficiently.
@@ -141,35 +124,23 @@ class Chunks {
     }
     // With half operands the general path holds each logit in float32 as well.
     const bool holds_both = !tuned && input_.scalar_type() != invocation_.plan.losses.type;
-    const int64_t limit =
-        (kChunkRows + kSpareLogits / (classes_ + kWideRowAlignment)) / (holds_both ? 2 : 1);
+    const int64_t limit = default_chunk_rows(classes_) / (holds_both ? 2 : 1);
     const int64_t even = ceil_div(rows, ceil_div(rows, limit / kTileRows * kTileRows));
     return std::min(rows, round_up(even, kTileRows));
   }
 
-  [[nodiscard]] bool takes_tuned_path([[maybe_unused]] const Batch<Real>& batch) const {
-    if constexpr (kHasTunedPath) {
-      // Only G's label column may be more than a multiple of exp(logit).
-      const bool has_other_terms =
-          (options_.label_smoothing > 0 && !batch.objective.smooths_apart) ||
-          (options_.gives_log_probs && !invocation_.is_forward() &&
-           invocation_.grad_outputs[1].defined());
-      return suits_tuned_path(invocation_.call, options_.at) && !has_other_terms &&
-             batch.transform.cap.f64 <= kMaxTunedCap &&
-             chunk_rows(/*tuned=*/true) >= kMinTunedSize && has_tuned_path() &&
-             is_tma_operand(input_) && is_tma_operand(head_.rounded_weight());
-    }
-    return false;
-  }
-
-  static bool is_tma_operand(const Tensor& matrix) {
-    return matrix.numel() > 0 && view_of<2>(matrix).has_packs_of(8) &&
-           matrix.stride(0) >= matrix.size(1);
+  [[nodiscard]] bool takes_tuned_path() const {
+    // The entropy's gradient is no multiple of exp(logit).
+    const bool has_entropy_grad = options_.gives_log_probs && !invocation_.is_forward() &&
+                                  invocation_.grad_outputs[1].defined();
+    return kCanBeTuned && suits_tuned_path(invocation_.call, options_) && !has_entropy_grad &&
+           chunk_rows(/*tuned=*/true) >= kMinTunedSize && has_tuned_path() &&
+           is_tma_operand(input_) && is_tma_operand(head_.rounded_weight());
   }
 
   void run_tuned([[maybe_unused]] const Batch<Real>& batch,
                  [[maybe_unused]] const Chunk& chunk) const {
-    if constexpr (kHasTunedPath) {
+    if constexpr (kCanBeTuned) {
       HopperKernels::run(batch, chunk, view_of<2>(head_.rounded_weight()));
     }
   }

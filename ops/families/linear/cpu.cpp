@@ -79,7 +79,7 @@ class LogitRow {
     const auto bias = load_or(batch_.bias, 0, first, shape, bias_buffer);
     const auto weights = load_or(batch_.class_weight, 1, first, shape, weights_);
     const linear::LogitTransform transform = batch_.transform;
-    // A view may show one vector in place of all, so that one is overwritten last.
+    // A view of a constant has only vector 0, so the loop overwrites vector 0 last.
     for (int vector = shape.vectors<Real>() - 1; vector >= 0; --vector) {
       logits_[vector] = transform(products[vector] + bias[vector]);
       weights_[vector] = weights[vector];

@@ -45,8 +45,8 @@ class Head {
 
  private:
   // Calls `visit(first class, count)` at least once. On the CPU, blocks keep widened operands small
-  // and the BLAS's serial sums short. cuBLAS is several times slower on an odd number of classes,
-  // so the odd ones go apart.
+  // and the BLAS's serial sums short. cuBLAS is several times slower unless the number of classes
+  // is a multiple of 8, so the last few go apart.
   template <class Visit>
   void for_each_block(Visit visit) const {
     constexpr int64_t kCpuClasses = 4096;

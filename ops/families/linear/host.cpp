@@ -10,24 +10,25 @@ namespace {
 void check_tensors(const Call& call, const Options& options) {
   const Arguments& at = options.at;
   const Tensor& input = call.tensor(at.input);
-  const Tensor& weight = call.tensor(at.weight);
+  const Tensor& weight = call.tensor(at.linear_weight);
   // Autocast rounds the input alone, so that the weight's gradient is never rounded to half.
   const bool is_rounded = input.element_size() == 2 && weight.scalar_type() != at::kDouble;
   if (weight.scalar_type() != input.scalar_type() && !is_rounded) {
-    call.fail_type(at.weight, c10::str("of the type of input, ",
-                                       c10::getDtypeNames(input.scalar_type()).first));
+    call.fail_type(at.linear_weight,
+                   c10::str("of the type of input, ", c10::getDtypeNames(input.scalar_type()).first,
+                            input.element_size() == 2 ? ", or float32" : ""));
   }
-  call.check_floating(at.bias);
+  call.check_floating(at.linear_bias);
   call.check_labels(at.target);
   if (input.dim() == 0) {
     call.fail_shape(at.input, "shape [..., H]");
   }
-  call.check_dims(at.weight, 2);
-  if (!call.has_shape(at.weight, {weight.sym_size(0), input.sym_size(-1)})) {
-    call.fail_shape(at.weight, c10::str("shape [classes, ", input.sym_size(-1),
-                                        "], as input has shape ", input.sym_sizes()));
+  call.check_dims(at.linear_weight, 2);
+  if (!call.has_shape(at.linear_weight, {weight.sym_size(0), input.sym_size(-1)})) {
+    call.fail_shape(at.linear_weight, c10::str("shape [classes, ", input.sym_size(-1),
+                                               "], as input has shape ", input.sym_sizes()));
   }
-  call.check_shape(at.bias, weight.sym_size(0));
+  call.check_shape(at.linear_bias, weight.sym_size(0));
   call.check_shape(at.target, input.sym_sizes().slice(0, input.dim() - 1));
   if (options.class_weight) {
     call.check_floating(*options.class_weight);
@@ -38,25 +39,28 @@ void check_tensors(const Call& call, const Options& options) {
 // See Note [Three products]. This uses arithmetic, as a branch on the sizes would tie an exported
 // program to one side of it.
 void plan_stats(const Call& call, Plan& plan, const Arguments& at) {
-  const Tensor& weight = call.tensor(at.weight);
+  const Tensor& weight = call.tensor(at.linear_weight);
   const c10::SymInt rows = call.tensor(at.target).sym_numel();
   const c10::SymInt classes = weight.sym_size(0);
   const c10::SymInt width = weight.sym_size(1);
-  const c10::SymInt pitch = classes + kWideRowAlignment;
   // Keeping G saves the weight's float32 sums, which makes room for `width` more rows.
-  const c10::SymInt limit =
+  const c10::SymInt most_kept =
       call.is_given(at.chunk_size)
           ? c10::SymInt(std::min<int64_t>(call.integer(at.chunk_size), INT32_MAX))
-          : width + kChunkRows + c10::SymInt(kSpareLogits) / pitch;
-  const c10::SymInt sums = (rows - limit).max(0).min(1);
-  const c10::SymInt summed_classes =
-      plan.reduction == Reduction::none ? c10::SymInt(0) : sums * classes;
+          : width + default_chunk_rows(classes);
+  // These three are 0 or 1.
+  const c10::SymInt sums_input = (rows - most_kept).max(0).min(1);
+  const c10::SymInt sums_weight = plan.reduction == Reduction::none ? c10::SymInt(0) : sums_input;
+  const c10::SymInt keeps_grads = 1 - sums_input;
+
   const at::ScalarType real = plan.losses.type;
-  plan.stats = {Stat{{{rows}, real}},
-                Stat{{{(1 - sums) * rows * pitch}, call.tensor(at.input).scalar_type()}},
-                Stat{{{sums * rows * width}, real}, set_of(at.input)},
-                Stat{{{summed_classes * width}, real}, set_of(at.weight)},
-                Stat{{{summed_classes * kBiasColumns}, real}, set_of(at.bias)}};
+  const auto flat = [](const c10::SymInt& size) { return Shape{size.max(kPlaceholderSize)}; };
+  plan.stats = {
+      Stat{{{rows}, real}},
+      Stat{{flat(keeps_grads * rows * max_pitch(classes)), call.tensor(at.input).scalar_type()}},
+      Stat{{flat(sums_input * rows * width), real}, set_of(at.input)},
+      Stat{{flat(sums_weight * classes * width), real}, set_of(at.linear_weight)},
+      Stat{{flat(sums_weight * classes * kBiasColumns), real}, set_of(at.linear_bias)}};
 }
 
 template <Backend kBackendTag, class Real>
@@ -76,6 +80,14 @@ LogitTransform transform_of(const Call& call, const Options& options) {
   return {scale / softcap, softcap / options.temperature, options.temperature / softcap, true};
 }
 
+Tensor class_weights_of(const Call& call, const Options& options) {
+  return options.class_weight ? call.tensor(*options.class_weight) : Tensor();
+}
+
+Tensor ignored_rows(const Call& call, const Arguments& at) {
+  return call.tensor(at.target).to(at::kLong).flatten().eq(call.integer(at.ignore_index));
+}
+
 void plan(const Call& call, Plan& plan, const Options& options) {
   const Arguments& at = options.at;
   transform_of(call, options);
@@ -90,8 +102,8 @@ void plan(const Call& call, Plan& plan, const Options& options) {
 void run(const Invocation& invocation, const Options& options) {
   // The kernels count classes in 32 bits, and may step past the last by a block's tiles.
   constexpr int64_t kMaxClasses = 1 << 30;
-  if (invocation.call.tensor(options.at.weight).size(0) > kMaxClasses) {
-    invocation.call.fail_shape(options.at.weight, "at most 2^30 rows");
+  if (invocation.call.tensor(options.at.linear_weight).size(0) > kMaxClasses) {
+    invocation.call.fail_shape(options.at.linear_weight, "at most 2^30 rows");
   }
   on_backend(invocation.plan.device, [&]<Backend kBackendTag>() {
     invocation.plan.losses.type == at::kDouble ? run_as<kBackendTag, double>(invocation, options)
@@ -101,20 +113,20 @@ void run(const Invocation& invocation, const Options& options) {
 
 StoredLogits::StoredLogits(const Call& call, const Plan& plan, const Options& options) {
   const Arguments& at = options.at;
-  const Tensor target = call.tensor(at.target).to(at::kLong).flatten();
-  ignored = target.eq(call.integer(at.ignore_index));
-  labels = target.masked_fill(ignored, 0);
+  ignored = ignored_rows(call, at);
+  labels = call.tensor(at.target).to(at::kLong).flatten().masked_fill(ignored, 0);
 
   const Tensor& input = call.tensor(at.input);
-  Tensor weight = promoted(call, plan, at.weight);
-  if (call.tensor(at.weight).scalar_type() != input.scalar_type()) {
+  Tensor weight = promoted(call, plan, at.linear_weight);
+  if (call.tensor(at.linear_weight).scalar_type() != input.scalar_type()) {
     // The value is rounded, and its gradient is not.
     weight = weight.add(weight.to(input.scalar_type()).sub(weight).detach());
   }
   const Tensor rows =
-      promoted(call, plan, at.input).reshape_symint({target.sym_size(0), input.sym_size(-1)});
-  const Tensor products = at::linear(rows.masked_fill(ignored.unsqueeze(1), 0), weight,
-                                     call.has(at.bias) ? promoted(call, plan, at.bias) : Tensor());
+      promoted(call, plan, at.input).reshape_symint({labels.sym_size(0), input.sym_size(-1)});
+  const Tensor products =
+      at::linear(rows.masked_fill(ignored.unsqueeze(1), 0), weight,
+                 call.has(at.linear_bias) ? promoted(call, plan, at.linear_bias) : Tensor());
   logits = transform_of(call, options)(Expr(products)).tensor();
 }
 
@@ -134,7 +146,7 @@ Tensor StoredLogits::losses(const Tensor& class_weight, const Options& options) 
   return stack.back().toTensor();
 }
 
-// This is for `python -m lossops`.
+// `python -m lossops` asks this operator which path is in use.
 TORCH_LIBRARY_FRAGMENT(lossops, library) {
   library.def("_has_tuned_linear_path() -> bool", has_tuned_path);
 }

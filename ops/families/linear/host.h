@@ -1,5 +1,4 @@
-// The linear family on the host: a linear head and a loss on its logits, which are never all
-// stored.
+// The linear family on the host: a linear head and a loss on its logits, a chunk of rows at a time.
 #pragma once
 
 #include "ops/dispatch/composite.h"
@@ -10,9 +9,9 @@ namespace lossops::linear {
 // The arguments that every operator of this family has.
 struct Arguments {
   TensorArg input;
-  TensorArg weight;
+  TensorArg linear_weight;
   TensorArg target;
-  TensorArg bias;
+  TensorArg linear_bias;
   FloatArg logit_scale;
   FloatArg softcap;
   IntArg ignore_index;
@@ -20,9 +19,9 @@ struct Arguments {
 
   consteval explicit Arguments(const Schema& schema)
       : input(schema.tensor("input")),
-        weight(schema.tensor("linear_weight")),
+        linear_weight(schema.tensor("linear_weight")),
         target(schema.tensor("target")),
-        bias(schema.tensor("linear_bias")),
+        linear_bias(schema.tensor("linear_bias")),
         logit_scale(schema.number("logit_scale")),
         softcap(schema.number("softcap")),
         ignore_index(schema.integer("ignore_index")),
@@ -33,15 +32,21 @@ struct Arguments {
 struct Options {
   Arguments at;
   double temperature = 1;
-  bool gives_log_probs = false;  // The rest is only for a loss.
+  bool gives_log_probs = false;  // The options below are only for a loss.
   std::optional<TensorArg> class_weight{};
   double label_smoothing = 0;
   double epsilon = 0;
   double z_loss = 0;
 };
 
-// This checks the options that it reads.
+// Checks the scale and the soft cap, and returns their transform.
 LogitTransform transform_of(const Call& call, const Options& options);
+
+// The tensor is undefined if the call has none.
+Tensor class_weights_of(const Call& call, const Options& options);
+
+// Returns a bool for each row, with the leading dimensions flattened.
+Tensor ignored_rows(const Call& call, const Arguments& at);
 
 void plan(const Call& call, Plan& plan, const Options& options);
 void run(const Invocation& invocation, const Options& options);

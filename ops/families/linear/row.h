@@ -107,7 +107,7 @@ struct RowSummary {
   V label_logit;
 };
 
-// Returns the coefficients of the gradient by x W^T. One thread of those that share the row
+// Returns the coefficients of the row of G. One thread of those that share the row
 // `records` its results, with a row scale of 1.
 template <class V, class Real>
 LOSSOPS_INLINE GradCoefs<V> finish_row(const Batch<Real>& batch, int64_t row, int label,
@@ -124,10 +124,12 @@ LOSSOPS_INLINE GradCoefs<V> finish_row(const Batch<Real>& batch, int64_t row, in
     write_if_wanted(batch.weighted_losses, row, Array<double, 2>{loss, weight});
     write_if_wanted(batch.entropy, row, softmax.entropy);
     write_if_wanted(batch.logsumexp, row, softmax.logsumexp);
-    write_if_wanted(batch.is_top1, row, !(summary.max > summary.label_logit));
+    write_if_wanted(batch.is_top1, row,
+                    summary.max <= summary.label_logit && is_finite(softmax.nll));
     write_if_wanted(batch.row_scales, row, 1);
   }
-  const V gain = batch.transform.template gain<V>();
+  const V gain =
+      batch.transform.template gain<V>() / (batch.grad_unit == nullptr ? 1 : *batch.grad_unit);
   return {coefs.offset,
           gain * coefs.exp_coef,
           gain * coefs.gap_coef,

@@ -8,26 +8,15 @@
 // have run, so backward need not know which of them did.
 #pragma once
 
-#include "ops/families/linear/host.h"
+#include "ops/families/linear/tuned_path.h"
 
 namespace lossops::linear {
 
-// With fewer classes or rows than this, the tuned path's tiles are not filled, and the logits cost
-// little beside the operands.
-inline constexpr int64_t kMinTunedSize = 256;
-
-inline bool suits_tuned_path(const Call& call, const Arguments& at) {
-  return call.tensor(at.input).scalar_type() == at::kBFloat16 &&
-         call.tensor(at.weight).size(0) >= kMinTunedSize;
-}
-
 inline Objective objective_of(const Call& call, const Options& options) {
   const double smoothing = options.label_smoothing;
-  const int64_t classes = std::max<int64_t>(call.tensor(options.at.weight).size(0), 1);
-  const bool is_constant = smoothing > 0 && !call.is_given(options.at.softcap) &&
-                           !(options.class_weight && call.has(*options.class_weight));
+  const int64_t classes = std::max<int64_t>(call.tensor(options.at.linear_weight).size(0), 1);
   return {options.epsilon, options.z_loss, 1 - smoothing, smoothing / static_cast<double>(classes),
-          is_constant && suits_tuned_path(call, options.at)};
+          smoothing > 0 && suits_tuned_path(call, options)};
 }
 
 // Returns the constant that is left out of G, or 0.

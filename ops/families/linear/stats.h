@@ -1,8 +1,9 @@
 // What forward leaves for backward.
 //
 // Note [Three products]
-// A step needs x W^T, and then G W and G^T x, where G is the gradient by x W^T. Backward must not
-// compute G again, and G is usually too large to keep. So forward does one of two things:
+// A step needs x W^T, and then G W and G^T x, where G is the gradient with respect to x W^T.
+// Backward must not compute G again, and G is usually too large to keep. So forward does one of two
+// things:
 //
 // - If G fits the memory bound, forward saves it, and backward runs the other two products.
 // - If not, forward runs them for each chunk of rows, for an upstream gradient of 1, and backward
@@ -14,18 +15,33 @@
 
 namespace lossops::linear {
 
-// These are the positions in Plan::stats. Each stat is flat, and empty if forward goes the other
-// way.
-enum StatIndex : uint8_t { kRowScales, kProductGrads, kInputSums, kWeightSums, kBiasSums };
+// These are the positions in Plan::stats. Each stat is flat.
+enum StatIndex : uint8_t {
+  kRowScales,     // See Batch::row_scales.
+  kProductGrads,  // G
+  kInputSums,     // G W
+  kWeightSums,    // G^T x
+  kBiasSums,      // G^T 1
+};
+
+// A stat that forward does not save has this size. With 0 or 1, torch.export would guard on it.
+inline constexpr int64_t kPlaceholderSize = 2;
 
 // The bias is the weight of an input of ones. That input has this many columns, as cuBLAS needs.
 inline constexpr int64_t kBiasColumns = 8;
 
-// A wide row of G starts at a multiple of this many elements, which is a cache line.
-inline constexpr int64_t kWideRowAlignment = 64;
+// A row of G starts at a multiple of at most this many elements, which fill a cache line.
+inline constexpr int64_t kLineElements = 64;
 
-// By default a chunk has this many rows, and then as many more as hold kSpareLogits logits.
-inline constexpr int64_t kChunkRows = 4096;
-inline constexpr int64_t kSpareLogits = 1 << 24;
+template <class Size>
+Size max_pitch(const Size& classes) {
+  return classes + kLineElements;
+}
+
+// By default a chunk has 4,096 rows, and as many more as hold 2^24 logits.
+template <class Size>
+Size default_chunk_rows(const Size& classes) {
+  return Size(4096) + Size(1 << 24) / max_pitch(classes);
+}
 
 }  // namespace lossops::linear

@@ -3,7 +3,7 @@
 namespace lossops::linear_loss {
 namespace {
 
-/// A linear head and its cross-entropy, with no logits stored and none rounded to half.
+/// A linear head and its cross-entropy, by chunks of logits in float32.
 ///
 ///     z    = logit_scale * (input @ linear_weight.T + linear_bias)
 ///     z    = softcap * tanh(z / softcap), if softcap is given
@@ -72,7 +72,7 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
 constexpr Definition kDefinition{
     .schema = kSchema,
     .predictions = set_of(kInput, kLinearWeight),
-    .also_fused = set_of(kArguments.bias),
+    .also_fused = set_of(kArguments.linear_bias),
     .autocast = set_of(kInput),
     .plan = plan,
     .run = run,

@@ -3,7 +3,7 @@
 namespace lossops::linear_probs {
 namespace {
 
-/// Each label's log-probability under a linear head, with no logits stored or rounded to half.
+/// Each label's log-probability under a linear head, by chunks of logits in float32.
 ///
 ///     z = logit_scale * (input @ linear_weight.T + linear_bias)
 ///     z = softcap * tanh(z / softcap), if softcap is given
@@ -61,10 +61,10 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   const linear::StoredLogits stored(call, plan, options);
   const Tensor& logits = stored.logits;
   const Tensor log_p = logits.log_softmax(1);
-  std::vector<Tensor> outputs{
-      stored.losses({}, options).neg(),
-      log_p.exp().mul(log_p.masked_fill(log_p.isneginf(), 0)).sum(1).neg(), logits.logsumexp(1),
-      logits.gt(logits.gather(1, stored.labels.unsqueeze(1))).any(1).logical_not()};
+  std::vector<Tensor> outputs{stored.losses({}, options).neg(),
+                              log_p.exp().mul(log_p.masked_fill(log_p.isneginf(), 0)).sum(1).neg(),
+                              logits.logsumexp(1),
+                              logits.le(logits.gather(1, stored.labels.unsqueeze(1))).all(1)};
   for (Tensor& output : outputs) {
     output = output.masked_fill(stored.ignored, 0).view_symint(plan.losses.shape);
   }
@@ -74,7 +74,7 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
 constexpr Definition kDefinition{
     .schema = kSchema,
     .predictions = set_of(kInput, kLinearWeight),
-    .also_fused = set_of(kArguments.bias),
+    .also_fused = set_of(kArguments.linear_bias),
     .autocast = set_of(kInput),
     .plan = plan,
     .run = run,

@@ -14,7 +14,7 @@ def of_products(products, target, ignore_index=-100, **call):
         log_p.gather(1, labels).squeeze(1),
         -(log_p.exp() * torch.where(log_p.isneginf(), 0, log_p)).sum(1),
         logits.logsumexp(1) + torch.where(logits.isposinf().any(1), torch.nan, 0),
-        ~(logits > logits.gather(1, labels)).any(1),
+        (logits <= logits.gather(1, labels)).all(1) & log_p.isfinite().any(1),
     )
     return tuple(x.masked_fill(~counts, 0).view(target.shape) for x in outputs)
 

@@ -8,7 +8,7 @@
 // the other two products, and nothing but they reads E.
 //
 // Where a row's largest logit turns out to be far from its offset, the product runs again with that
-// as the offset. The host always launches it twice, and the second usually returns at once.
+// as the offset. The host always launches both runs, and the second usually returns at once.
 #pragma once
 
 #include "ops/families/linear/args.h"

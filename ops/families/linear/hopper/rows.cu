@@ -66,8 +66,9 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// Returns the multiple of E that is a row's gradient. It must also be able to carry the label's
-// gradient, so where it all but cancels it is raised, by less than float32 can show beside that.
+// Returns the multiple of E that is a row of G. The label's column holds its gradient over this, so
+// it must not be 0, as it is for log_prob + logsumexp. The least value adds only a rounding's
+// worth.
 LOSSOPS_INLINE float row_scale(const GradCoefs<float>& coefs, float sum_of_exps) {
   const float least = 0x1p-24F * abs(coefs.label_gradient) / max(sum_of_exps, 1.0F);
   const float scale = coefs.exp_coef + coefs.weighted_exp_coef;

@@ -88,8 +88,8 @@ void run(const Operator& op, Invocation invocation, c10::ArrayRef<Tensor> saved,
     call.check_memory(tensor, "the saved statistics");
   }
   attach_grads(invocation, grads);
-  if (invocation.mode == Mode::one_pass || invocation.mode == Mode::confirm) {
-    invocation.expected_grad = call.number(op.expected_grad.value());
+  if (op.expected_grad && (invocation.mode == Mode::one_pass || invocation.mode == Mode::confirm)) {
+    invocation.expected_grad = call.number(*op.expected_grad);
   }
   const c10::DeviceGuard on_device(invocation.plan.device);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);

@@ -118,7 +118,7 @@ template <class V>
 LOSSOPS_INLINE V tanh(V x) {
   const V decay = exp(V(-2) * smooth_abs(x));
   const V magnitude = (V(1) - decay) * reciprocal(V(1) + decay);
-  const V far = select(x > V(0), magnitude, -magnitude);
+  V far = select(x > V(0), magnitude, -magnitude);
   if constexpr (kIsSingle<V>) {
     const V s = square(x);
     const V near = x + x * s * (V(-1.0 / 3) + s * (V(2.0 / 15) + s * V(-17.0 / 315)));

@@ -14,6 +14,8 @@ struct Objective {
   Scalar label_share = 1;      // This is 1 - label_smoothing.
   Scalar uniform_share = 0;    // This is label_smoothing / classes.
   bool smooths_apart = false;  // See Note [Smoothing of rank one].
+
+  [[nodiscard]] LOSSOPS_INLINE bool smooths() const { return uniform_share.f64 > 0; }
 };
 
 // All rows of a call. Every array is contiguous, and indexed by row unless it says otherwise.
@@ -69,6 +71,8 @@ struct Chunk {
   Matrix input;
   // The kernels write G here, unless this is absent. It may be `input` itself.
   Matrix grads;
+  // G is bfloat16, and a multiple of exp(logit) in all but the label's column.
+  bool may_store_exps = false;
 };
 
 // Each row of `out` is (row scale * in + shift) * upstream gradient, rounded once.

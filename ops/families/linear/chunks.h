@@ -72,9 +72,11 @@ class Chunks {
       } else {
         const Tensor products = in_place ? grads : own_products.narrow(0, 0, count);
         head_.write_products(products, x);
-        Kernels<kBackendTag, Real>::run_rows(
-            batch,
-            {first, view_of<2>(products), kept.defined() || visit ? view_of<2>(grads) : Matrix()});
+        Chunk chunk{first, view_of<2>(products), Matrix()};
+        if (kept.defined() || visit) {
+          chunk = {first, chunk.input, view_of<2>(grads), is_multiple_of_exp()};
+        }
+        Kernels<kBackendTag, Real>::run_rows(batch, chunk);
       }
       if (visit) {
         visit(first, grads);
@@ -129,13 +131,16 @@ class Chunks {
     return std::min(rows, round_up(even, kTileRows));
   }
 
-  [[nodiscard]] bool takes_tuned_path() const {
-    // The entropy's gradient is no multiple of exp(logit).
+  // Returns whether G can be stored as E and a scale for each row. The entropy's gradient cannot.
+  [[nodiscard]] bool is_multiple_of_exp() const {
     const bool has_entropy_grad = options_.gives_log_probs && !invocation_.is_forward() &&
                                   invocation_.grad_outputs[1].defined();
-    return kCanBeTuned && suits_tuned_path(invocation_.call, options_) && !has_entropy_grad &&
-           chunk_rows(/*tuned=*/true) >= kMinTunedSize && has_tuned_path() &&
-           is_tma_operand(input_) && is_tma_operand(head_.rounded_weight());
+    return suits_tuned_path(invocation_.call, options_) && !has_entropy_grad;
+  }
+
+  [[nodiscard]] bool takes_tuned_path() const {
+    return kCanBeTuned && is_multiple_of_exp() && chunk_rows(/*tuned=*/true) >= kMinTunedSize &&
+           has_tuned_path() && is_tma_operand(input_) && is_tma_operand(head_.rounded_weight());
   }
 
   void run_tuned([[maybe_unused]] const Batch<Real>& batch,

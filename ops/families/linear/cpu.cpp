@@ -111,7 +111,11 @@ class LogitRow {
       }
       Sums tile{top.reduce([](V a, V b) { return max(a, b); })};
       for (int vector = 0; vector < vectors; ++vector) {
-        tile.add(logits_[vector], weights_[vector], anchor);
+        if (batch_.objective.smooths()) {
+          tile.add_with_smoothing(logits_[vector], weights_[vector], anchor);
+        } else {
+          tile.add(logits_[vector]);
+        }
       }
       linear::RowSums<double> part{tile.offset.lanes[0]};
       for (int i = 0; i < Sums::kCount; ++i) {
@@ -119,8 +123,7 @@ class LogitRow {
       }
       total.merge(part);
     });
-    return {total, total.offset > linear::kLowestOffset<Real> ? total.offset : -infinity<double>(),
-            label_logit};
+    return {total, linear::max_of<Real>(total), label_logit};
   }
 
   void write_gradient(const linear::GradCoefs<double>& wide) {

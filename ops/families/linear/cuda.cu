@@ -1,6 +1,6 @@
 // The kernels of the general path on CUDA.
 #include "ops/cuda/launch.cuh"
-#include "ops/families/linear/row.h"
+#include "ops/families/linear/row_scale.cuh"
 
 namespace lossops::linear {
 namespace {
@@ -72,37 +72,68 @@ struct LogitRow {
   const Real* products;
   int label;
 
-  // All groups of a warp call this together.
-  LOSSOPS_INLINE RowSummary<Real> summarize() const {
+  // Adds a tile's columns other than the label's to `own`, and leaves -inf in the label's.
+  template <class Indexing>
+  LOSSOPS_INLINE void add_tile(RowSums<Real>& own, LogitTile<Real, Indexing>& tile,
+                               const Indexing& tile_index, Real anchor) const {
+    RowSums<Real> part{own.offset};
+    cuda::for_packs(tile_index, [&](int pack) {
+      const int label_at = label - static_cast<int>(tile_index.column(pack));
+      cuda::each_in_pack(tile_index, [&](int i) {
+        Real& logit = tile.packs[pack][i];
+        logit = i == label_at ? -infinity<Real>() : logit;
+        part.offset = max(part.offset, logit);
+      });
+    });
+    if (batch.objective.smooths()) {
+      cuda::for_valid_packs(tile_index, [&](int pack) {
+        const int column = tile_index.column(pack);
+        const auto weights = load_or<Indexing::kWidth>(batch.class_weight, column, Real(1));
+        cuda::each_in_pack(tile_index, [&](int i) {
+          part.add_with_smoothing(tile.packs[pack][i], column + i == label ? 0 : weights[i],
+                                  anchor);
+        });
+      });
+    } else {
+      cuda::for_valid_packs(tile_index, [&](int pack) {
+        cuda::each_in_pack(tile_index, [&](int i) { part.add(tile.packs[pack][i]); });
+      });
+    }
+    own.merge(part);
+  }
+
+  template <class Indexing>
+  LOSSOPS_INLINE void store_exps(__nv_bfloat16* exps, const LogitTile<Real, Indexing>& tile,
+                                 const Indexing& tile_index, Real offset) const {
+    cuda::for_valid_packs(tile_index, [&](int pack) {
+      const auto exp_at = [&](int i) -> float {
+        const Real logit = tile.packs[pack][i];
+        return exp(logit - offset) * batch.transform.damping(logit);
+      };
+      cuda::Pack<__nv_bfloat16, Indexing::kWidth>::of(exp_at).store(
+          reinterpret_cast<char*>(exps + tile_index.column(pack)));
+    });
+  }
+
+  // All groups of a warp call this together. If `exps` is given, it gets E for the label's offset.
+  LOSSOPS_INLINE RowSummary<Real> summarize(__nv_bfloat16* exps) const {
     const Real label_logit =
         label < 0 ? 0
                   : batch.transform(products[label] + load_or<1>(batch.bias, label, Real(0))[0]);
+    const Real anchor = anchor_of(label_logit);
     RowSums<Real> own{kLowestOffset<Real>};
     const int count = label < 0 ? 0 : static_cast<int>(batch.classes);
     group.for_each_tile<kRowWidth, kRowPacks<Real>>(
         {}, count, [&]<class Indexing>(Indexing tile_index) {
           LogitTile<Real, Indexing> tile(batch, products, tile_index);
-          RowSums<Real> part{own.offset};
-          cuda::for_packs(tile_index, [&](int pack) {
-            cuda::each_in_pack(tile_index, [&](int i) {
-              Real& logit = tile.packs[pack][i];
-              logit = tile_index.column(pack) + i == label ? -infinity<Real>() : logit;
-              part.offset = max(part.offset, logit);
-            });
-          });
-          cuda::for_valid_packs(tile_index, [&](int pack) {
-            const auto weights =
-                load_or<Indexing::kWidth>(batch.class_weight, tile_index.column(pack), Real(1));
-            cuda::each_in_pack(tile_index, [&](int i) {
-              part.add(tile.packs[pack][i], tile_index.column(pack) + i == label ? 0 : weights[i],
-                       anchor_of(label_logit));
-            });
-          });
-          own.merge(part);
+          add_tile(own, tile, tile_index, anchor);
+          if (sizeof(Real) == 4 && exps != nullptr) {
+            store_exps(exps, tile, tile_index, anchor);
+          }
         });
     own.rescale(group.largest(Array<Real, 1>{own.offset})[0]);
     own.sums = group.total(own.sums);
-    return {own, own.offset > kLowestOffset<Real> ? own.offset : -infinity<Real>(), label_logit};
+    return {own, max_of<Real>(own), label_logit};
   }
 
   // This goes backwards, to start with what `summarize` has just brought into the caches. It may
@@ -138,15 +169,24 @@ __global__ void __launch_bounds__(kMaxRowThreads * 4 / sizeof(Real), 1)
   const int label = exists ? batch.template checked_label<Memory>(chunk.first + row) : -1;
   const LogitRow<Real> logits{batch, group, reinterpret_cast<const Real*>(chunk.input.address(row)),
                               label};
-  const RowSummary<Real> summary = logits.summarize();
+  // Where E will do for G, the row is read only once.
+  auto* exps =
+      chunk.may_store_exps ? reinterpret_cast<__nv_bfloat16*>(chunk.grads.address(row)) : nullptr;
+  const RowSummary<Real> summary = logits.summarize(exps);
   GradCoefs<Real> coefs{};
   if (label >= 0) {
     coefs = finish_row(batch, chunk.first + row, label, summary, group.lane() == 0);
   } else if (exists && group.lane() == 0) {
     record_ignored(batch, chunk.first + row);
   }
-  __syncwarp();  // Every lane has read the label's product before one writes over it.
-  if (exists && chunk.grads.data != nullptr) {
+  __syncwarp();  // Every lane is done with the label's column before one writes it.
+  const Real offset_error = anchor_of(summary.label_logit) - summary.sums.offset;
+  if (exps != nullptr && label >= 0 && abs(offset_error) <= kMaxOffsetError) {
+    if (group.lane() == 0) {
+      exps[label] =
+          record_row_scale(batch, chunk.first + row, coefs, summary.sums, exp(offset_error));
+    }
+  } else if (exists && chunk.grads.data != nullptr) {
     logits.write_gradient(coefs, chunk.grads, chunk.grads.address(row));
   }
 }

@@ -37,6 +37,10 @@ struct LogitTransform {
   }
 };
 
+// A running offset starts here and not at -inf, so that masked classes never compute inf - inf.
+template <class Real>
+inline constexpr Real kLowestOffset = std::numeric_limits<Real>::lowest();
+
 // Sums over the classes other than the label, with e = exp(logit - offset) and w the class weight.
 template <class V>
 struct RowSums {
@@ -52,24 +56,18 @@ struct RowSums {
   V offset;
   Array<V, kCount> sums{};
 
-  // A column that is left out has a logit of -inf and a weight of 0.
-  LOSSOPS_INLINE void add(V logit, V weight, V anchor) {
-    const V e = add_exp(logit);
-    add_exp_gap(logit, e);
-    sums[kWeight] = sums[kWeight] + weight;
-    sums[kWeightedExp] = sums[kWeightedExp] + weight * e;
-    sums[kWeightedGap] = sums[kWeightedGap] + mul_no_nan(weight, anchor - logit);
-  }
-
-  // Returns e.
-  LOSSOPS_INLINE V add_exp(V logit) {
+  // A column that is left out has a logit of -inf and a weight of 0. This returns e.
+  LOSSOPS_INLINE V add(V logit) {
     const V e = exp(logit - offset);
     sums[kExp] = sums[kExp] + e;
+    sums[kExpGap] = sums[kExpGap] + mul_no_nan(e, offset - logit);
     return e;
   }
 
-  LOSSOPS_INLINE void add_exp_gap(V logit, V e) {
-    sums[kExpGap] = sums[kExpGap] + mul_no_nan(e, offset - logit);
+  LOSSOPS_INLINE void add_with_smoothing(V logit, V weight, V anchor) {
+    sums[kWeight] = sums[kWeight] + weight;
+    sums[kWeightedExp] = sums[kWeightedExp] + weight * add(logit);
+    sums[kWeightedGap] = sums[kWeightedGap] + mul_no_nan(weight, anchor - logit);
   }
 
   // Restates the sums for an offset that is no lower.
@@ -91,9 +89,11 @@ struct RowSums {
   }
 };
 
-// A running offset starts here and not at -inf, so that masked classes never compute inf - inf.
-template <class Real>
-inline constexpr Real kLowestOffset = std::numeric_limits<Real>::lowest();
+// Returns the largest logit of sums whose offset has followed it from kLowestOffset<Real>.
+template <class Real, class V>
+LOSSOPS_INLINE V max_of(const RowSums<V>& row) {
+  return row.offset > kLowestOffset<Real> ? row.offset : -infinity<V>();
+}
 
 // Smoothing measures logits from the label's, so that a common offset does not swallow their gaps.
 template <class V>

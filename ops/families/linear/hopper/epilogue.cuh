@@ -115,9 +115,7 @@ class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
     cutlass::Array<float, kCount> exps;
     for_each([&](int i, int slot, int) {
       max_[slot] = max(max_[slot], logits[i]);
-      const float e = sums_[slot].add_exp(logits[i]);
-      sums_[slot].add_exp_gap(logits[i], e);
-      exps[i] = e * transform.damping(logits[i]);
+      exps[i] = sums_[slot].add(logits[i]) * transform.damping(logits[i]);
     });
     // Otherwise nvcc puts these sums off until `end`, and spills their terms.
     LOSSOPS_UNROLL

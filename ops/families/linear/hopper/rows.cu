@@ -1,7 +1,7 @@
 // The small kernels around exp_product. See Note [Exponentials from the accumulators].
 #include "ops/cuda/launch.cuh"
 #include "ops/families/linear/hopper/exp_product.h"
-#include "ops/families/linear/row.h"
+#include "ops/families/linear/row_scale.cuh"
 
 namespace lossops::linear {
 namespace hopper {
@@ -9,10 +9,6 @@ namespace {
 
 constexpr int kThreads = 128;
 constexpr int kWarps = kThreads / cuda::kWarp;
-
-// A row's largest logit may be this far from its offset. E is then below 3e17, which leaves the
-// row's scale times a small gradient and a small input far above bfloat16's underflow.
-constexpr float kMaxOffsetError = 40;
 
 LOSSOPS_INLINE int row_of_warp() { return blockIdx.x * kWarps + threadIdx.x / cuda::kWarp; }
 
@@ -64,15 +60,6 @@ __global__ void __launch_bounds__(kThreads)
       *must_repeat = 1;
     }
   }
-}
-
-// Returns the multiple of E that is a row of G. The label's column holds its gradient over this, so
-// it must not be 0, as it is for log_prob + logsumexp. The least value adds only a rounding's
-// worth.
-LOSSOPS_INLINE float row_scale(const GradCoefs<float>& coefs, float sum_of_exps) {
-  const float least = 0x1p-24F * abs(coefs.label_gradient) / max(sum_of_exps, 1.0F);
-  const float scale = coefs.exp_coef + coefs.weighted_exp_coef;
-  return abs(scale) < least ? least : scale;
 }
 
 // Fills in the sums for smoothing, with no class weights and no soft cap.
@@ -127,9 +114,7 @@ __global__ void __launch_bounds__(kThreads)
     }
     const RowSummary<float> summary{sums, state.max(), state.label_logit};
     const auto coefs = finish_row(batch, batch_row, state.label, summary, /*records=*/true);
-    const float scale = row_scale(coefs, sums.sums[Sums::kExp]);
-    write_if_wanted(batch.row_scales, batch_row, scale);
-    grads[state.label] = scale == 0 ? 0 : coefs.label_gradient / scale;
+    grads[state.label] = record_row_scale(batch, batch_row, coefs, sums, /*to_offset=*/1.0F);
   }
 }
 

@@ -19,7 +19,7 @@ int main(int argc, char** argv) try {
     const at::Tensor before = model.forward({}).toTensor();
     before.backward();
     for (const at::Tensor& parameter : model.parameters()) {
-      parameter.detach().sub_(parameter.grad(), 0.001);
+      parameter.detach().sub_(parameter.grad(), 0.01);
     }
     const at::Tensor after = model.forward({}).toTensor();
     std::cout << std::setprecision(9) << before.item<double>() << '\n'

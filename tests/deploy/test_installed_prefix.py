@@ -74,7 +74,7 @@ def saved_models(tmp_path_factory):
         torchscript.trace(model, ()).save(files[-1])
         before = model()
         before.backward()
-        torch.optim.SGD(model.parameters(), lr=0.001).step()
+        torch.optim.SGD(model.parameters(), lr=0.01).step()
         losses += [before.item(), model().item()]
         assert losses[-1] < losses[-2] * (1 - 1e-5), f"the step on {op} is too small to check"
     return " ".join(files), pytest.approx(losses, rel=1e-6)

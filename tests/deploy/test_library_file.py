@@ -91,4 +91,5 @@ def test_the_recorded_architectures_are_the_ones_compiled():
     entries = re.findall(r"(\d+)\.(\d)[af]?(\+PTX)?", lossops.build_info.cuda_architectures)
     recorded = {(False, int(major + minor)) for major, minor, _ in entries}
     recorded |= {(True, int(major + minor)) for major, minor, ptx in entries if ptx}
+    recorded |= {(False, 90)} if lossops.build_info.cutlass else set()
     assert set(embedded_gpu_code(LIBRARY.read_bytes())) == recorded

@@ -32,14 +32,20 @@ def on_the_kink(name, call):
     return (call["target"] * (call["input1"] - call["input2"]) == call.get("margin", 0)).any()
 
 
+def is_offered(call):
+    """A linear head here takes only labels, and only a matrix as its weight."""
+    return "linear_weight" not in call or (
+        call["linear_weight"].dim() == 2 and not call["target"].is_floating_point()
+    )
+
+
 def test_pytorchs_samples_give_pytorchs_values_and_gradients(op, device):
     random.seed(0)
     torch.manual_seed(0)
     for dtype in calls.FLOATS:
-        samples = list(opinfo(op.name).reference_inputs(device, dtype))
-        assert samples
-        for sample in samples:
-            call = as_call(op, sample)
+        samples = [as_call(op, x) for x in opinfo(op.name).reference_inputs(device, dtype)]
+        assert any(map(is_offered, samples))
+        for call in filter(is_offered, samples):
             wanted = () if on_the_kink(op.name, call) else None
             check(op, call, wanted, reference=getattr(F, op.name))
 
@@ -53,6 +59,7 @@ def test_pytorchs_errors_are_errors_of_the_same_type(op, device):
             op(**as_call(op, error.sample_input))
 
 
+@pytest.mark.operators(that=lambda op: not op.has_head)  # PyTorch lacks most of its options.
 def test_our_samples_give_pytorchs_values_and_gradients(op, device):
     # PyTorch takes no narrow labels and no integer probabilities, and negates an unsigned sign.
     wide = torch.float32 if op.name.startswith("binary") else torch.int64

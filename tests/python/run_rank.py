@@ -8,7 +8,9 @@ from table import OPERATORS
 import lossops  # noqa: F401
 
 RANKS = 2
-TRAINABLE = [op for op in OPERATORS if op.differentiable and op.independent_rows]
+TRAINABLE = [op for op in OPERATORS if op.differentiable and op.independent_rows and op.is_loss]
+#: These arguments are the same on every rank.
+REPLICATED = {"linear_weight"}
 
 
 class Model(torch.nn.Module):
@@ -28,7 +30,7 @@ def shares(op):
     """A batch for each rank. They share their targets, so that each has the same divisor."""
     torch.manual_seed(0)
     first, second = op.example(rows=12), op.example(rows=12)
-    return [first, first | {name: second[name] for name in op.predictions}]
+    return [first, first | {name: second[name] for name in {*op.predictions} - REPLICATED}]
 
 
 def train(op, call, wrap=lambda model: model):

@@ -4,7 +4,7 @@ import pytest
 import run_detector_rank as detector
 import torch
 from harness import calls, processes
-from run_rank import RANKS, TRAINABLE, shares, train
+from run_rank import RANKS, REPLICATED, TRAINABLE, shares, train
 
 
 def test_ranks_that_share_a_normalizer_train_as_one_process_does(tmp_path):
@@ -20,7 +20,8 @@ def test_two_ranks_train_as_one_process_does_on_the_joined_batch(tmp_path):
     for op in TRAINABLE:
         first, second = shares(op)
         joined = first | {
-            name: torch.cat([first[name], second[name]]) for name in calls.tensors(first)
+            name: torch.cat([first[name], second[name]])
+            for name in calls.tensors(first).keys() - REPLICATED
         }
         expected = train(op, joined)
         assert all(change.any() for change in expected)

@@ -136,6 +136,9 @@ def test_one_row_of_more_than_two_to_the_31_elements():
 @pytest.mark.cuda
 @pytest.mark.huge
 def test_running_out_of_memory_is_pytorchs_error_and_the_next_call_works(op):
+    # A workspace of cuBLAS can hold on to a large block, whose free part would serve the call.
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
     call = op.example("cuda", 16_000, 1000)
     torch.cuda.empty_cache()
     total = torch.cuda.get_device_properties(0).total_memory

@@ -11,6 +11,11 @@ def reference(input, target, weight=None, reduction="mean", pos_weight=None):
     return reduce(terms, reduction)
 
 
+def scale(reduction="mean", **call):
+    """Negative weights and targets make the loss a difference."""
+    return reduce(reference(reduction="none", **call).abs(), reduction) + UNDERFLOW
+
+
 ROW = Operator(
     name="binary_cross_entropy_with_logits",
     reference=reference,
@@ -23,5 +28,5 @@ ROW = Operator(
     },
     edge_cases=edge_cases,
     bad_inputs=lambda: bad_inputs("weight", "pos_weight"),
-    scale=lambda **call: reference(**call) + UNDERFLOW,
+    scale=scale,
 )

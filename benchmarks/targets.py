@@ -77,10 +77,13 @@ def _against(what: str, rows: list[Row], peer: str, least: float, mode: str = "s
     return Verdict(f"{what}, {mode} against {peer}", figures, least)
 
 
-def _mean(rows: list[Row], peer: str, least: float, ours: str = "lossops") -> Verdict:
+def _mean_speedup(rows: list[Row], peer: str, ours: str) -> dict[str, float | None]:
     known = [figure for row in rows if (figure := speedup(row, peer, ours=ours))]
-    mean = statistics.geometric_mean(known) if known else None
-    return Verdict(f"large, {ours} against {peer}", {f"mean of {len(known)} rows": mean}, least)
+    return {f"mean of {len(known)} rows": statistics.geometric_mean(known) if known else None}
+
+
+def _mean(rows: list[Row], peer: str, least: float, ours: str = "lossops") -> Verdict:
+    return Verdict(f"large, {ours} against {peer}", _mean_speedup(rows, peer, ours), least)
 
 
 def _goals(rows: list[Row]) -> Iterator[Verdict]:
@@ -141,8 +144,7 @@ def _heads(rows: list[Row], device: str) -> Iterator[Verdict]:
     for (group, peer, baseline, most), figures in found.items():
         yield Verdict(f"{group}, time of {peer} over {baseline}", figures, most, is_cost=True)
     steps = [row for row in rows if row["group"] == "head" and device == "cuda"]
-    known = [figure for row in steps if (figure := speedup(row, "lossops", ours="products"))]
-    mean = {f"mean of {len(known)} rows": statistics.geometric_mean(known) if known else None}
+    mean = _mean_speedup(steps, "lossops", "products")
     yield Verdict("head, time of lossops over products", mean, 1.05, is_cost=True)
     for peer, most in [("lossops", 1), ("general", 2)]:
         memory = {

@@ -11,7 +11,7 @@ from harness.graphs import capture
 from harness.heads import LOG_PROBS, LOSS, both_operators, check, language_model
 from harness.memory import gradient_bytes, usage
 from harness.processes import TESTS
-from table._head import head, memory_bound
+from table._head import head, head_tensors, memory_bound
 from torch.utils.checkpoint import checkpoint
 
 import lossops
@@ -133,7 +133,7 @@ def test_a_bias_of_minus_infinity_masks_a_class(path, softcap):
     shorter = call | {name: call[name][:400] for name in ("linear_weight", "linear_bias")}
     for op in (LOSS, LOG_PROBS):
         (outputs, gradients), (expected, derivatives) = (
-            calls.step(op, x, heads.head_tensors(x)) for x in (call, shorter)
+            calls.step(op, x, head_tensors(x)) for x in (call, shorter)
         )
         torch.testing.assert_close(outputs, expected, rtol=1e-5, atol=1e-4)
         for name, derivative in derivatives.items():
@@ -161,7 +161,7 @@ def test_an_ignored_row_affects_nothing_whatever_it_holds(path, op, poison, chun
     options = {"label_smoothing": 0.1} if op is LOSS else {}
     call = language_model(path, bias=True, ignored=-100, chunk_size=chunk_size, **options)
     poisoned = call["input"].masked_fill((call["target"] < 0).unsqueeze(1), poison)
-    step = partial(calls.step, heads.using(op, [0]), wanted=heads.head_tensors(call))
+    step = partial(calls.step, heads.using(op, [0]), wanted=head_tensors(call))
     assert_same_bits(step(call | {"input": poisoned}), step(call))
 
 
@@ -195,7 +195,7 @@ def test_the_logit_of_the_label_has_its_gradient(path, chunk_size):
 @pytest.mark.parametrize("half", [torch.bfloat16, torch.float16], ids=str)
 def test_autocast_rounds_the_operands_and_not_the_weight_gradient(path, op, half, chunk_size):
     call = language_model(path, dtype=torch.float32, bias=True, chunk_size=chunk_size)
-    step = partial(calls.step, heads.using(op, [0]), wanted=heads.head_tensors(call))
+    step = partial(calls.step, heads.using(op, [0]), wanted=head_tensors(call))
     with torch.autocast(path, half):
         outputs, gradients = step(call)
     expected, derivatives = step(calls.cast(call, half, op.predictions))

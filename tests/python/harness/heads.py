@@ -3,7 +3,7 @@
 import pytest
 import torch
 from table import BY_NAME
-from table._head import HEAD_TENSORS, head
+from table._head import HEAD_TENSORS, head, head_tensors
 
 from harness import calls
 
@@ -22,10 +22,6 @@ def language_model(device, rows=700, classes=1_001, width=64, dtype=torch.bfloat
     return call | {"target": drawn.where(call["target"] >= 0, call["target"])}
 
 
-def head_tensors(call):
-    return tuple(name for name in HEAD_TENSORS if name in call)
-
-
 def using(function, outputs):
     """`function` with only some outputs, so that the others get no upstream gradient."""
     return lambda **call: tuple(calls.as_tuple(function(**call))[index] for index in outputs)
@@ -36,13 +32,13 @@ def assert_close_in_norm(actual, expected, share, what):
     assert error <= share, f"{what} is off by {error:.1e}"
 
 
-def check(op, call, wanted=None, outputs=(0,), function=None):
+def check(op, call, wanted=None, outputs=(0,)):
     """Compares `outputs`, and the gradients through them, with float64. Returns the step."""
     wanted = head_tensors(call) if wanted is None else wanted
     exact = calls.cast(call, torch.float64)
     upstream = calls.random_upstream([x.float() for x in using(op.reference, outputs)(**exact)])
     expected, derivatives = calls.step(using(op.reference, outputs), exact, wanted, upstream)
-    results, gradients = calls.step(using(function or op, outputs), call, wanted, upstream)
+    results, gradients = calls.step(using(op, outputs), call, wanted, upstream)
     for result, value in zip(results, expected, strict=True):
         tolerance = {"rtol": 0, "atol": 1e-3} if value.dim() else {"rtol": 5e-5, "atol": 0}
         torch.testing.assert_close(result.to(value), value, **tolerance)

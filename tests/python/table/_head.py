@@ -7,6 +7,16 @@ from harness import calls
 
 from table._row import Bad
 
+HEAD_TENSORS = ("input", "linear_weight", "linear_bias")
+
+
+def head_tensors(call):
+    return tuple(name for name in HEAD_TENSORS if name in call)
+
+
+def _magnitudes(call):
+    return calls.transform(call, lambda x: x.detach().abs().nan_to_num(0, 0, 0), HEAD_TENSORS)
+
 
 def products_of(input, linear_weight, target, linear_bias=None, ignore_index=-100, **_):
     """[rows, classes]. An ignored row does not depend on its input."""
@@ -24,12 +34,9 @@ def logits_of(products, logit_scale=1.0, softcap=None, temperature=1.0, **_):
 
 def logit_sizes(**call):
     """A logit's rounding is relative to the sum of its terms' sizes. This is each row's largest."""
-    sizes = calls.transform(call, lambda x: x.detach().abs().nan_to_num(0, 0, 0), HEAD_TENSORS)
+    sizes = _magnitudes(call)
     gain = call.get("logit_scale", 1) / call.get("temperature", 1)
     return gain * products_of(**sizes).amax(1).view(call["target"].shape)
-
-
-HEAD_TENSORS = ("input", "linear_weight", "linear_bias")
 
 
 def head_fields(of_products):
@@ -39,8 +46,8 @@ def head_fields(of_products):
         """A gradient is a sum over rows or classes, whose terms may cancel."""
         products = products_of(**call).detach().requires_grad_()
         (by_products,) = calls.gradients(of_products(products, **call), [products], upstream)
-        sizes = calls.transform(call, lambda x: x.detach().abs().nan_to_num(0, 0, 0), HEAD_TENSORS)
-        names = [name for name in HEAD_TENSORS if name in call]
+        sizes = _magnitudes(call)
+        names = head_tensors(call)
         sizes = calls.leaves(sizes, names)
         sums = torch.autograd.grad(
             products_of(**sizes),
@@ -115,13 +122,13 @@ def edge_cases():
     yield head((2, 4), 5, 9, bias=True, chunk_size=3, softcap=1.5, logit_scale=0.7)
 
 
-def extremes(multiprocessors, **options):
+def extremes(multiprocessors):
     """The tuned path's kernels, on whole and partial tiles, and the general path's widest rows."""
     for call in [
-        head(300, 1_001, 72, ignored=-100, **options),
-        head(513, 384, 8, bias=True, softcap=5.0, chunk_size=256, **options),
-        head(256, 257, 16, logit_scale=30.0, **options),
-        head(2 * multiprocessors, 40_001, 8, **options),
+        head(300, 1_001, 72, ignored=-100),
+        head(513, 384, 8, bias=True, softcap=5.0, chunk_size=256),
+        head(256, 257, 16, logit_scale=30.0),
+        head(2 * multiprocessors, 40_001, 8),
     ]:
         yield calls.cast(call, torch.bfloat16)
 

@@ -17,6 +17,7 @@ LEFT_TO_TEST_ALL = {
     "detection.md": set(),
     "embeddings.md": set(),
     "language_models.md": set(),
+    "trainers.md": {"trainer"},
 }
 
 

@@ -1,4 +1,4 @@
-"""Fine-tunes a causal language model with poly_loss, and then again with its own loss.
+"""Fine-tunes a causal language model with PolyLoss in a fused head, and then with its own loss.
 
 With ``--epsilon 0`` the two curves agree. The text is the language reference that ships with
 Python, unless ``--text`` names a file.
@@ -6,8 +6,6 @@ Python, unless ``--text`` names a file.
 
 import argparse
 import copy
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -15,37 +13,20 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-import lossops
+from lossops.integrations.transformers import fuse_lm_head
 
 BATCH_SIZE = 2
 SEQUENCE_LENGTH = 32
-IGNORE_INDEX = -100  # The default of poly_loss.
 
 
-def next_token_loss(logits: Tensor, tokens: Tensor, epsilon: float) -> Tensor:
-    """The loss of ``[batch, time, vocabulary]`` logits against each position's next token."""
-    # The labels are shifted, because a slice of the logits would cost autograd a second gradient.
-    labels = nn.functional.pad(tokens[:, 1:], (0, 1), value=IGNORE_INDEX)
-    return lossops.poly_loss(logits.flatten(0, 1), labels.flatten(), epsilon, expected_grad=1.0)
-
-
-def poly_loss(model: nn.Module, tokens: Tensor, epsilon: float) -> Tensor:
-    return next_token_loss(model(tokens).logits, tokens, epsilon)
-
-
-def own_loss(model: nn.Module, tokens: Tensor) -> Tensor:
-    return model(tokens, labels=tokens).loss
-
-
-def finetune(
-    model: nn.Module, batches: Tensor, compute_loss: Callable[[nn.Module, Tensor], Tensor]
-) -> list[float]:
-    """Trains a copy of ``model``, and returns the loss of each step."""
-    model = copy.deepcopy(model).eval()  # Without dropout, so that two runs can be compared.
+def finetune(model: nn.Module, batches: Tensor) -> list[float]:
+    """Trains ``model``, and returns the loss of each step."""
+    torch.manual_seed(0)  # Two runs can be compared only if their dropout is the same.
+    model.train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
     losses = []
     for tokens in batches:
-        loss = compute_loss(model, tokens)
+        loss = model(tokens, labels=tokens).loss
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -73,8 +54,8 @@ def main() -> None:
     batches = torch.tensor(tokens, device=arguments.device).view(-1, BATCH_SIZE, SEQUENCE_LENGTH)
     model = AutoModelForCausalLM.from_pretrained(arguments.model).to(arguments.device)
 
-    poly = finetune(model, batches, partial(poly_loss, epsilon=arguments.epsilon))
-    own = finetune(model, batches, own_loss)
+    poly = finetune(fuse_lm_head(copy.deepcopy(model), epsilon=arguments.epsilon), batches)
+    own = finetune(model, batches)
     print("step  poly_loss  cross-entropy")
     for step in range(arguments.steps):
         print(f"{step + 1:>4}  {poly[step]:>9.6f}  {own[step]:>13.6f}")

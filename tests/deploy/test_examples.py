@@ -6,10 +6,8 @@ import pytest
 import torch
 from deployment import BUILD, DEVICE, EXAMPLES, IN_CHECKOUT, numbers_in, run
 from harness import calls
-from harness.memory import usage
 from table import OPERATORS
 
-from export_examples.finetune_language_model import next_token_loss
 from lossops import torchscript
 
 
@@ -118,17 +116,3 @@ def test_fine_tuning_follows_the_models_own_cross_entropy(folder):
     steps, poly, own = zip(*(map(float, row.split()) for row in table), strict=True)
     assert steps == (1, 2, 3, 4)
     assert poly == pytest.approx(own, rel=1e-4)
-
-
-def test_the_next_token_loss_is_that_of_the_shifted_logits():
-    logits, tokens = torch.randn(3, 5, 11, requires_grad=True), torch.randint(11, (3, 5))
-    ours = next_token_loss(logits, tokens, epsilon=0.0)
-    theirs = torch.nn.functional.cross_entropy(logits[:, :-1].transpose(1, 2), tokens[:, 1:])
-    torch.testing.assert_close(*((x, torch.autograd.grad(x, logits)) for x in (ours, theirs)))
-
-
-def test_a_next_token_step_allocates_one_gradient():
-    logits = torch.randn(4, 32, 50257, requires_grad=True)
-    tokens = torch.randint(50257, (4, 32))
-    peak = usage(lambda: next_token_loss(logits, tokens, epsilon=1.0).backward(), "cpu").peak
-    assert logits.nbytes <= peak < 1.01 * logits.nbytes

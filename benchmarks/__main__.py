@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import machine, peers, report, training
+from benchmarks import language_models, machine, peers, report, training
 from benchmarks.case import Case
 from benchmarks.cases import all_cases
 from benchmarks.heads import cases as heads
@@ -17,6 +17,8 @@ from benchmarks.heads.contestants import OTHERS
 from benchmarks.heads.measure import measure as measure_head
 from benchmarks.measure import Record, measure, recording_errors
 from benchmarks.warm import warm
+
+AnyCase = Case | heads.Head | language_models.Workload
 
 #: Run in this order. "entropy" is last, as its profiler slows every later launch.
 LAST_GROUPS = ["sweep", "tenfold", "training", "entropy"]
@@ -47,12 +49,14 @@ def parse(groups: list[str]) -> argparse.Namespace:
     return options
 
 
-def run(case: Case | heads.Head, options: argparse.Namespace, hardware: Record) -> Record:
+def run(case: AnyCase, options: argparse.Namespace, hardware: Record) -> Record:
     row: Record = {"group": case.group, "name": case.name, "peers": {}}
     repeats = options.repeats or REPEATS.get(case.group, 7)
     with recording_errors(row):
         if isinstance(case, heads.Head):
             return row | measure_head(case, options.peer, options.device, repeats)
+        if isinstance(case, language_models.Workload):
+            return row | language_models.measure(case, options.peer, options.device, repeats)
         chosen = peers.peers_of(case, options.device, ["lossops", *options.peer])
         if isinstance(case, training.Training):
             return row | training.measure(case, chosen, hardware, repeats)
@@ -62,7 +66,7 @@ def run(case: Case | heads.Head, options: argparse.Namespace, hardware: Record) 
 
 def main() -> int:
     kernels = all_cases()
-    cases: list[Case | heads.Head] = [*kernels, *heads.cases(), *training.cases()]
+    cases: list[AnyCase] = [*kernels, *heads.cases(), *language_models.cases(), *training.cases()]
     groups = sorted({case.group for case in cases} - {*LAST_GROUPS}) + LAST_GROUPS
     options = parse(groups)
     cases = [c for c in cases if c.group in options.group and re.search(options.case, c.name)]

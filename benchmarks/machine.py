@@ -20,7 +20,8 @@ def _processor() -> str:
 
 def _versions() -> dict[str, str | None]:
     versions = {"python": platform.python_version(), "cuda": torch.version.cuda}
-    for package in ("torch", "triton", "liger-kernel", "quack-kernels", "cut-cross-entropy", "trl"):
+    peers = ("liger-kernel", "quack-kernels", "cut-cross-entropy", "trl")
+    for package in ("torch", "triton", "transformers", *peers):
         try:
             versions[package] = importlib.metadata.version(package)
         except importlib.metadata.PackageNotFoundError:

@@ -77,9 +77,22 @@ def _head_line(row: Row) -> dict[str, str]:
     return {row["group"]: row["name"]} | cells | {"products": _time(floor)}
 
 
+def _model_line(row: Row) -> dict[str, str]:
+    """A cell has a step's time, and its peak beyond the weights and the optimiser's state."""
+    line = {row["group"]: row["name"]}
+    for peer, record in row["peers"].items():
+        figures = [f"{record['step_us'] / 1e3:.1f} ms"] if "step_us" in record else []
+        figures += [f"{record['extra_bytes'] / 1e9:.1f} GB"] if "extra_bytes" in record else []
+        line[peer] = ", ".join(figures)
+    return line
+
+
 def _table(rows: list[Row]) -> Table:
     peers = [*dict.fromkeys(peer for row in rows for peer in row["peers"] if peer != "lossops")]
-    lines = [_head_line(row) if "limits" in row else _line(row, peers) for row in rows]
+    if rows[0]["group"] == "transformers":
+        lines = [_model_line(row) for row in rows]
+    else:
+        lines = [_head_line(row) if "limits" in row else _line(row, peers) for row in rows]
     columns = [*dict.fromkeys(key for line in lines for key, cell in line.items() if cell)]
     return [columns] + [[line.get(key, "") for key in columns] for line in lines]
 

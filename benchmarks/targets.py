@@ -154,6 +154,14 @@ def _heads(rows: list[Row], device: str) -> Iterator[Verdict]:
         yield Verdict(f"head, memory of {peer} over the bound", memory, most, is_cost=True)
 
 
+def _models_memory(rows: list[Row]) -> Verdict:
+    figures = {
+        row["name"]: ratio(peak, row["peers"]["stock"].get("extra_bytes"))
+        for row, peak in _ours(rows, "extra_bytes")
+    }
+    return Verdict("transformers, memory of lossops over stock", figures, 0.65, is_cost=True)
+
+
 def verdicts(rows: list[Row], device: str) -> Iterator[Verdict]:
     names = ("large", "pairs", "small", "detection", "mining", "entropy", "sweep", "tenfold")
     groups = {name: [row for row in rows if row["group"] == name] for name in names}
@@ -165,6 +173,7 @@ def verdicts(rows: list[Row], device: str) -> Iterator[Verdict]:
     yield from _on_cuda(groups) if device == "cuda" else _on_cpu(groups)
     yield from _goals(rows)
     yield from _heads([row for row in rows if "limits" in row], device)
+    yield _models_memory([row for row in rows if row["group"] == "transformers"])
     yield from _floors("sweeps", groups["sweep"])
     yield _against("sweeps", groups["sweep"], "eager", 1)
     usual = {row["name"]: time_of(row, "lossops", "step") for row in groups["large"]}

@@ -1,6 +1,6 @@
 """What the loss is worth in a whole training step: the same model, with each peer as its loss."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,6 +12,9 @@ from benchmarks.case import Case, Function, Inputs
 from benchmarks.cases import centernet, poly
 from benchmarks.measure import Record, recording_errors
 from benchmarks.peers import Peer
+
+#: Takes one training step, and returns its loss.
+Step = Callable[[], Tensor]
 
 VOCABULARY, CONTEXT, WIDTH, LAYERS = 50_257, 1024, 768, 12
 CLASSES, SIDE = 80, 128
@@ -114,19 +117,31 @@ def measure(case: Training, peers: list[Peer], machine: Record, repeats: int) ->
         optimizer.zero_grad()
         return torch.detach(loss)
 
-    records: dict[str, Record] = {peer.name: {} for peer in peers}
+    def bound_step(peer: Peer) -> Step:
+        return partial(step, peer.build())
+
+    steps = {peer.name: partial(bound_step, peer) for peer in peers}
+    records = compare_steps(steps, device, repeats)
+    return {"inputs": [str(list(batch[0].shape))], "floor_target": None, "peers": records}
+
+
+def compare_steps(
+    builders: Mapping[str, Callable[[], Step]], device: str, repeats: int
+) -> dict[str, Record]:
+    """Each step's time and peak memory, once its loss has agreed with the first one's."""
+    records: dict[str, Record] = {name: {} for name in builders}
     timers = {}
-    for peer in peers:
-        record = records[peer.name]
+    for name, record in records.items():
         with recording_errors(record):
-            call = partial(step, peer.build())
+            call = builders[name]()
+            torch.manual_seed(0)  # Every step then drops the same activations.
             record["loss"] = float(call())
             first = next(other["loss"] for other in records.values() if "loss" in other)
             if not abs(record["loss"] - first) <= 1e-3 * first:
                 raise ValueError(f"its loss is {record['loss']}, not {first}")
             if device == "cuda":
                 record["extra_bytes"] = timing.peak_bytes(call)
-            timers[peer.name] = timing.wall(call)
+            timers[name] = timing.wall(call)
     for name, time in timing.medians(timers, repeats).items():
         records[name]["step_us"] = time
-    return {"inputs": [str(list(batch[0].shape))], "floor_target": None, "peers": records}
+    return records

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from table import OPERATORS
 
-from benchmarks import report
+from benchmarks import language_models, report
 from benchmarks.cases import all_cases
 from benchmarks.heads.cases import Size
 from benchmarks.heads.cases import cases as head_cases
@@ -44,6 +44,25 @@ def test_a_head_is_measured_against_its_products(case):
         name for name, x in row["peers"].items() if x["step_us"]
     }
     assert any(f"{case.group}, time of" in str(verdict) for verdict in verdicts([row], "cpu"))
+
+
+@pytest.mark.parametrize("case", language_models.cases(), ids=lambda case: case.name)
+def test_a_models_step_is_measured_with_each_head(case):
+    narrow = {"num_hidden_layers": 1, "hidden_size": 96, "intermediate_size": 16, "vocab_size": 67}
+    tiny = replace(case, config=case.config | narrow, sequences=2, length=8)
+    row = language_models.measure(tiny, ["trl"], "cpu", 1)
+    row |= {"group": case.group, "name": case.name}
+    assert report.errors([row]) == []
+    assert [name for name, x in row["peers"].items() if x["step_us"]] == ["stock", "lossops", "trl"]
+
+    row["peers"]["stock"] |= {"step_us": 4000, "extra_bytes": 10e9}
+    row["peers"]["lossops"] |= {"step_us": 3000, "extra_bytes": 7e9}
+    machine = {"device": "cuda", "hardware": "", "read_gb_s": 1, "copy_gb_s": 1}
+    text = report.text({"machine": machine | {"versions": {"torch": ""}}, "rows": [row]})
+    text = " ".join(text.split())
+    assert "4.0 ms, 10.0 GB 3.0 ms, 7.0 GB" in text
+    assert "met transformers, time of lossops over stock: 0.75" in text
+    assert "MISSED 1/1 transformers, memory of lossops over stock: 0.70" in text
 
 
 @pytest.mark.parametrize("case", SMALL, ids=lambda case: case.name)

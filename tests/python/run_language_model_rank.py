@@ -3,12 +3,13 @@
 from functools import partial
 from unittest import mock
 
+import pytest
 import torch
 from harness.processes import be_a_rank
 from tiny_models import batch, stock_and_fused
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from torch.distributed.tensor import DTensor, Replicate, Shard
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 from transformers.distributed.tensor_parallel import ALL_PARALLEL_STYLES
 
@@ -81,6 +82,17 @@ def work(rank):
         for name, spread in TENSOR_PARALLEL.items():
             models = stock_and_fused("phi", vocab_size=68)
             results[name] = [accumulate(spread(x, mesh), 0) for x in models]
+    model = stock_and_fused()[1]
+    model.lm_head.weight = torch.nn.Parameter(
+        distribute_tensor(model.lm_head.weight, mesh, [Shard(0)])
+    )
+    with pytest.raises(ValueError, match="sharded head that nothing gathers"):
+        model(**batch())
+    model = parallelize_module(
+        stock_and_fused(vocab_size=68)[1], mesh, {"lm_head": ColwiseParallel()}
+    )
+    with pytest.raises(ValueError, match="one rank's shard"):
+        model(**batch())
     return results
 
 

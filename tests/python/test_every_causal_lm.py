@@ -31,6 +31,21 @@ SETTINGS = TINY | {
     "output_router_logits": True,
     "is_decoder": True,
 }
+#: What some families need besides, to train at this size.
+MORE = {
+    "falcon_h1": {"mamba_d_ssm": 64},
+    "gemma3n_text": {"num_kv_shared_layers": 0},
+    "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
+    "mamba2": {"num_heads": 4},
+    "dots1": {"n_shared_experts": 1},
+    # Reformer draws new seeds for its dropout, so that no two steps agree.
+    "reformer": {"axial_pos_embds": False, "attn_layers": ["local"], "hidden_dropout_prob": 0.0}
+    | {"local_attention_probs_dropout_prob": 0.0},
+    "xmod": {"default_language": "en_XX"},
+    "zamba2": {"layers_block_type": ["mamba", "hybrid"], "n_mamba_heads": 2},
+    "zaya": {"num_experts_per_tok": 1},
+}
 
 
 def shrunk(config):
@@ -45,7 +60,9 @@ def shrunk(config):
 
 
 def build_any(family):
-    config = AutoConfig.for_model(family, **shrunk(AutoConfig.for_model(family)))
+    config = AutoConfig.for_model(
+        family, **shrunk(AutoConfig.for_model(family)) | MORE.get(family, {})
+    )
     with torch.device("meta"):
         size = AutoModelForCausalLM.from_config(copy.deepcopy(config)).num_parameters()
     if size > 50_000_000:

@@ -1,8 +1,11 @@
 """`fuse_lm_head` gives a model's own loss and gradients, or refuses by name."""
 
 import copy
+import gc
 import inspect
 import io
+import weakref
+from functools import partial
 from unittest import mock
 
 import accelerate.hooks
@@ -22,6 +25,7 @@ from tiny_models import (
     step,
     stock_and_fused,
 )
+from torch.utils.checkpoint import checkpoint
 
 import lossops
 from lossops.integrations.transformers import fuse_lm_head
@@ -99,6 +103,11 @@ def test_labels_may_be_positional_and_the_output_a_tuple():
     loss, logits = fused(*arguments.args, return_dict=False)
     torch.testing.assert_close(loss, stock(**batch()).loss)
     assert logits is None
+
+
+def test_a_training_loss_may_be_taken_under_no_grad():
+    with torch.no_grad():
+        torch.testing.assert_close(*(model(**batch()).loss for model in stock_and_fused()))
 
 
 def test_a_batch_with_no_labels_that_count_adds_nothing(device):
@@ -286,6 +295,23 @@ def test_a_hook_that_the_operator_can_follow_is_followed(hook):
     assert_same_step(*(with_hook(model, hook) for model in stock_and_fused()), batch())
 
 
+def test_a_hook_like_fsdps_runs_and_keeps_no_operand_alive():
+    operands, calls = [], []
+
+    def hook(logits):
+        operands.append(weakref.ref(logits.formula.hidden))
+        logits.register_hook(lambda grad: calls.append(grad.shape))
+
+    model = with_hook(fuse_lm_head(build()), hook)
+    gc.disable()
+    try:
+        step(model, batch())
+        assert operands[0]() is None
+    finally:
+        gc.enable()
+    assert calls == [(3, 9, VOCABULARY)]
+
+
 def test_the_hooks_of_a_device_map_run():
     stock, fused = stock_and_fused()
     for module in (fused.lm_head, fused):
@@ -345,9 +371,10 @@ def assert_refused(model, reason):
         ("reshape", lambda z: z.reshape(3, VOCABULARY, -1).reshape(z.shape)),
         ("getitem", lambda z: z[:, :, torch.arange(VOCABULARY).flip(0)]),
         ("cat", lambda z: torch.cat([z[:1], z[1:]])),
+        ("no_grad", torch.no_grad()(lambda z: z * 2)),
         ("data", lambda z: z.data),
         ("norm", lambda z: (z.register_hook(lambda g: print(g.norm())), z)[1]),
-        ("gradient", lambda z: (z.register_hook(lambda g: g * 2), z)[1]),
+        ("gradient", lambda z: (z.register_hook(lambda g: torch.zeros(g.shape)), z)[1]),
     ],
 )
 def test_any_other_use_of_the_logits_is_refused(reason, hook):
@@ -388,6 +415,18 @@ def test_a_weight_of_a_tensor_subclass_is_refused():
     model = build()
     model.lm_head.weight = Packed(model.lm_head.weight.data)
     assert_refused(model, "Packed")
+
+
+def test_a_checkpoint_of_the_head_is_followed_unless_it_is_reentrant():
+    def checkpointed(use_reentrant):
+        model = build()
+        model.lm_head.forward = partial(
+            checkpoint, model.lm_head.forward, use_reentrant=use_reentrant
+        )
+        return model
+
+    assert_same_step(build(), fuse_lm_head(checkpointed(False)), batch())
+    assert_refused(checkpointed(True), "reentrant checkpoint")
 
 
 def test_a_backward_hook_on_the_head_is_refused():

@@ -27,6 +27,8 @@ class Fusion:
     #: These replace the arguments of `linear_cross_entropy` that the model implies.
     options: Mapping[str, Any]
     is_deferring: bool = False
+    #: Whether gradients were on when the model was called.
+    is_grad_enabled: bool = True
     reached_loss: bool = False
 
     def refuse(self, what: str) -> NoReturn:
@@ -34,6 +36,11 @@ class Fusion:
             "fuse_lm_head: expected model to apply a linear head, at most a scale and a soft cap, "
             f"and cross-entropy, but {self.model_name} {what}. Train it without fuse_lm_head."
         )
+
+    def check_grad_mode(self) -> None:
+        """A formula cannot hold what `no_grad` or an autograd function does to the logits."""
+        if torch.is_grad_enabled() != self.is_grad_enabled:
+            self.refuse("has its logits under no_grad, a reentrant checkpoint or a custom backward")
 
 
 class Formula(NamedTuple):
@@ -77,8 +84,11 @@ class DeferredLogits(Tensor):
             args = args[::-1]
         if name in _RULES and args and isinstance(args[0], cls):
             result = _RULES[name](args[0].formula, func, *args[1:], **kwargs)
+            if isinstance(result, Formula):
+                result.fusion.check_grad_mode()
+                return defer(result)
             if result is not NotImplemented:
-                return defer(result) if isinstance(result, Formula) else result
+                return result
         leaves = tree_leaves((args, kwargs))
         logits = next(x for x in leaves if isinstance(x, cls))
         return logits.formula.fusion.refuse(f"uses its logits in `{name}`")
@@ -117,10 +127,14 @@ class DeferLinear(TorchFunctionMode):
         return (self.linear if func is F.linear else func)(*args, **kwargs or {})
 
     def linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> DeferredLogits:
+        self.fusion.check_grad_mode()
         if isinstance(input, DeferredLogits):
             self.fusion.refuse("has more than one linear layer in its head, as with an adapter")
         if type(weight) not in (Tensor, Parameter, DTensor) or not weight.is_floating_point():
             self.fusion.refuse(f"has a {type(weight).__name__} of {weight.dtype} in its head")
+        if isinstance(weight, DTensor) and not isinstance(input, DTensor):
+            # Such a weight looks sharded by class, but the ranks may hold different batches.
+            self.fusion.refuse("has a sharded head that nothing gathers")
         if isinstance(input, DTensor):
             input = input.full_tensor()
         dtype = input.dtype
@@ -195,12 +209,13 @@ def _register_hook(z: Formula, func: object, hook: Callable[[Tensor], Tensor | N
     """FSDP2 learns from such a hook that backward has reached the head. It reads no gradient."""
 
     def call_hook(grad: Tensor) -> None:
-        absent = defer(z._replace(hidden=source.new_empty(rows)))
         if (result := hook(absent)) is not None and result is not absent:
-            z.fusion.refuse("has a hook that changes the gradient of its logits")
+            absent.formula.fusion.refuse("has a hook that changes the gradient of its logits")
 
-    source, rows = _differentiable(z)[0], z.hidden.shape
-    return source.register_hook(call_hook)
+    # A hook that held the operands would keep them alive until the next garbage collection.
+    hidden, weight = z.element.expand(z.hidden.shape), z.element.expand(z.weight.shape)
+    absent = defer(Formula(z.fusion, hidden, weight, None, z.element))
+    return _differentiable(z)[0].register_hook(call_hook)
 
 
 def _cross_entropy(
@@ -216,6 +231,7 @@ def _cross_entropy(
 ) -> Any:
     if z.hidden.dim() != 2 or target.is_floating_point() or (size_average, reduce) != (None, None):
         return NotImplemented
+    z.fusion.check_grad_mode()
     options = {
         "weight": weight,
         "label_smoothing": label_smoothing,
@@ -233,7 +249,7 @@ def _cross_entropy(
         hidden, target = hidden.index_select(0, kept), target.index_select(0, kept)
     if isinstance(z.weight, DTensor):
         hidden, target, options["weight"] = (
-            _replicated(x, z.weight) for x in (hidden, target, options["weight"])
+            replicated(x, z.weight) for x in (hidden, target, options["weight"])
         )
     # The hidden states already have the type that autocast gave the head.
     with torch.autocast(hidden.device.type, enabled=False):
@@ -256,9 +272,11 @@ def _may_wait_for(tensor: Tensor) -> bool:
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
-def _replicated(tensor: Tensor | None, like: DTensor) -> Any:
-    mesh = like.device_mesh
-    return None if tensor is None else DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim)
+def replicated(tensor: Tensor | None, like: Any) -> Any:
+    """Puts a plain tensor on the mesh of the DTensor `like`, and passes anything else on."""
+    if tensor is None or isinstance(tensor, DTensor):
+        return tensor
+    return DTensor.from_local(tensor, like.device_mesh, [Replicate()] * like.device_mesh.ndim)
 
 
 _RULES: dict[str, Callable[..., Any]] = {
@@ -270,8 +288,9 @@ _RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("div", "__truediv__"), _divide),
     "__getitem__": _index,
     "tanh": _tanh,
+    "cross_entropy": _cross_entropy,
+    # FSDP2 uses these three on the output of a module that it wraps.
     "requires_grad": lambda z, func: bool(_differentiable(z)),
     "_base": lambda z, func: None,
     "register_hook": _register_hook,
-    "cross_entropy": _cross_entropy,
 }

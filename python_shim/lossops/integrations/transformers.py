@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils._pytree import tree_map_only
 from transformers import PreTrainedModel
 
-from lossops.integrations._deferred_logits import DeferLinear, DeferredLogits, Fusion
+from lossops.integrations._deferred_logits import DeferLinear, DeferredLogits, Fusion, replicated
 
 __all__ = ["fuse_lm_head"]
 
@@ -103,6 +103,7 @@ def _model_forward(
     fusion = model._lossops_fusion
     _prepare_head(model, fusion)  # PEFT and resize_token_embeddings replace the head.
     fusion.is_deferring, fusion.reached_loss = True, False
+    fusion.is_grad_enabled = torch.is_grad_enabled()
     try:
         output = forward(*args, **kwargs)
     finally:
@@ -119,7 +120,7 @@ def _head_forward(
         return forward(*args, **kwargs)
     if forward.__module__ == _TENSOR_PARALLEL and not hasattr(forward, "__wrapped__"):
         # That wrapper would gather the logits. The operator takes the sharded head instead.
-        forward = functools.partial(type(head).forward, head)
+        forward, args = type(head).forward, (head, replicated(args[0], head.weight), *args[1:])
     # FSDP may free the parameters that it has gathered as soon as the head returns.
     with DeferLinear(fusion, copy_parameters=hasattr(head, "_is_fsdp_managed_module")):
         return forward(*args, **kwargs)

@@ -1,6 +1,7 @@
 """Ways to time a call. Each takes the call and returns a timer, which gives microseconds."""
 
 import ctypes
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -15,7 +16,8 @@ Pool = torch.cuda._POOL_HANDLE
 
 #: A timer repeats a short call for about this long, so that its own cost does not count.
 SPAN_US = 4000
-SUSTAINED_SPAN_US = 50_000
+SUSTAINED_SPAN_US = 200_000
+REST_SECONDS = 0.25
 
 
 def synchronize() -> None:
@@ -61,13 +63,18 @@ def _between_events(call: Call, count: int = 1) -> tuple[float, bool]:
 
 
 def sustained(call: Call) -> Timer:
-    """Host included, with calls back to back: matrix products slow a GPU down as it warms up."""
-    count = round(SUSTAINED_SPAN_US / _between_events(call)[0])
+    """Host included, with calls back to back, for work that reaches the GPU's power limit.
+
+    From idle, an H100's clock takes about 0.2 s to settle, and then drops by another fifth once a
+    whole second has been at the limit. So each turn rests, settles, and is timed before that drop.
+    """
+    count = math.ceil(SUSTAINED_SPAN_US / _between_events(call)[0])
 
     def timer() -> float:
-        if count > 0:
-            call()  # The card then runs at this call's clock, and not at that of the one before.
-        return _between_events(call, max(count, 1))[0] / max(count, 1)
+        time.sleep(REST_SECONDS)
+        for _ in range(count if count > 1 else 0):
+            call()
+        return _between_events(call, count)[0] / count
 
     return timer
 

@@ -10,9 +10,9 @@ namespace lossops::linear::hopper {
 
 namespace fusion = cutlass::epilogue::fusion;
 
-// CUTLASS visits a tile in subtiles of this shape.
+// CUTLASS visits a tile in subtiles of this shape. A subtile's rows are whole cache lines.
 inline constexpr int kSubtileRows = 64;
-inline constexpr int kSubtileColumns = 32;
+inline constexpr int kSubtileColumns = 64;
 
 // Returns `transform(x)` for a soft cap, in half the instructions. The error is within 4e-7 of the
 // cap, and not of the result. See kMaxTunedCap.
@@ -29,6 +29,11 @@ struct EpilogueArgs {
   LogitTransform transform{1, 1, 1, false};
 };
 
+// Each warp keeps its own copy of the tile's bias in shared memory, so warps need no barrier.
+struct BiasCopies {
+  float2 of_warp[cutlass::NumWarpsPerWarpGroup][kTileColumns / 2];
+};
+
 // One thread's share of one tile. In wgmma's layout a thread has two rows of a subtile, 8 apart,
 // and shares them with three neighbouring lanes. So it has four rows of the tile, in four slots.
 // `Coordinates` gives the place of each of its accumulators, measured from its first.
@@ -37,9 +42,10 @@ template <bool kCapped, bool kSumsGaps, class Coordinates>
 class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
  public:
   // The thread's first accumulator is at `row` and `column` of a product of `rows` x `classes`.
-  LOSSOPS_INLINE ExpCallbacks(const EpilogueArgs& args, Coordinates coordinates, int row,
-                              int column, int rows, int classes)
+  LOSSOPS_INLINE ExpCallbacks(const EpilogueArgs& args, float2* bias, Coordinates coordinates,
+                              int row, int column, int rows, int classes)
       : args_(args),
+        bias_(bias),
         coordinates_(coordinates),
         row_(row),
         column_(column),
@@ -55,9 +61,14 @@ class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
       max_[slot] = -infinity<float>();
     }
     if (args_.bias != nullptr) {
-      // Otherwise each subtile would wait for L2. A warp's lanes cover the tile between them.
-      const int column = column_ + threadIdx.x % cuda::kWarp * (kTileColumns / cuda::kWarp);
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(args_.bias + column));
+      // Otherwise each subtile would wait for L2.
+      const auto* pairs = reinterpret_cast<const float2*>(args_.bias + (column_ & -8));
+      LOSSOPS_UNROLL
+      for (int first = 0; first < kTileColumns / 2; first += cuda::kWarp) {
+        const int pair = first + threadIdx.x % cuda::kWarp;
+        bias_[pair] = __ldg(pairs + pair);
+      }
+      __syncwarp();
     }
   }
 
@@ -80,9 +91,9 @@ class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
 
     cutlass::Array<float, kCount> logits = products;
     if (args_.bias != nullptr) {
-      const auto* pairs = reinterpret_cast<const float2*>(args_.bias + column_);
+      const float2* pairs = bias_ + threadIdx.x % kSlots;
       for_each([&](int i, int, int column) {
-        const float2 pair = __ldg(pairs + column / 2);
+        const float2 pair = pairs[column / 2];
         logits[i] += column % 2 == 0 ? pair.x : pair.y;
       });
     }
@@ -106,7 +117,7 @@ class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
       LOSSOPS_UNROLL
       for (int slot = upper; slot < upper + 2; ++slot) {
         // A thread has the first two of every eight columns.
-        if (may_have_label(slot) && label_[slot] % 8 < 2) {
+        if (may_have_label(slot) && (label_[slot] & 7) < 2) {
           args_.sums.states[row_of(slot)].label_logit = label_logits[slot];
         }
       }
@@ -176,6 +187,7 @@ class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
   }
 
   const EpilogueArgs& args_;
+  float2* bias_;
   Coordinates coordinates_;
   int row_;
   int column_;
@@ -191,6 +203,7 @@ template <bool kCapped, bool kSumsGaps>
 struct ExpVisitor : fusion::Sm90VisitorImpl<> {
   using Arguments = EpilogueArgs;
   using Params = EpilogueArgs;
+  using SharedStorage = BiasCopies;
 
   static Params to_underlying_arguments(const auto& /*shape*/, const Arguments& args,
                                         void* /*workspace*/) {
@@ -199,7 +212,8 @@ struct ExpVisitor : fusion::Sm90VisitorImpl<> {
 
   static size_t get_workspace_size(const auto& /*shape*/, const Arguments& /*args*/) { return 0; }
 
-  LOSSOPS_INLINE ExpVisitor(const Params& params, const SharedStorage& /*shared*/) : args(params) {}
+  LOSSOPS_INLINE ExpVisitor(const Params& params, const SharedStorage& shared)
+      : args(params), bias(const_cast<BiasCopies&>(shared)) {}
 
   template <bool kReferenceSource, class... Types>
   LOSSOPS_INLINE auto get_consumer_store_callbacks(
@@ -209,11 +223,12 @@ struct ExpVisitor : fusion::Sm90VisitorImpl<> {
     // The residue is what remains of the product from the thread's first accumulator on.
     const int row = rows - cute::get<0>(tile.residue_tCcD);
     const int column = classes - cute::get<1>(tile.residue_tCcD);
-    return ExpCallbacks<kCapped, kSumsGaps, decltype(tile.tCcD)>(args, tile.tCcD, row, column, rows,
-                                                                 classes);
+    return ExpCallbacks<kCapped, kSumsGaps, decltype(tile.tCcD)>(
+        args, bias.of_warp[tile.thread_idx / cuda::kWarp], tile.tCcD, row, column, rows, classes);
   }
 
   const Params& args;
+  BiasCopies& bias;
 };
 
 }  // namespace lossops::linear::hopper

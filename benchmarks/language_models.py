@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import gc
-import importlib
 import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from torch import Tensor
 
 from benchmarks.case import Function
 from benchmarks.heads.cases import Limit, Size
-from benchmarks.heads.contestants import OTHERS
+from benchmarks.heads.contestants import OTHERS, trl_head
 from benchmarks.measure import Record
 from benchmarks.training import Step, compare_steps
 
@@ -62,14 +61,13 @@ def cases() -> list[Workload]:
     ]
 
 
-def _trl() -> Function:
+def _trl(size: Size) -> Function:
     """As in its trainers, ignored rows are dropped. It is spared the entropy that they log."""
-    function = importlib.import_module("trl.kernels").ChunkedLogProbFunction
+    head = trl_head(size, "log_probs")
 
     def loss(hidden: Tensor, weight: Tensor, labels: Tensor) -> Tensor:
         kept = (labels != IGNORE_INDEX).nonzero().squeeze(1)
-        operands = hidden.index_select(0, kept), weight, None, labels[kept]
-        return -function.apply(*operands, 1.0, 32_768, None, 1.0, ("log_probs",))[0].mean()
+        return head(hidden.index_select(0, kept), weight, labels[kept])
 
     return loss
 
@@ -115,7 +113,7 @@ def measure(case: Workload, chosen: list[str], device: str, repeats: int) -> Rec
             twin = copy.deepcopy(model, {id(x): x for x in model.parameters()})
             return partial(step, partial(_own_loss, fuse_lm_head(twin)))
         size = Size(tokens.numel(), config.hidden_size, config.vocab_size)
-        head = _trl() if name == "trl" else OTHERS[name](size)
+        head = _trl(size) if name == "trl" else OTHERS[name](size)
         return partial(step, partial(_rival_loss, head, model))
 
     rivals = [x for x in RIVALS if x in chosen and importlib.util.find_spec(RIVALS[x])]

@@ -47,15 +47,10 @@ def _tuned_liger(size: Size) -> Function:
     return partial(_liger(size), accum_dtype=torch.float32, chunk_mem_const=factor)
 
 
-def _trl(size: Size) -> Function:
+def trl_head(size: Size, output: str = "entropy") -> Function:
     function = importlib.import_module("trl.kernels").ChunkedLogProbFunction
-    options = (
-        1.0,
-        32_768,
-        None,
-        1.0,
-        ("entropy",),
-    )  # Its trainers take this many classes at a time.
+    # Its trainers take 32,768 classes at a time.
+    options = (1.0, 32_768, None, 1.0, (output,))
     return lambda hidden, weight, labels: (
         -function.apply(hidden, weight, None, labels, *options)[0].mean()
     )
@@ -96,6 +91,6 @@ OTHERS: dict[str, Callable[[Size], Function]] = {
     "liger": _liger,
     "liger-tuned": _tuned_liger,
     "cce": lambda size: importlib.import_module("cut_cross_entropy").linear_cross_entropy,
-    "trl": _trl,
+    "trl": trl_head,
     "torch": _torch,
 }

@@ -50,7 +50,7 @@ class Case:
     own_inputs: int | None = None
     #: A step goes through torch.func.grad, and not torch.autograd.grad.
     transformed: bool = False
-    #: The outputs that peers must agree on.
+    #: The outputs that peers must agree on, and that a step differentiates.
     compared: slice = field(default_factory=lambda: slice(None))
 
     def inputs(self, device: str) -> Inputs:

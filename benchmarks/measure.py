@@ -29,6 +29,7 @@ class Runner:
         wanted = case.wanted[:1] if peer.yardstick else case.wanted
         self.leaves = [x.detach().requires_grad_(i in wanted) for i, x in enumerate(self.inputs)]
         self.wanted = [self.leaves[i] for i in wanted]
+        self.compared = case.compared
         self.upstream: list[Tensor] = []
         self.argnums = wanted if case.transformed else None
         self.inference, self.training = peer.build(), peer.build()
@@ -45,7 +46,7 @@ class Runner:
             return [loss], gradients
         with torch.enable_grad():
             result = self.training(*self.leaves)
-        outputs = [result] if isinstance(result, Tensor) else list(result)
+        outputs = [result] if isinstance(result, Tensor) else list(result)[self.compared]
         if not self.wanted:
             return outputs, ()
         self.upstream = self.upstream or [torch.ones_like(output) for output in outputs]
@@ -75,7 +76,7 @@ def _require_close(what: str, actual: Tensor, expected: Tensor, share: float, sl
 def _check_agreement(case: Case, runner: Runner, expected: tuple[Inputs, Inputs]) -> None:
     subtracted = case.subtracted(runner.inputs)
     outputs, gradients = runner.step()
-    for actual, wanted in zip(outputs[case.compared], expected[0][case.compared], strict=True):
+    for actual, wanted in zip(outputs, expected[0], strict=True):
         share = LOSS_TOLERANCE if actual.element_size() > 2 else GRADIENT_TOLERANCE
         _require_close("loss", actual, wanted, share, 1e-5 * subtracted)
     for actual, wanted in zip(gradients, expected[1], strict=True):

@@ -1,6 +1,7 @@
 """The speed and memory targets, as ratios between figures of one run."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -61,6 +62,10 @@ def floor_shares(row: Row) -> tuple[float | None, float | None]:
     )
 
 
+def _step_floor(row: Row) -> float:
+    return row["forward_floor_us"] + row["backward_floor_us"]
+
+
 def _floors(what: str, rows: list[Row]) -> Iterator[Verdict]:
     for least in sorted({row.get("floor_target") or 0 for row in rows} - {0}):
         figures = {
@@ -109,13 +114,23 @@ def _on_cuda(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
     yield Verdict("large, one-pass against compile", gains, 1.2)
     for peer in ("liger", "quack"):
         yield _against("cross-entropy", groups["entropy"], peer, TIE)
+    steps = {
+        row["name"]: ratio(_step_floor(row), time_of(row, "lossops", "step"))
+        for row in groups["logits"]
+        if row.get("floor_target")
+    }
+    yield Verdict("logits, a step's share of the floor", steps, 0.85)
     yield _against("small", small, "sum", 0.5, "forward")
     yield _against("small", small, "mse", TIE)
     launches = {row["name"]: 2 / counts[-1] for row, counts in _ours(small, "launches")}
     yield Verdict("small, 2 over the launches of a step", dict(launches), 1)
     sized = _ours(
         large
-        + [row for name in ("pairs", "detection", "mining", "tenfold") for row in groups[name]],
+        + [
+            row
+            for name in ("pairs", "detection", "mining", "logits", "tenfold")
+            for row in groups[name]
+        ],
         "extra_bytes",
     )
     memory = {row["name"]: row["bound_bytes"] / extra for row, extra in sized}
@@ -124,11 +139,12 @@ def _on_cuda(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
 
 def _on_cpu(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
     yield _against("large", groups["large"], "eager", 1)
+    yield _against("logits", groups["logits"], "compile", 1.2)
     yield _mean(groups["large"], "lossops", 1.2, "one-pass")
     figures: dict[str, float | None] = {}
     for row, times in _ours(groups["large"], "step_us_by_threads"):
         most = max(times, key=int)
-        floor = row["forward_floor_us"] + row["backward_floor_us"]
+        floor = _step_floor(row)
         if int(most) > 1:
             efficiency = times["1"] / times[most] / int(most)
             figures[f"{row['name']}, {most} threads"] = max(2 * efficiency, floor / times[most])
@@ -163,8 +179,9 @@ def _models_memory(rows: list[Row]) -> Verdict:
 
 
 def verdicts(rows: list[Row], device: str) -> Iterator[Verdict]:
-    names = ("large", "pairs", "small", "detection", "mining", "entropy", "sweep", "tenfold")
-    groups = {name: [row for row in rows if row["group"] == name] for name in names}
+    groups: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[row["group"]].append(row)
     for peer, least in MEAN_SPEEDUP[device].items():
         yield _mean(groups["large"], peer, least)
     yield _against("large and pairs", groups["large"] + groups["pairs"], "compile", TIE)

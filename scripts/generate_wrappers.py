@@ -264,7 +264,7 @@ def python_result(op: Operator) -> str:
 def python_named_tuples(operators: list[Operator]) -> dict[str, str]:
     return {
         op.named_tuple: f"class {op.named_tuple}(NamedTuple):\n"
-        + lines([f'"""The results of `{op.name}`."""', *(f"{x}: Tensor" for x in op.outputs)], 4)
+        + lines(['"""The results for each row."""', *(f"{x}: Tensor" for x in op.outputs)], 4)
         for op in operators
         if op.named_tuple
     }
@@ -286,6 +286,9 @@ def python_function(op: Operator) -> str:
     body = [
         f'"""{function_documentation(op, op.example)}\n"""',
         *(f'check_{x.name}("lossops::{op.name}", {x.name})' for x in op.checked),
+        "if not torch.jit.is_scripting():",
+        f"    if has_dtensor({', '.join(x.name for x in op.arguments if x.is_tensor)}):",
+        f"        return on_dtensors({op.name}, {', '.join(x.name for x in op.arguments)})",
         named if op.named_tuple else f"return {call}",
     ]
     signature = f"def {op.name}({python_parameters(op.arguments)}) -> {python_result(op)}:"
@@ -335,13 +338,18 @@ def functional_py(operators: list[Operator]) -> str:
     return f'''# {NOTICE}
 """The operators as typed, scriptable functions. docs/operators.md has the rules that they share."""
 
+# TorchScript skips a branch only if `is_scripting` is its whole condition.
+# ruff: noqa: SIM102
+
 from typing import NamedTuple
 
 import torch.fx
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from lossops._arguments import TensorOrNumber, as_tensor, hint, {python_checks(operators)}
+from lossops._arguments import (
+    TensorOrNumber, as_tensor, has_dtensor, hint, on_dtensors, {python_checks(operators)}
+)
 from lossops._library import ops
 
 # torch.fx cannot tell whether a proxy stands for a number, so it records the conversion whole.

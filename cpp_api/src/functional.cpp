@@ -89,6 +89,14 @@ at::Tensor cross_entropy(const at::Tensor& input, const at::Tensor& target,
                                  reduction, label_smoothing, normalizer, expected_grad);
 }
 
+at::Tensor distillation_loss(const at::Tensor& input, const at::Tensor& teacher, double temperature,
+                             double beta, const std::optional<at::Tensor>& mask,
+                             const std::optional<at::Tensor>& normalizer,
+                             std::string_view reduction, std::optional<double> expected_grad) {
+  return dispatch<distillation_loss>("lossops::distillation_loss", input, teacher, temperature,
+                                     beta, mask, normalizer, reduction, expected_grad);
+}
+
 at::Tensor gaussian_focal_loss(const at::Tensor& input, const at::Tensor& target, double alpha,
                                double beta, bool from_logits, double eps,
                                const std::optional<at::Tensor>& normalizer,
@@ -136,6 +144,15 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> linear_log_probs(
   return dispatch<linear_log_probs>("lossops::linear_log_probs", input, linear_weight, target,
                                     linear_bias, temperature, logit_scale, softcap, ignore_index,
                                     chunk_size);
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> log_probs(const at::Tensor& input,
+                                                                     const at::Tensor& target,
+                                                                     double temperature,
+                                                                     std::optional<double> softcap,
+                                                                     int64_t ignore_index) {
+  return dispatch<log_probs>("lossops::log_probs", input, target, temperature, softcap,
+                             ignore_index);
 }
 
 at::Tensor logistic_ranking_loss(const at::Tensor& input1, const at::Tensor& input2,

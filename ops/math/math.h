@@ -57,6 +57,12 @@ LOSSOPS_INLINE V mul_no_nan(V factor, V x) {
   return select(factor == V(0), V(0), factor * x);
 }
 
+// Returns sum + mul_no_nan(factor, x), which a GPU does in half the instructions this way.
+template <class V>
+LOSSOPS_INLINE V fma_no_nan(V factor, V x, V sum) {
+  return select(factor == V(0), sum, sum + factor * x);
+}
+
 template <class V>
 LOSSOPS_INLINE V infinity() {
   return V(std::numeric_limits<double>::infinity());
@@ -111,6 +117,16 @@ LOSSOPS_INLINE Logistic<V> lower_logistic(V x) {
 template <class V>
 LOSSOPS_INLINE V smooth_abs(V x) {
   return kIsSingle<V> ? abs(x) : select(x > V(0), x, -x);
+}
+
+// Returns exp(x) - 1, given that exponential. In float32 a series takes over close to 0.
+template <class V>
+LOSSOPS_INLINE V expm1(V x, V exponential) {
+  if constexpr (kIsSingle<V>) {
+    const V near = x + x * x * (V(0.5) + x * (V(1.0 / 6) + x * V(1.0 / 24)));
+    return select(abs(x) < V(1.0 / 16), near, exponential - V(1));
+  }
+  return exponential - V(1);
 }
 
 // In float32 a series takes over close to 0, where the quotient would lose its relative precision.

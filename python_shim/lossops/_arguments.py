@@ -1,10 +1,15 @@
 """Turns what Python callers pass into what the operators' schemas take."""
 
+import sys
+from collections.abc import Callable
+from typing import TypeVar, cast
+
 import torch
 from torch import Tensor
 
 #: An argument that may be a tensor or a plain number. TorchScript needs `int` spelt out.
 TensorOrNumber = Tensor | float | int | None
+Result = TypeVar("Result")
 
 
 def as_tensor(value: TensorOrNumber, predictions: list[Tensor]) -> Tensor | None:
@@ -26,6 +31,18 @@ def hint(expected_grad: float | None) -> float | None:
         return None
     is_symbolic = not isinstance(expected_grad, (float, int)) and torch.compiler.is_compiling()
     return None if is_symbolic else expected_grad
+
+
+def has_dtensor(*values: object) -> bool:
+    """No DTensor exists before its module is imported, and importing that would take a second."""
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and any(isinstance(x, module.DTensor) for x in values)
+
+
+def on_dtensors(function: Callable[..., Result], *values: object) -> Result:
+    from lossops import _dtensor
+
+    return cast(Result, _dtensor.run(function, values))
 
 
 def check_epsilon(caller: str, epsilon: float) -> None:

@@ -1,13 +1,23 @@
 # Written by scripts/generate_wrappers.py from the schemas in ops/. Edit those, not this file.
 """The operators as typed, scriptable functions. docs/operators.md has the rules that they share."""
 
+# TorchScript skips a branch only if `is_scripting` is its whole condition.
+# ruff: noqa: SIM102
+
 from typing import NamedTuple
 
 import torch.fx
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from lossops._arguments import TensorOrNumber, as_tensor, check_epsilon, hint
+from lossops._arguments import (
+    TensorOrNumber,
+    as_tensor,
+    check_epsilon,
+    has_dtensor,
+    hint,
+    on_dtensors,
+)
 from lossops._library import ops
 
 # torch.fx cannot tell whether a proxy stands for a number, so it records the conversion whole.
@@ -22,12 +32,14 @@ _centernet_loss = ops.centernet_loss
 _centernet_targets = ops.centernet_targets
 _contrastive_loss = ops.contrastive_loss
 _cross_entropy = ops.cross_entropy
+_distillation_loss = ops.distillation_loss
 _gaussian_focal_loss = ops.gaussian_focal_loss
 _heatmap_peaks = ops.heatmap_peaks
 _hinge_embedding_loss = ops.hinge_embedding_loss
 _indexed_l1_loss = ops.indexed_l1_loss
 _linear_cross_entropy = ops.linear_cross_entropy
 _linear_log_probs = ops.linear_log_probs
+_log_probs = ops.log_probs
 _logistic_ranking_loss = ops.logistic_ranking_loss
 _margin_ranking_loss = ops.margin_ranking_loss
 _poly_focal_loss = ops.poly_focal_loss
@@ -36,7 +48,7 @@ _triplet_margin_loss = ops.triplet_margin_loss
 
 
 class LogProbs(NamedTuple):
-    """The results of `linear_log_probs`."""
+    """The results for each row."""
 
     log_prob: Tensor
     entropy: Tensor
@@ -87,6 +99,20 @@ def batch_triplet_loss(
         >>> loss = lossops.batch_triplet_loss(embeddings, labels, margin=0.2)
         >>> loss.backward()
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(embeddings, labels, ref_embeddings, ref_labels):
+            return on_dtensors(
+                batch_triplet_loss,
+                embeddings,
+                labels,
+                margin,
+                mining,
+                distance,
+                soft,
+                ref_embeddings,
+                ref_labels,
+                ref_offset,
+            )
     return _batch_triplet_loss(
         embeddings, labels, margin, mining, distance, soft, ref_embeddings, ref_labels, ref_offset
     )
@@ -122,6 +148,17 @@ def binary_cross_entropy_with_logits(
         >>> loss = lossops.binary_cross_entropy_with_logits(logits, present)
         >>> loss.backward()
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(input, target, weight, pos_weight):
+            return on_dtensors(
+                binary_cross_entropy_with_logits,
+                input,
+                target,
+                weight,
+                reduction,
+                pos_weight,
+                expected_grad,
+            )
     return _binary_cross_entropy_with_logits(
         input,
         target,
@@ -179,6 +216,21 @@ def centernet_box_loss(
         >>> terms = lossops.centernet_box_loss(logits, wh, reg, boxes, labels, stride=4)
         >>> (terms[0] + 0.1 * terms[1] + terms[2]).backward()
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(logits, pred_wh, pred_reg, boxes, labels, normalizer):
+            return on_dtensors(
+                centernet_box_loss,
+                logits,
+                pred_wh,
+                pred_reg,
+                boxes,
+                labels,
+                min_overlap,
+                min_radius,
+                radius_rule,
+                normalizer,
+                stride,
+            )
     return _centernet_box_loss(
         logits,
         pred_wh,
@@ -230,6 +282,11 @@ def centernet_decode(
         >>> boxes.tolist(), scores.tolist(), labels.tolist()
         ([[[10.0, 6.0, 18.0, 14.0]]], [[0.75]], [[1]])
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(heatmap, pred_wh, pred_reg):
+            return on_dtensors(
+                centernet_decode, heatmap, pred_wh, pred_reg, k, kernel, from_logits, stride
+            )
     return _centernet_decode(heatmap, pred_wh, pred_reg, k, kernel, from_logits, stride)
 
 
@@ -281,6 +338,22 @@ def centernet_loss(
         >>> loss = lossops.centernet_loss(hm, gt_hm, wh, gt_wh, reg, gt_reg, mask, from_logits=True)
         >>> loss.backward()
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(pred_hm, gt_hm, pred_wh, gt_wh, pred_reg, gt_reg, mask):
+            return on_dtensors(
+                centernet_loss,
+                pred_hm,
+                gt_hm,
+                pred_wh,
+                gt_wh,
+                pred_reg,
+                gt_reg,
+                mask,
+                wh_weight,
+                reg_weight,
+                from_logits,
+                expected_grad,
+            )
     return _centernet_loss(
         pred_hm,
         gt_hm,
@@ -341,6 +414,20 @@ def centernet_targets(
         >>> index.tolist(), wh[0, 0].tolist(), reg[0, 0].tolist()
         ([[34, -1]], [7.0, 6.0], [0.5, 0.0])
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(boxes, labels):
+            return on_dtensors(
+                centernet_targets,
+                boxes,
+                labels,
+                num_classes,
+                height,
+                width,
+                min_overlap,
+                min_radius,
+                radius_rule,
+                stride,
+            )
     return _centernet_targets(
         boxes, labels, num_classes, height, width, min_overlap, min_radius, radius_rule, stride
     )
@@ -383,6 +470,19 @@ def contrastive_loss(
         >>> loss = lossops.contrastive_loss(left, right, similar, margin=10.0)
         >>> loss.backward()
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(input1, input2, target):
+            return on_dtensors(
+                contrastive_loss,
+                input1,
+                input2,
+                target,
+                margin,
+                eps,
+                squared,
+                reduction,
+                expected_grad,
+            )
     return _contrastive_loss(
         input1,
         input2,
@@ -437,6 +537,19 @@ def cross_entropy(
         >>> loss = lossops.cross_entropy(logits, labels, label_smoothing=0.1)
         >>> loss.backward()
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(input, target, weight, normalizer):
+            return on_dtensors(
+                cross_entropy,
+                input,
+                target,
+                weight,
+                ignore_index,
+                reduction,
+                label_smoothing,
+                normalizer,
+                expected_grad,
+            )
     return _cross_entropy(
         input,
         target,
@@ -445,6 +558,74 @@ def cross_entropy(
         reduction,
         label_smoothing,
         as_tensor(normalizer, [input]),
+        None if is_dynamo_compiling() else hint(expected_grad),
+    )
+
+
+def distillation_loss(
+    input: Tensor,
+    teacher: Tensor,
+    temperature: float = 1.0,
+    beta: float = 0.0,
+    mask: Tensor | None = None,
+    normalizer: TensorOrNumber = None,
+    reduction: str = "mean",
+    expected_grad: float | None = None,
+) -> Tensor:
+    """The divergence of a student's softmax from a teacher's, with neither of them stored.
+
+    With `p = softmax(input / temperature)`, `q` the teacher's, and `m = beta * q + (1 - beta) * p`:
+
+        beta = 0:  KL(q || p)
+        beta = 1:  KL(p || q)
+        between:   beta * KL(q || m) + (1 - beta) * KL(p || m)
+
+    There is no factor of `temperature^2`. The mean divides by the rows that count, or by 1.
+
+    Args:
+        input: The student's logits, `[..., V]`.
+        teacher: The teacher's logits, of the same shape. They get no gradient.
+        temperature: Both sets of logits are divided by this. It is above 0.
+        beta: Chooses the divergence, in [0, 1].
+        mask: `[...]`, of any real type, or bool. A row where it is 0 does not count.
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of shape `[...]`.
+
+    Example:
+        >>> student = torch.randn(2, 3, 37, requires_grad=True)
+        >>> teacher = torch.randn(2, 3, 37)
+        >>> loss = lossops.distillation_loss(student, teacher, temperature=2.0, beta=0.5)
+        >>> loss.backward()
+    """
+    if not torch.jit.is_scripting():
+        if has_dtensor(input, teacher, mask, normalizer):
+            return on_dtensors(
+                distillation_loss,
+                input,
+                teacher,
+                temperature,
+                beta,
+                mask,
+                normalizer,
+                reduction,
+                expected_grad,
+            )
+    return _distillation_loss(
+        input,
+        teacher,
+        temperature,
+        beta,
+        mask,
+        as_tensor(normalizer, [input]),
+        reduction,
         None if is_dynamo_compiling() else hint(expected_grad),
     )
 
@@ -492,6 +673,20 @@ def gaussian_focal_loss(
         >>> loss = lossops.gaussian_focal_loss(logits, heatmap, from_logits=True)
         >>> loss.backward()
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(input, target, normalizer):
+            return on_dtensors(
+                gaussian_focal_loss,
+                input,
+                target,
+                alpha,
+                beta,
+                from_logits,
+                eps,
+                normalizer,
+                reduction,
+                expected_grad,
+            )
     return _gaussian_focal_loss(
         input,
         target,
@@ -530,6 +725,9 @@ def heatmap_peaks(
         >>> scores.tolist(), labels.tolist(), index.tolist()
         ([[0.75, 0.5]], [[1, 0]], [[17, 34]])
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(heatmap):
+            return on_dtensors(heatmap_peaks, heatmap, k, kernel, from_logits)
     return _heatmap_peaks(heatmap, k, kernel, from_logits)
 
 
@@ -562,6 +760,11 @@ def hinge_embedding_loss(
         >>> loss = lossops.hinge_embedding_loss(distances, signs, margin=0.5)
         >>> loss.backward()
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(input, target):
+            return on_dtensors(
+                hinge_embedding_loss, input, target, margin, reduction, expected_grad
+            )
     return _hinge_embedding_loss(
         input, target, margin, reduction, None if is_dynamo_compiling() else hint(expected_grad)
     )
@@ -603,6 +806,9 @@ def indexed_l1_loss(
         >>> loss = lossops.indexed_l1_loss(pred_wh, index, wh)
         >>> loss.backward()
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(input, index, target, weight, normalizer):
+            return on_dtensors(indexed_l1_loss, input, index, target, weight, normalizer, reduction)
     return _indexed_l1_loss(input, index, target, weight, as_tensor(normalizer, [input]), reduction)
 
 
@@ -658,6 +864,25 @@ def linear_cross_entropy(
         >>> loss = lossops.linear_cross_entropy(hidden, head, labels, z_loss=1e-4)
         >>> loss.backward()
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(input, linear_weight, target, linear_bias, weight, normalizer):
+            return on_dtensors(
+                linear_cross_entropy,
+                input,
+                linear_weight,
+                target,
+                linear_bias,
+                weight,
+                reduction,
+                ignore_index,
+                label_smoothing,
+                epsilon,
+                z_loss,
+                logit_scale,
+                softcap,
+                normalizer,
+                chunk_size,
+            )
     return _linear_cross_entropy(
         input,
         linear_weight,
@@ -717,6 +942,20 @@ def linear_log_probs(
         >>> results = lossops.linear_log_probs(hidden, head, labels, temperature=0.7)
         >>> results.log_prob.sum().backward()
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(input, linear_weight, target, linear_bias):
+            return on_dtensors(
+                linear_log_probs,
+                input,
+                linear_weight,
+                target,
+                linear_bias,
+                temperature,
+                logit_scale,
+                softcap,
+                ignore_index,
+                chunk_size,
+            )
     log_prob, entropy, logsumexp, is_top1 = _linear_log_probs(
         input,
         linear_weight,
@@ -727,6 +966,46 @@ def linear_log_probs(
         softcap,
         ignore_index,
         chunk_size,
+    )
+    return LogProbs(log_prob, entropy, logsumexp, is_top1)
+
+
+def log_probs(
+    input: Tensor,
+    target: Tensor,
+    temperature: float = 1.0,
+    softcap: float | None = None,
+    ignore_index: int = -100,
+) -> LogProbs:
+    """Each label's log-probability under logits whose classes are last, with no softmax stored.
+
+        z = softcap * tanh(input / softcap), if softcap is given, and otherwise input
+        p = softmax(z / temperature)
+
+    Preference and policy losses are a few lines of PyTorch on these results.
+
+    Args:
+        input: Logits, `[..., V]`. A class whose logit is -inf is masked.
+        target: Labels, `[...]`. Nothing is shifted.
+        temperature: The logits are divided by this last. It is above 0.
+        softcap: The bound of the logits' magnitude, above 0.
+        ignore_index: A label whose row gives 0, 0, 0 and false.
+
+    Returns:
+        `log_prob`, `entropy` and `logsumexp`, which are differentiable, and `is_top1`, which says
+        whether no logit is above the label's. Each has the target's shape.
+
+    Example:
+        >>> logits = torch.randn(2, 3, 37, requires_grad=True)
+        >>> labels = torch.randint(37, (2, 3))
+        >>> results = lossops.log_probs(logits, labels, temperature=0.7)
+        >>> (results.log_prob + 0.01 * results.entropy).sum().backward()
+    """
+    if not torch.jit.is_scripting():
+        if has_dtensor(input, target):
+            return on_dtensors(log_probs, input, target, temperature, softcap, ignore_index)
+    log_prob, entropy, logsumexp, is_top1 = _log_probs(
+        input, target, temperature, softcap, ignore_index
     )
     return LogProbs(log_prob, entropy, logsumexp, is_top1)
 
@@ -766,6 +1045,11 @@ def logistic_ranking_loss(
         >>> loss = lossops.logistic_ranking_loss(chosen, rejected, margin=0.5)
         >>> loss.backward()
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(input1, input2, target, margin):
+            return on_dtensors(
+                logistic_ranking_loss, input1, input2, target, margin, reduction, expected_grad
+            )
     return _logistic_ranking_loss(
         input1,
         input2,
@@ -810,6 +1094,11 @@ def margin_ranking_loss(
         >>> loss = lossops.margin_ranking_loss(first, second, signs, margin=0.1)
         >>> loss.backward()
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(input1, input2, target):
+            return on_dtensors(
+                margin_ranking_loss, input1, input2, target, margin, reduction, expected_grad
+            )
     return _margin_ranking_loss(
         input1,
         input2,
@@ -867,6 +1156,20 @@ def poly_focal_loss(
         >>> loss.backward()
     """
     check_epsilon("lossops::poly_focal_loss", epsilon)
+    if not torch.jit.is_scripting():
+        if has_dtensor(input, target, weight, normalizer):
+            return on_dtensors(
+                poly_focal_loss,
+                input,
+                target,
+                epsilon,
+                alpha,
+                gamma,
+                reduction,
+                expected_grad,
+                weight,
+                normalizer,
+            )
     return _poly_focal_loss(
         input,
         target,
@@ -925,6 +1228,20 @@ def poly_loss(
         >>> loss.backward()
     """
     check_epsilon("lossops::poly_loss", epsilon)
+    if not torch.jit.is_scripting():
+        if has_dtensor(input, target, weight, normalizer):
+            return on_dtensors(
+                poly_loss,
+                input,
+                target,
+                epsilon,
+                weight,
+                ignore_index,
+                reduction,
+                label_smoothing,
+                expected_grad,
+                normalizer,
+            )
     return _poly_loss(
         input,
         target,
@@ -979,6 +1296,20 @@ def triplet_margin_loss(
         >>> loss = lossops.triplet_margin_loss(anchor, positive, negative, margin=0.5)
         >>> loss.backward()
     """
+    if not torch.jit.is_scripting():
+        if has_dtensor(anchor, positive, negative):
+            return on_dtensors(
+                triplet_margin_loss,
+                anchor,
+                positive,
+                negative,
+                margin,
+                p,
+                eps,
+                swap,
+                reduction,
+                expected_grad,
+            )
     return _triplet_margin_loss(
         anchor,
         positive,

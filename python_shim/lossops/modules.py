@@ -443,6 +443,77 @@ class CrossEntropyLoss(_HintedLoss):
         )
 
 
+class DistillationLoss(_HintedLoss):
+    """The divergence of a student's softmax from a teacher's, with neither of them stored.
+
+    With `p = softmax(input / temperature)`, `q` the teacher's, and `m = beta * q + (1 - beta) * p`:
+
+        beta = 0:  KL(q || p)
+        beta = 1:  KL(p || q)
+        between:   beta * KL(q || m) + (1 - beta) * KL(p || m)
+
+    There is no factor of `temperature^2`. The mean divides by the rows that count, or by 1.
+
+    This is `distillation_loss` as a module.
+
+    Args:
+        temperature: Both sets of logits are divided by this. It is above 0.
+        beta: Chooses the divergence, in [0, 1].
+        reduction: "mean", "sum" or "none".
+        expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+            when accumulating over `k` batches. Forward then writes the gradients too, and the
+            inputs are read once. A wrong value only costs time.
+
+    Args of forward:
+        input: The student's logits, `[..., V]`.
+        teacher: The teacher's logits, of the same shape. They get no gradient.
+        mask: `[...]`, of any real type, or bool. A row where it is 0 does not count.
+        normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+            ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
+            plain number.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of shape `[...]`.
+
+    Example:
+        >>> student = torch.randn(2, 3, 37, requires_grad=True)
+        >>> teacher = torch.randn(2, 3, 37)
+        >>> criterion = lossops.DistillationLoss(temperature=2.0, beta=0.5)
+        >>> loss = criterion(student, teacher)
+        >>> loss.backward()
+    """
+
+    def __init__(
+        self,
+        temperature: float = 1.0,
+        beta: float = 0.0,
+        reduction: str = "mean",
+        expected_grad: float | None = None,
+    ) -> None:
+        super().__init__(expected_grad)
+        self.temperature = float(temperature)
+        self.beta = float(beta)
+        self.reduction = reduction
+
+    def forward(
+        self,
+        input: Tensor,
+        teacher: Tensor,
+        mask: Tensor | None = None,
+        normalizer: TensorOrNumber = None,
+    ) -> Tensor:
+        return functional.distillation_loss(
+            input,
+            teacher,
+            self.temperature,
+            self.beta,
+            mask,
+            normalizer,
+            self.reduction,
+            self.expected_grad,
+        )
+
+
 class GaussianFocalLoss(_HintedLoss):
     """The focal loss against a heatmap of Gaussians, whose cells that equal 1 are the objects.
 

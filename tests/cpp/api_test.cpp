@@ -70,9 +70,8 @@ TEST(Modules, TheDropInLossesMatchATen) {
   const at::Tensor y = at::rand({2, 3});
   const at::Tensor w = at::rand({3});
   CrossEntropyLoss classes(CrossEntropyLossOptions().weight(w));
-  BCEWithLogitsLoss binary(BCEWithLogitsLossOptions().pos_weight(w));
   EXPECT_TRUE(at::allclose(classes(x, y), at::cross_entropy_loss(x, y, w)));
-  EXPECT_TRUE(at::allclose(binary(x, y), at::binary_cross_entropy_with_logits(x, y, {}, w)));
+  EXPECT_TRUE(at::allclose(BCEWithLogitsLoss()(x, y), at::binary_cross_entropy_with_logits(x, y)));
 }
 
 TEST(Modules, ALinearHeadMatchesATenInChunksOrWhole) {
@@ -95,18 +94,28 @@ TEST(Modules, ALinearHeadMatchesATenInChunksOrWhole) {
   }
 }
 
-TEST(Functions, LinearLogProbsMatchATen) {
+TEST(Functions, LogProbsMatchATen) {
   const at::Tensor hidden = at::randn({5, 3});
   const at::Tensor weight = at::randn({4, 3});
   const at::Tensor logits = at::linear(hidden, weight) / 2;
   const at::Tensor labels = at::arange(5) % 4;
-  const auto [log_prob, entropy, logsumexp, is_top1] =
-      linear_log_probs(hidden, weight, labels, std::nullopt, 2.0);
   const at::Tensor log_p = logits.log_softmax(1);
-  EXPECT_TRUE(at::allclose(log_prob, log_p.gather(1, labels.unsqueeze(1)).squeeze(1)));
-  EXPECT_TRUE(at::allclose(entropy, -(log_p.exp() * log_p).sum(1)));
-  EXPECT_TRUE(at::allclose(logsumexp, logits.logsumexp(1), 1e-5, 1e-6));
-  EXPECT_TRUE(at::equal(is_top1, logits.argmax(1) == labels));
+  for (const auto& [log_prob, entropy, logsumexp, is_top1] :
+       {linear_log_probs(hidden, weight, labels, std::nullopt, 2.0), log_probs(logits, labels)}) {
+    EXPECT_TRUE(at::allclose(log_prob, log_p.gather(1, labels.unsqueeze(1)).squeeze(1)));
+    EXPECT_TRUE(at::allclose(entropy, -(log_p.exp() * log_p).sum(1)));
+    EXPECT_TRUE(at::allclose(logsumexp, logits.logsumexp(1), 1e-5, 1e-6));
+    EXPECT_TRUE(at::equal(is_top1, logits.argmax(1) == labels));
+  }
+}
+
+TEST(Modules, DistillationMatchesATen) {
+  const at::Tensor student = at::randn({5, 4});
+  const at::Tensor teacher = at::randn({5, 4});
+  DistillationLoss criterion(DistillationLossOptions().reduction("sum"));
+  const at::Tensor expected =
+      at::kl_div(student.log_softmax(1), teacher.softmax(1), at::Reduction::Sum);
+  EXPECT_TRUE(at::allclose(criterion(student, teacher), expected, 1e-4));
 }
 
 TEST(Modules, ALossWithoutWeightsClones) { EXPECT_TRUE(PolyLoss()->clone()->buffers().empty()); }

@@ -1,7 +1,6 @@
 """One rank of a language model that is spread over two processes: see test_fuse_lm_head.py."""
 
 from functools import partial
-from unittest import mock
 
 import pytest
 import torch
@@ -12,8 +11,6 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 from transformers.distributed.tensor_parallel import ALL_PARALLEL_STYLES
-
-import lossops
 
 RANKS = 2
 CAST = MixedPrecisionPolicy(param_dtype=torch.float64, output_dtype=torch.float64)
@@ -64,24 +61,14 @@ def accumulate(model, seed):
     return loss.detach(), [whole(x.grad) for x in model.parameters() if x.requires_grad]
 
 
-def on_gathered_operands(operator, input, linear_weight, target, bias, **options):
-    """Checks what the operator is handed, and computes its result from whole tensors."""
-    assert linear_weight.placements == bias.placements == (Shard(0),)
-    assert input.placements == target.placements == (Replicate(),)
-    loss = operator(*map(whole, (input, linear_weight, target, bias)), **options)
-    return DTensor.from_local(loss, input.device_mesh)
-
-
 def work(rank):
     mesh = init_device_mesh("cpu", (RANKS,))
     results = {}
     for name, spread in DATA_PARALLEL.items():
         results[name] = [accumulate(spread(x, mesh), rank) for x in stock_and_fused("phi")]
-    operator = partial(on_gathered_operands, lossops.linear_cross_entropy)
-    with mock.patch("lossops.linear_cross_entropy", operator):
-        for name, spread in TENSOR_PARALLEL.items():
-            models = stock_and_fused("phi", vocab_size=68)
-            results[name] = [accumulate(spread(x, mesh), 0) for x in models]
+    for name, spread in TENSOR_PARALLEL.items():
+        models = stock_and_fused("phi", vocab_size=68)
+        results[name] = [accumulate(spread(x, mesh), 0) for x in models]
     model = stock_and_fused()[1]
     model.lm_head.weight = torch.nn.Parameter(
         distribute_tensor(model.lm_head.weight, mesh, [Shard(0)])

@@ -15,6 +15,7 @@ LEFT_TO_TEST_ALL = {
         *("aoti", "language-model"),
     },
     "detection.md": set(),
+    "distributed.md": set(),
     "embeddings.md": set(),
     "language_models.md": set(),
     "trainers.md": {"trainer"},

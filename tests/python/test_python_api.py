@@ -160,13 +160,16 @@ def test_torch_fx_traces_a_module_with_a_normalizer():
         assert_same_bits(traced(logits, labels, normalizer), expected)
 
 
+def buffers_of(name):
+    return [key for key in inspect.signature(getattr(lossops, name)).parameters if "weight" in key]
+
+
 @pytest.mark.parametrize(
-    "name, buffers",
-    [("CrossEntropyLoss", ["weight"]), ("BCEWithLogitsLoss", ["weight", "pos_weight"])],
+    "name", [name for name in lossops.__all__ if hasattr(torch.nn, name) and buffers_of(name)]
 )
-def test_a_drop_in_module_shares_state_dicts_with_pytorchs(name, buffers):
+def test_a_drop_in_module_shares_state_dicts_with_pytorchs(name):
     logits, target = torch.randn(4, 5), torch.rand(4, 5)
-    for given in ([], buffers):
+    for given in ([], buffers_of(name)):
         for kinds in [(lossops, torch.nn), (torch.nn, lossops)]:
             saved, loaded = (
                 getattr(kind, name)(**{key: torch.rand(5) for key in given}) for kind in kinds

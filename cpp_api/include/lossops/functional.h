@@ -269,6 +269,41 @@ LOSSOPS_API at::Tensor cross_entropy(const at::Tensor& input, const at::Tensor& 
                                      const std::optional<at::Tensor>& normalizer = std::nullopt,
                                      std::optional<double> expected_grad = std::nullopt);
 
+/// The divergence of a student's softmax from a teacher's, with neither of them stored.
+///
+/// With `p = softmax(input / temperature)`, `q` the teacher's, and `m = beta * q + (1 - beta) * p`:
+///
+///     beta = 0:  KL(q || p)
+///     beta = 1:  KL(p || q)
+///     between:   beta * KL(q || m) + (1 - beta) * KL(p || m)
+///
+/// There is no factor of `temperature^2`. The mean divides by the rows that count, or by 1.
+///
+/// Args:
+///     input: The student's logits, `[..., V]`.
+///     teacher: The teacher's logits, of the same shape. They get no gradient.
+///     temperature: Both sets of logits are divided by this. It is above 0.
+///     beta: Chooses the divergence, in [0, 1].
+///     mask: `[...]`, of any real type, or bool. A row where it is 0 does not count.
+///     normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+///         ranks. It has one element, gets no gradient, and counts as 1 if it is 0.
+///     reduction: "mean", "sum" or "none".
+///     expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+///         when accumulating over `k` batches. Forward then writes the gradients too, and the
+///         inputs are read once. A wrong value only costs time.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of shape `[...]`.
+///
+/// Example:
+///     auto result = lossops::distillation_loss(input, teacher);
+LOSSOPS_API at::Tensor distillation_loss(const at::Tensor& input, const at::Tensor& teacher,
+                                         double temperature = 1.0, double beta = 0.0,
+                                         const std::optional<at::Tensor>& mask = std::nullopt,
+                                         const std::optional<at::Tensor>& normalizer = std::nullopt,
+                                         std::string_view reduction = "mean",
+                                         std::optional<double> expected_grad = std::nullopt);
+
 /// The focal loss against a heatmap of Gaussians, whose cells that equal 1 are the objects.
 ///
 /// With `p = clamp(input, eps, 1 - eps)` and `t = target`:
@@ -447,6 +482,30 @@ LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> linear_lo
     const std::optional<at::Tensor>& linear_bias = std::nullopt, double temperature = 1.0,
     double logit_scale = 1.0, std::optional<double> softcap = std::nullopt,
     int64_t ignore_index = -100, std::optional<int64_t> chunk_size = std::nullopt);
+
+/// Each label's log-probability under logits whose classes are last, with no softmax stored.
+///
+///     z = softcap * tanh(input / softcap), if softcap is given, and otherwise input
+///     p = softmax(z / temperature)
+///
+/// Preference and policy losses are a few lines of PyTorch on these results.
+///
+/// Args:
+///     input: Logits, `[..., V]`. A class whose logit is -inf is masked.
+///     target: Labels, `[...]`. Nothing is shifted.
+///     temperature: The logits are divided by this last. It is above 0.
+///     softcap: The bound of the logits' magnitude, above 0.
+///     ignore_index: A label whose row gives 0, 0, 0 and false.
+///
+/// Returns:
+///     `log_prob`, `entropy` and `logsumexp`, which are differentiable, and `is_top1`, which says
+///     whether no logit is above the label's. Each has the target's shape.
+///
+/// Example:
+///     auto results = lossops::log_probs(input, target);
+LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> log_probs(
+    const at::Tensor& input, const at::Tensor& target, double temperature = 1.0,
+    std::optional<double> softcap = std::nullopt, int64_t ignore_index = -100);
 
 /// The pairwise logistic loss of RankNet, BPR and reward models.
 ///

@@ -383,6 +383,61 @@ struct CrossEntropyLossImpl : detail::LossModule<CrossEntropyLossImpl, CrossEntr
 };
 TORCH_MODULE(CrossEntropyLoss);
 
+struct DistillationLossOptions {
+  TORCH_ARG(double, temperature) = 1.0;
+  TORCH_ARG(double, beta) = 0.0;
+  TORCH_ARG(std::string, reduction) = "mean";
+  TORCH_ARG(std::optional<double>, expected_grad);
+};
+
+/// The divergence of a student's softmax from a teacher's, with neither of them stored.
+///
+/// With `p = softmax(input / temperature)`, `q` the teacher's, and `m = beta * q + (1 - beta) * p`:
+///
+///     beta = 0:  KL(q || p)
+///     beta = 1:  KL(p || q)
+///     between:   beta * KL(q || m) + (1 - beta) * KL(p || m)
+///
+/// There is no factor of `temperature^2`. The mean divides by the rows that count, or by 1.
+///
+/// This is `distillation_loss` as a module.
+///
+/// Options:
+///     temperature: Both sets of logits are divided by this. It is above 0.
+///     beta: Chooses the divergence, in [0, 1].
+///     reduction: "mean", "sum" or "none".
+///     expected_grad: The gradient that will reach the loss: 1.0 before `loss.backward()`, or `1/k`
+///         when accumulating over `k` batches. Forward then writes the gradients too, and the
+///         inputs are read once. A wrong value only costs time.
+///
+/// Args of forward:
+///     input: The student's logits, `[..., V]`.
+///     teacher: The teacher's logits, of the same shape. They get no gradient.
+///     mask: `[...]`, of any real type, or bool. A row where it is 0 does not count.
+///     normalizer: Replaces the divisor of the mean, such as by a count over several batches or
+///         ranks. It has one element, gets no gradient, and counts as 1 if it is 0.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of shape `[...]`.
+///
+/// Example:
+///     lossops::DistillationLoss criterion;
+///     auto result = criterion(input, teacher);
+struct DistillationLossImpl : detail::LossModule<DistillationLossImpl, DistillationLossOptions> {
+  using LossModule::LossModule;
+
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& teacher,
+                     const std::optional<at::Tensor>& mask = std::nullopt,
+                     const std::optional<at::Tensor>& normalizer = std::nullopt) {
+    return lossops::distillation_loss(input, teacher, options.temperature(), options.beta(), mask,
+                                      normalizer, options.reduction(), options.expected_grad());
+  }
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({2, detail::no_tensor()}, {3, detail::no_tensor()})
+};
+TORCH_MODULE(DistillationLoss);
+
 struct GaussianFocalLossOptions {
   TORCH_ARG(double, alpha) = 2.0;
   TORCH_ARG(double, beta) = 4.0;

@@ -1,7 +1,7 @@
 // What the kernels of the linear family are told, and which there are. pipeline.h runs them.
 #pragma once
 
-#include "ops/families/linear/logits.h"
+#include "ops/families/softmax/logits.h"
 #include "ops/kernel/reduction.h"
 #include "ops/kernel/view.h"
 
@@ -41,6 +41,7 @@ struct Batch {
   Real* entropy = nullptr;
   Real* logsumexp = nullptr;
   bool* is_top1 = nullptr;
+  Real* max = nullptr;  // See Note [Shards of the classes].
 
   // Each row has the upstream gradients of its log-probability, entropy and logsumexp here.
   // Without them, the first output has a gradient of 1.

@@ -34,7 +34,7 @@ class Chunks {
             .labels = invocation_.workspace.contiguous<int64_t>(
                 call.tensor(options_.at.target).to(at::kLong)),
             .ignore_index = call.integer(options_.at.ignore_index),
-            .bias = by_class(options_.at.linear_bias, kCanBeTuned ? kBiasPadding : 0),
+            .bias = by_class(options_.at.linear_bias, takes_tuned_path() ? kBiasPadding : 0),
             .class_weight = by_class(options_.class_weight, 0)};
   }
 
@@ -100,7 +100,9 @@ class Chunks {
     }
     const Tensor values = scratch(classes_ + padding);
     values.narrow(0, 0, classes_).copy_(invocation_.call.tensor(*argument));
-    values.narrow(0, classes_, padding).zero_();
+    if (padding > 0) {
+      values.narrow(0, classes_, padding).zero_();
+    }
     return values.const_data_ptr<Real>();
   }
 
@@ -126,7 +128,7 @@ class Chunks {
     }
     // With half operands the general path holds each logit in float32 as well.
     const bool holds_both = !tuned && input_.scalar_type() != invocation_.plan.losses.type;
-    const int64_t limit = default_chunk_rows(classes_) / (holds_both ? 2 : 1);
+    const int64_t limit = default_chunk_rows(rows, input_.size(1), classes_) / (holds_both ? 2 : 1);
     const int64_t even = ceil_div(rows, ceil_div(rows, limit / kTileRows * kTileRows));
     return std::min(rows, round_up(even, kTileRows));
   }
@@ -134,7 +136,7 @@ class Chunks {
   // Returns whether G can be stored as E and a scale for each row. The entropy's gradient cannot.
   [[nodiscard]] bool is_multiple_of_exp() const {
     const bool has_entropy_grad = options_.gives_log_probs && !invocation_.is_forward() &&
-                                  invocation_.grad_outputs[1].defined();
+                                  invocation_.grad_outputs[softmax::kEntropy].defined();
     return suits_tuned_path(invocation_.call, options_) && !has_entropy_grad;
   }
 

@@ -69,7 +69,7 @@ class LogitRow {
 
  private:
   using V = Vec<Real>;
-  using Sums = linear::RowSums<V>;
+  using Sums = RowSums<V>;
 
   // Fills `logits_` and `weights_`.
   void load(int64_t first, TileShape shape) {
@@ -78,7 +78,7 @@ class LogitRow {
         load_tile(chunk_.input.operand(), chunk_.input.address(row_, first), shape, logits_);
     const auto bias = load_or(batch_.bias, 0, first, shape, bias_buffer);
     const auto weights = load_or(batch_.class_weight, 1, first, shape, weights_);
-    const linear::LogitTransform transform = batch_.transform;
+    const LogitTransform transform = batch_.transform;
     // A view of a constant has only vector 0, so the loop overwrites vector 0 last.
     for (int vector = shape.vectors<Real>() - 1; vector >= 0; --vector) {
       logits_[vector] = transform(products[vector] + bias[vector]);
@@ -94,8 +94,8 @@ class LogitRow {
   linear::RowSummary<double> summarize() {
     load(label_, {1, 1, false});
     const double label_logit = logits_[0].lanes[0];
-    const V anchor(linear::anchor_of(label_logit));
-    linear::RowSums<double> total{linear::kLowestOffset<Real>};
+    const V anchor(anchor_of(label_logit));
+    RowSums<double> total{kLowestOffset<Real>};
     for_each_tile<Real>(batch_.classes, [&](int64_t first, TileShape shape) {
       load(first, shape);
       const int vectors = shape.vectors<Real>();
@@ -117,20 +117,20 @@ class LogitRow {
           tile.add(logits_[vector]);
         }
       }
-      linear::RowSums<double> part{tile.offset.lanes[0]};
+      RowSums<double> part{tile.offset.lanes[0]};
       for (int i = 0; i < Sums::kCount; ++i) {
         part.sums[i] = tile.sums[i].total().lanes[0];
       }
       total.merge(part);
     });
-    return {total, linear::max_of<Real>(total), label_logit};
+    return {total, largest_logit<Real>(total), label_logit};
   }
 
-  void write_gradient(const linear::GradCoefs<double>& wide) {
-    const linear::GradCoefs<V> coefs{V(wide.offset),      V(wide.exp_coef),
-                                     V(wide.gap_coef),    V(wide.weighted_exp_coef),
-                                     V(wide.weight_coef), {}};
-    const linear::LogitTransform transform = batch_.transform;
+  void write_gradient(const GradCoefs<double>& wide) {
+    const GradCoefs<V> coefs{V(wide.offset),      V(wide.exp_coef),
+                             V(wide.gap_coef),    V(wide.weighted_exp_coef),
+                             V(wide.weight_coef), {}};
+    const LogitTransform transform = batch_.transform;
     for_each_tile<Real>(batch_.classes, [&](int64_t first, TileShape shape) {
       load(first, shape);
       for (int vector = 0; vector < shape.vectors<Real>(); ++vector) {

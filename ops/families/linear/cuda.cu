@@ -133,7 +133,7 @@ struct LogitRow {
         });
     own.rescale(group.largest(Array<Real, 1>{own.offset})[0]);
     own.sums = group.total(own.sums);
-    return {own, max_of<Real>(own), label_logit};
+    return {own, largest_logit<Real>(own), label_logit};
   }
 
   // This goes backwards, to start with what `summarize` has just brought into the caches. It may

@@ -50,13 +50,13 @@ class Head {
   template <class Visit>
   void for_each_block(Visit visit) const {
     constexpr int64_t kCpuClasses = 4096;
-    constexpr int64_t kAlignedClasses = 128;
+    constexpr int64_t kMinClassesToSplit = 1024;
     const int64_t classes = weight_.size(0);
     int64_t block = classes;
     if (weight_.is_cpu()) {
       block = kCpuClasses;
-    } else if (classes % 8 != 0 && classes > 8 * kAlignedClasses) {
-      block = classes - classes % kAlignedClasses;
+    } else if (classes % 8 != 0 && classes > kMinClassesToSplit) {
+      block = classes - classes % 8;
     }
     int64_t first = 0;
     do {

@@ -47,7 +47,7 @@ void plan_stats(const Call& call, Plan& plan, const Arguments& at) {
   const c10::SymInt most_kept =
       call.is_given(at.chunk_size)
           ? c10::SymInt(std::min<int64_t>(call.integer(at.chunk_size), INT32_MAX))
-          : width + default_chunk_rows(classes);
+          : width + default_chunk_rows(rows, width, classes);
   // These three are 0 or 1.
   const c10::SymInt sums_input = (rows - most_kept).max(0).min(1);
   const c10::SymInt sums_weight = plan.reduction == Reduction::none ? c10::SymInt(0) : sums_input;
@@ -59,7 +59,8 @@ void plan_stats(const Call& call, Plan& plan, const Arguments& at) {
       Stat{{{rows}, real}},
       Stat{{flat(keeps_grads * rows * max_pitch(classes)), call.tensor(at.input).scalar_type()}},
       Stat{{flat(sums_input * rows * width), real}, set_of(at.input)},
-      Stat{{flat(sums_weight * classes * width), real}, set_of(at.linear_weight)},
+      Stat{{flat(sums_weight * classes * weight_columns(width, call.has(at.linear_bias))), real},
+           set_of(at.linear_weight)},
       Stat{{flat(sums_weight * classes * kBiasColumns), real}, set_of(at.linear_bias)}};
 }
 
@@ -72,12 +73,8 @@ void run_as(const Invocation& invocation, const Options& options) {
 }  // namespace
 
 LogitTransform transform_of(const Call& call, const Options& options) {
-  const double scale = call.positive_number(options.at.logit_scale);
-  if (!call.is_given(options.at.softcap)) {
-    return {scale / options.temperature, 1, 1, false};
-  }
-  const double softcap = call.positive_number(options.at.softcap);
-  return {scale / softcap, softcap / options.temperature, options.temperature / softcap, true};
+  return softmax::transform_of(call, call.positive_number(options.at.logit_scale),
+                               options.at.softcap, options.temperature);
 }
 
 Tensor class_weights_of(const Call& call, const Options& options) {
@@ -111,39 +108,20 @@ void run(const Invocation& invocation, const Options& options) {
   });
 }
 
-StoredLogits::StoredLogits(const Call& call, const Plan& plan, const Options& options) {
+softmax::StoredLogits stored_logits(const Call& call, const Plan& plan, const Options& options) {
   const Arguments& at = options.at;
-  ignored = ignored_rows(call, at);
-  labels = call.tensor(at.target).to(at::kLong).flatten().masked_fill(ignored, 0);
-
+  softmax::StoredLogits stored(call.tensor(at.target), call.integer(at.ignore_index));
   const Tensor& input = call.tensor(at.input);
   Tensor weight = promoted(call, plan, at.linear_weight);
   if (call.tensor(at.linear_weight).scalar_type() != input.scalar_type()) {
     // The value is rounded, and its gradient is not.
     weight = weight.add(weight.to(input.scalar_type()).sub(weight).detach());
   }
-  const Tensor rows =
-      promoted(call, plan, at.input).reshape_symint({labels.sym_size(0), input.sym_size(-1)});
   const Tensor products =
-      at::linear(rows.masked_fill(ignored.unsqueeze(1), 0), weight,
+      at::linear(stored.rows_of(promoted(call, plan, at.input)), weight,
                  call.has(at.linear_bias) ? promoted(call, plan, at.linear_bias) : Tensor());
-  logits = transform_of(call, options)(Expr(products)).tensor();
-}
-
-// This goes through the dispatcher, so that a trace or a transform sees the operator.
-Tensor StoredLogits::losses(const Tensor& class_weight, const Options& options) const {
-  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("lossops::poly_loss", "");
-  constexpr int64_t kIgnored = INT64_MIN;
-  torch::jit::Stack stack{logits,
-                          labels.masked_fill(ignored, kIgnored),
-                          options.epsilon,
-                          class_weight.defined() ? c10::IValue(class_weight) : c10::IValue(),
-                          kIgnored,
-                          "none",
-                          options.label_smoothing};
-  op.schema().checkAndNormalizeInputs(stack);
-  op.callBoxed(stack);
-  return stack.back().toTensor();
+  stored.logits = transform_of(call, options)(Expr(products)).tensor();
+  return stored;
 }
 
 // `python -m lossops` asks this operator which path is in use.

@@ -1,8 +1,8 @@
 // The linear family on the host: a linear head and a loss on its logits, a chunk of rows at a time.
 #pragma once
 
-#include "ops/dispatch/composite.h"
 #include "ops/families/linear/args.h"
+#include "ops/families/softmax/log_probs_host.h"
 
 namespace lossops::linear {
 
@@ -51,16 +51,7 @@ Tensor ignored_rows(const Call& call, const Arguments& at);
 void plan(const Call& call, Plan& plan, const Options& options);
 void run(const Invocation& invocation, const Options& options);
 
-// What a composite starts from, with the leading dimensions flattened.
-struct StoredLogits {
-  Tensor logits;  // Those of an ignored row do not depend on its input.
-  Tensor labels;  // An ignored row has label 0 here.
-  Tensor ignored;
-
-  StoredLogits(const Call& call, const Plan& plan, const Options& options);
-
-  // Returns each row's poly_loss.
-  [[nodiscard]] Tensor losses(const Tensor& class_weight, const Options& options) const;
-};
+// A composite starts from these.
+softmax::StoredLogits stored_logits(const Call& call, const Plan& plan, const Options& options);
 
 }  // namespace lossops::linear

@@ -16,8 +16,9 @@ class Pipeline {
         rows_(invocation.call.tensor(options.at.target).numel()),
         classes_(invocation.call.tensor(options.at.linear_weight).size(0)),
         width_(invocation.call.tensor(options.at.linear_weight).size(1)),
+        weight_columns_(weight_columns(width_, invocation.call.has(options.at.linear_bias))),
         input_(invocation.call.tensor(options.at.input).reshape({rows_, width_})),
-        grad_unit_(grad_unit_of(invocation.call, options)),
+        grad_unit_(grad_unit_of(invocation, options)),
         smoothing_(smoothing_constant(invocation.call, options)),
         head_(invocation.call.tensor(options.at.linear_weight), input_),
         chunks_(invocation, options, head_, input_) {}
@@ -32,9 +33,12 @@ class Pipeline {
       batch.losses = outputs[0].mutable_data_ptr<Real>();
     }
     if (batch.gives_log_probs) {
-      batch.entropy = outputs[1].mutable_data_ptr<Real>();
-      batch.logsumexp = outputs[2].mutable_data_ptr<Real>();
-      batch.is_top1 = outputs[3].mutable_data_ptr<bool>();
+      batch.entropy = outputs[softmax::kEntropy].mutable_data_ptr<Real>();
+      batch.logsumexp = outputs[softmax::kLogsumexp].mutable_data_ptr<Real>();
+      batch.is_top1 = outputs[softmax::kIsTop1].mutable_data_ptr<bool>();
+    }
+    if (softmax::is_for_a_shard(invocation_.call)) {
+      batch.max = outputs[softmax::kMax].mutable_data_ptr<Real>();
     }
     run_chunks(batch, stats(), Factor());
     if (flags.reduces) {
@@ -55,8 +59,9 @@ class Pipeline {
       upstream.apply_all_to_input();
     }
     Stats fresh{.input = sums_for(at.input, saved.input, rows_, width_),
-                .weight = in_place ? weight_grad
-                                   : sums_for(at.linear_weight, saved.weight, classes_, width_),
+                .weight = in_place
+                              ? weight_grad
+                              : sums_for(at.linear_weight, saved.weight, classes_, weight_columns_),
                 .bias = sums_for(at.linear_bias, saved.bias, classes_, kBiasColumns)};
     if (saved.grads.defined()) {
       fresh.row_scales = saved.row_scales;
@@ -74,8 +79,8 @@ class Pipeline {
       write_input_grad(grad, saved.input.defined() ? saved : fresh, upstream.of_input_grad);
     }
     if (weight_grad.defined() && !in_place) {
-      write_weight_grad(weight_grad, saved.weight.defined() ? saved.weight : fresh.weight, input_,
-                        upstream);
+      const Tensor& sums = saved.weight.defined() ? saved.weight : fresh.weight;
+      write_weight_grad(weight_grad, sums.narrow(1, 0, width_), input_, upstream);
     }
     if (const Tensor& grad = invocation_.grads[at.linear_bias]; grad.defined()) {
       const Tensor& sums = saved.bias.defined() ? saved.bias : fresh.bias;
@@ -115,7 +120,7 @@ class Pipeline {
     };
     const Tensor grads = flat(kProductGrads);
     return {flat(kRowScales), grads.defined() ? chunks_.matrix_in(grads, rows_) : grads,
-            matrix(kInputSums, width_), matrix(kWeightSums, width_),
+            matrix(kInputSums, width_), matrix(kWeightSums, weight_columns_),
             matrix(kBiasSums, kBiasColumns)};
   }
 
@@ -156,19 +161,37 @@ class Pipeline {
   // smaller than G, and so also zero its ignored rows.
   void add_products(const Stats& sums, int64_t first, const Tensor& grads, const Factor& of_input) {
     const int64_t count = grads.size(0);
-    const auto add_weight_grad = [&](const Tensor& out, const Tensor& x) {
-      const Tensor scaled = x.new_empty(x.sizes());
-      scale_rows(scaled, x, sums.row_scales, of_input, {}, first);
-      head_.write_weight_grad(out, grads, scaled, /*adds=*/first > 0);
+    // The product writes the first `columns` of `out`. Those after `own` come from ones.
+    const auto add_weight_grad = [&](const Tensor& out, int64_t own, int64_t columns) {
+      const int64_t pitch = own > 0 && columns > own ? round_up(columns, kLineElements) : columns;
+      const Tensor scaled = input_.new_empty({count, pitch});
+      const auto fill = [&](int64_t column, const Tensor& x) {
+        scale_rows(scaled.narrow(1, column, x.size(1)), x, sums.row_scales, of_input, {}, first);
+      };
+      if (own > 0) {
+        fill(0, input_.narrow(0, first, count));
+      }
+      if (columns > own) {
+        fill(own, ones(count, kBiasColumns));
+      }
+      head_.write_weight_grad(out.narrow(1, 0, columns), grads, scaled.narrow(1, 0, columns),
+                              /*adds=*/first > 0);
     };
     if (sums.input.defined()) {
       head_.write_input_grad(sums.input.narrow(0, first, count), grads);
     }
+    if (sums.bias.defined() && sums.weight.defined() && sums.weight.size(1) > width_) {
+      add_weight_grad(sums.weight, width_, weight_columns_);
+      if (first + count == rows_) {
+        sums.bias.copy_(sums.weight.narrow(1, width_, kBiasColumns));
+      }
+      return;
+    }
     if (sums.weight.defined()) {
-      add_weight_grad(sums.weight, input_.narrow(0, first, count));
+      add_weight_grad(sums.weight, width_, width_);
     }
     if (sums.bias.defined()) {
-      add_weight_grad(sums.bias, ones(count, kBiasColumns));
+      add_weight_grad(sums.bias, 0, kBiasColumns);
     }
   }
 
@@ -207,6 +230,7 @@ class Pipeline {
   int64_t rows_;
   int64_t classes_;
   int64_t width_;
+  int64_t weight_columns_;
   Tensor input_;      // This is x, as [rows, width].
   Tensor grad_unit_;  // See Note [Float16's range].
   double smoothing_;  // See Note [Smoothing of rank one].

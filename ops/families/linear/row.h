@@ -3,44 +3,9 @@
 #pragma once
 
 #include "ops/families/linear/args.h"
+#include "ops/families/softmax/log_probs.h"
 
 namespace lossops::linear {
-
-template <class V>
-struct RowSoftmax {
-  V nll;
-  V logsumexp;
-  V pt;            // This is the label's probability.
-  V one_minus_pt;  // See Note [The label's column].
-  V exp_to_p;      // A class's probability is this times its e.
-  V offset_nll;    // This is logsumexp - offset.
-  V entropy;
-
-  LOSSOPS_INLINE RowSoftmax(const RowSums<V>& row, V label_logit) {
-    // Measured from the label's logit, the nll is log1p of the rest. That could overflow only for a
-    // label far below the offset.
-    const V base = row.offset - label_logit > V(20) ? row.offset : label_logit;
-    const V shift = exp(row.offset - base);
-    const V rest = row.sums[RowSums<V>::kExp] * shift;
-    const V own = exp(label_logit - base);
-    const V log_total = accurate_log(rest + own, rest + (own - V(1)));
-    const V inverse_total = V(1) / (rest + own);
-    nll = (base - label_logit) + log_total;
-    logsumexp = base + log_total;
-    pt = own * inverse_total;
-    one_minus_pt = rest * inverse_total;
-    exp_to_p = shift * inverse_total;
-    offset_nll = (base - row.offset) + log_total;
-    entropy = mul_no_nan(pt, nll) + mul_no_nan(one_minus_pt, offset_nll) +
-              row.sums[RowSums<V>::kExpGap] * exp_to_p;
-  }
-};
-
-template <class V>
-struct RowResults {
-  V loss;
-  GradCoefs<V> coefs;
-};
 
 // With m each class's weight times its share of the target, as in poly_loss:
 //
@@ -54,12 +19,12 @@ LOSSOPS_INLINE RowResults<V> loss_row(const Objective& objective, const RowSums<
   const V own = label_weight * (V(objective.label_share) + uniform);
   const V rest = uniform * row.sums[Sums::kWeight];
   const V rest_p = uniform * row.sums[Sums::kWeightedExp] * softmax.exp_to_p;
-  const V anchor_nll = is_finite(label_logit) ? softmax.nll : softmax.logsumexp;
+  const V logsumexp = softmax.logsumexp_from(V(0));
+  const V anchor_nll = is_finite(label_logit) ? softmax.nll : logsumexp;
   const V rest_nll = rest * anchor_nll + mul_no_nan(uniform, row.sums[Sums::kWeightedGap]);
-  const V z_term = V(objective.z_loss) * softmax.logsumexp;
+  const V z_term = V(objective.z_loss) * logsumexp;
   const V loss = mul_no_nan(own, softmax.nll) + rest_nll +
-                 epsilon * (own * softmax.one_minus_pt + (rest - rest_p)) +
-                 z_term * softmax.logsumexp;
+                 epsilon * (own * softmax.one_minus_pt + (rest - rest_p)) + z_term * logsumexp;
 
   // The loss's derivative by the logsumexp has a part from the label, and one from all else.
   const V from_label = own * (V(1) + epsilon * softmax.pt);
@@ -69,17 +34,6 @@ LOSSOPS_INLINE RowResults<V> loss_row(const Objective& objective, const RowSums<
           {row.offset, softmax.exp_to_p * (from_label + from_rest), V(0),
            -epsilon * uniform * softmax.exp_to_p, -uniform - left_out,
            softmax.pt * from_rest - softmax.one_minus_pt * from_label - left_out}};
-}
-
-template <class V>
-LOSSOPS_INLINE RowResults<V> log_prob_row(const RowSums<V>& row, const RowSoftmax<V>& softmax,
-                                          V by_log_prob, V by_entropy, V by_logsumexp) {
-  const V rest =
-      by_logsumexp - by_log_prob + mul_no_nan(by_entropy, softmax.offset_nll - softmax.entropy);
-  const V own = by_logsumexp + mul_no_nan(by_entropy, softmax.nll - softmax.entropy);
-  return {-softmax.nll,
-          {row.offset, softmax.exp_to_p * rest, softmax.exp_to_p * by_entropy, V(0), V(0),
-           by_log_prob * softmax.one_minus_pt + mul_no_nan(softmax.pt, own)}};
 }
 
 template <class T, class Value>
@@ -96,6 +50,7 @@ LOSSOPS_INLINE void record_ignored(const Batch<Real>& batch, int64_t row) {
   write_if_wanted(batch.entropy, row, 0);
   write_if_wanted(batch.logsumexp, row, 0);
   write_if_wanted(batch.is_top1, row, false);
+  write_if_wanted(batch.max, row, 0);
   write_if_wanted(batch.row_scales, row, 0);
 }
 
@@ -117,13 +72,16 @@ LOSSOPS_INLINE GradCoefs<V> finish_row(const Batch<Real>& batch, int64_t row, in
   const auto by = batch.grad_outputs == nullptr ? Array<Real, 3>{1, 0, 0} : batch.grad_outputs[row];
   const auto [loss, coefs] =
       batch.gives_log_probs
-          ? log_prob_row<V>(summary.sums, softmax, by[0], by[1], by[2])
+          ? log_prob_row<V>(summary.sums.offset, softmax, by[0], by[1], by[2])
           : loss_row(batch.objective, summary.sums, softmax, summary.label_logit, weight);
   if (records) {
     write_if_wanted(batch.losses, row, loss);
     write_if_wanted(batch.weighted_losses, row, Array<double, 2>{loss, weight});
     write_if_wanted(batch.entropy, row, softmax.entropy);
-    write_if_wanted(batch.logsumexp, row, softmax.logsumexp);
+    const V row_max = max(summary.max, summary.label_logit);
+    write_if_wanted(batch.max, row, row_max);
+    write_if_wanted(batch.logsumexp, row,
+                    softmax.logsumexp_from(batch.max == nullptr ? 0 : anchor_of(row_max)));
     write_if_wanted(batch.is_top1, row,
                     summary.max <= summary.label_logit && is_finite(softmax.nll));
     write_if_wanted(batch.row_scales, row, 1);

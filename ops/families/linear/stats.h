@@ -38,10 +38,18 @@ Size max_pitch(const Size& classes) {
   return classes + kLineElements;
 }
 
-// By default a chunk has 4,096 rows, and as many more as hold 2^24 logits.
+// With a bias, the weight's sums have room for the bias's, so that one product can read G for both.
 template <class Size>
-Size default_chunk_rows(const Size& classes) {
-  return Size(4096) + Size(1 << 24) / max_pitch(classes);
+Size weight_columns(const Size& width, bool has_bias) {
+  return width + (has_bias ? kBiasColumns : 0);
+}
+
+// By default a chunk has 4,096 rows, and as many more as the rest of the memory bound holds. Each
+// further chunk costs launches, and a read and a write of the weight's sums.
+template <class Size>
+Size default_chunk_rows(const Size& rows, const Size& width, const Size& classes) {
+  const Size spare_logits = rows * width * 7 / 2 + 48'000'000;
+  return spare_logits / max_pitch(classes) + 4096;
 }
 
 }  // namespace lossops::linear

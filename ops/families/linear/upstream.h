@@ -18,14 +18,14 @@ inline bool is_float16(const Call& call, const Options& options) {
 }
 
 // Returns the unit of G as a tensor of one element, or an undefined one if the unit is 1.
-inline Tensor grad_unit_of(const Call& call, const Options& options) {
+inline Tensor grad_unit_of(const Invocation& invocation, const Options& options) {
   constexpr double kLargestStored = 256;
   constexpr double kLargeLogsumexp = 32;  // Float16 has room for 256 times as much.
-  if (!is_float16(call, options)) {
+  const Call& call = invocation.call;
+  if (!is_float16(call, options) || invocation.wanted == 0) {
     return {};
   }
-  const LogitTransform transform = transform_of(call, options);
-  const double gain = transform.scale.f64 * transform.cap.f64 / kLargestStored;
+  const double gain = transform_of(call, options).gain<double>() / kLargestStored;
   const Tensor unit = at::full({}, gain * (1 + std::abs(options.epsilon)),
                                call.tensor(options.at.input).options().dtype(at::kFloat));
   if (const Tensor weights = class_weights_of(call, options);
@@ -59,8 +59,8 @@ class Upstream {
       of_input_grad = of_weight_grad = bring_into_range(for_kernels);
     } else if (by_row.defined()) {
       of_input_grad.rows = by_row.contiguous().view(-1);
-      of_input.rows = of_input_grad.rows.clone();
-      of_weight_grad = bring_into_range(of_input.rows.unsqueeze(1));
+      of_input.rows = of_input_grad.rows;
+      of_weight_grad = bring_into_range(of_input.rows);
     } else {
       of_input_grad.flags = of_weight_grad.flags = flags_of(invocation);
     }
@@ -78,7 +78,7 @@ class Upstream {
   [[nodiscard]] Tensor stacked() const {
     const Tensor& target = invocation_.call.tensor(options_.at.target);
     const Tensor all = target.new_zeros({target.numel(), 3}, invocation_.plan.losses.type);
-    for (int i = 0; i < 3; ++i) {
+    for (int i = 0; i < softmax::kIsTop1; ++i) {
       if (const Tensor& grad = invocation_.grad_outputs[i]; grad.defined()) {
         all.select(1, i).copy_(grad.flatten());
       }
@@ -86,11 +86,13 @@ class Upstream {
     return all;
   }
 
-  // Divides gradients of shape [rows, any] by their largest for float16, and returns the divisor.
-  [[nodiscard]] Factor bring_into_range(const Tensor& grads) const {
+  // For float16, this replaces the rows' gradients with their ratios to the largest, and returns
+  // that.
+  [[nodiscard]] Factor bring_into_range(Tensor& grads) const {
     Factor divisor;
     if (is_float16(invocation_.call, options_) && grads.numel() > 0) {
-      grads.masked_fill_(ignored_rows(invocation_.call, options_.at).unsqueeze(1), 0);
+      const Tensor ignored = ignored_rows(invocation_.call, options_.at);
+      grads = grads.view({ignored.numel(), -1}).masked_fill(ignored.unsqueeze(1), 0);
       const Tensor largest =
           grads.abs().nan_to_num(0, 0, 0).amax().clamp_min(smallest_normal().f32);
       grads.div_(largest);

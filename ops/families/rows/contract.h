@@ -23,6 +23,11 @@ struct RowProgram {
   static constexpr int kMaxima = 0;
   static constexpr int kStats = 0;
   static constexpr bool kLabelled = false;  // A row's target is a class label.
+  static constexpr bool kMasked = false;    // A row whose target is 0 need not be read.
+  // A second reduction of the same rows is given this many of the stats that the first has left.
+  static constexpr int kEarlierStats = 0;
+  // Rows are usually a vocabulary wide, so CUDA builds only the kernel that takes any width.
+  static constexpr bool kWideRows = false;
   // The rows' results are themselves gradients, so they are scaled.
   static constexpr bool kScalesLosses = false;
   static constexpr bool kAlwaysDouble = false;     // The program needs float64 for its accuracy.
@@ -30,8 +35,16 @@ struct RowProgram {
   static constexpr bool kSpecializeDtypes = true;  // See PointwiseFormula.
 };
 
+template <class V, int kCount>
+struct EarlierStats {
+  Array<V, kCount> earlier;
+};
+
+template <class V>
+struct EarlierStats<V, 0> {};
+
 template <class V, class Program>
-struct State {
+struct State : EarlierStats<V, Program::kEarlierStats> {
   Array<V, Program::kMaxima> maxima;
   Array<V, Program::kSums> sums;
 
@@ -39,7 +52,7 @@ struct State {
   template <class Real>
   static LOSSOPS_INLINE State empty() {
     constexpr Real kLowest = std::numeric_limits<Real>::lowest();
-    State state;
+    State state{};
     LOSSOPS_UNROLL
     for (V& row_max : state.maxima.items) {
       row_max = V(kLowest);
@@ -153,6 +166,7 @@ template <class Program, class Inputs = Array<double, Program::kInputs>,
           class Stats = Array<double, Program::kStats>>
 concept IsRowProgram = std::derived_from<Program, RowProgram> && requires {
   requires Program::kInputs <= kMaxInputs;
+  requires Program::kEarlierStats == 0 || Program::kWideRows;
   requires ReducesRows<Program, Inputs, Stats>;
   requires Program::kMaxima == 0 || TracksMaxima<Program, Inputs>;
   requires Program::kGrads == 0 || WritesGradients<Program, Inputs, Stats>;

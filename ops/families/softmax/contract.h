@@ -2,14 +2,10 @@
 // its share of the target, a formula is a linear function of two sums over the classes:
 //
 //   nll = sum of target_weight * -log(p)        one_minus_pt = sum of target_weight * (1 - p)
-//
-// Note [The top class]
-// In a confident row the top class has p close to 1, and both the loss and the gradient lie in
-// 1 - p. So the logsumexp and every other sum keep the classes that equal the row's maximum apart
-// from the rest, and nothing is ever subtracted from 1.
 #pragma once
 
 #include "ops/families/rows/contract.h"
+#include "ops/families/softmax/top_class.h"
 
 namespace lossops {
 
@@ -64,9 +60,7 @@ struct SoftmaxProgram : RowProgram {
     const auto moved = maxima[0] > state.maxima[0];
     const V rise = maxima[0] - state.maxima[0];
     const V decay = exp(-rise);
-    sums[kSumExpRest] =
-        select(moved, (sums[kSumExpRest] + sums[kMaxCount]) * decay, sums[kSumExpRest]);
-    sums[kMaxCount] = select(moved, V(0), sums[kMaxCount]);
+    rescale_exp(sums[kSumExpRest], sums[kMaxCount], moved, decay);
     if constexpr (kDense) {
       const V target_weight = sums[kRestWeight] + sums[kTopWeight];
       sums[kWeightedGap] =
@@ -83,9 +77,7 @@ struct SoftmaxProgram : RowProgram {
   LOSSOPS_INLINE void add(State<V, Program>& state, const Array<V, kInputs>& x) const {
     auto& sums = state.sums;
     const V shifted = x[0] - state.maxima[0];
-    const auto top = shifted == V(0);
-    sums[kSumExpRest] = select(top, sums[kSumExpRest], sums[kSumExpRest] + exp(shifted));
-    sums[kMaxCount] = select(top, sums[kMaxCount] + V(1), sums[kMaxCount]);
+    add_exp(sums[kSumExpRest], sums[kMaxCount], shifted);
     if constexpr (kDense) {
       add_target_weight(sums, shifted, target_weight_of(x));
     }

@@ -8,30 +8,19 @@ namespace {
 
 int64_t class_dim(const Tensor& input) { return input.dim() == 1 ? 0 : 1; }
 
-// A vector over the classes, shaped to broadcast against the input.
-Tensor along_classes(const Tensor& vector, const Tensor& input) {
+// Shapes a vector to broadcast against one dimension of the input.
+Tensor along(const Tensor& vector, const Tensor& input, int64_t dim) {
   Shape shape(input.dim(), c10::SymInt(1));
-  shape[class_dim(input)] = vector.sym_size(0);
+  shape[dim] = vector.sym_size(0);
   return vector.view_symint(shape);
 }
 
-Tensor class_indices(const Tensor& input) {
-  const c10::SymInt classes = input.sym_size(class_dim(input));
-  return along_classes(at::arange(classes, input.options().dtype(at::kLong)), input);
+Tensor along_classes(const Tensor& vector, const Tensor& input) {
+  return along(vector, input, class_dim(input));
 }
 
-// See Note [The top class].
-Tensor log_softmax(const Tensor& logits) {
-  const int64_t dim = class_dim(logits);
-  if (known_equal(logits.sym_size(dim), 0)) {
-    return logits;
-  }
-  const Tensor top = logits.argmax(dim, /*keepdim=*/true);
-  const Tensor row_max = logits.gather(dim, top);
-  // An infinite or NaN maximum has no top class, and makes the row NaN.
-  const Tensor is_top = class_indices(logits).eq(top).logical_and(row_max.isfinite());
-  const Tensor shifted = logits.sub(row_max).masked_fill(is_top, 0);
-  return shifted.sub(shifted.exp().masked_fill(is_top, 0).sum(dim, /*keepdim=*/true).log1p());
+Tensor class_indices(const Tensor& input, int64_t dim) {
+  return along(at::arange(input.sym_size(dim), input.options().dtype(at::kLong)), input, dim);
 }
 
 // The target's shape does not fit its type. That is seldom the real cause, so this looks for one.
@@ -109,6 +98,14 @@ void warn_of_values(const Call& call, const Arguments& at) {
   }
 }
 
+Shape rows_of_logits(const Call& call, TensorArg logits) {
+  const c10::SymIntArrayRef shape = call.tensor(logits).sym_sizes();
+  if (shape.empty()) {
+    call.fail_shape(logits, "shape [..., V]");
+  }
+  return Shape(shape.slice(0, shape.size() - 1));
+}
+
 Rows rows_of(const Invocation& invocation, const Arguments& at) {
   const Call& call = invocation.call;
   Rows rows{row_tensors_of(invocation, at.input), call.integer(at.ignore_index),
@@ -138,7 +135,19 @@ Launch prepare(Rows rows, KernelFlags& flags) {
   return {args, inputs, 1 - smoothing, smoothing / classes};
 }
 
-RowSums row_sums(const Call& call, const Plan& plan, const Arguments& at) {
+Tensor log_softmax(const Tensor& logits, int64_t dim) {
+  if (known_equal(logits.sym_size(dim), 0)) {
+    return logits;
+  }
+  const Tensor top = logits.argmax(dim, /*keepdim=*/true);
+  const Tensor row_max = logits.gather(dim, top);
+  // An infinite or NaN maximum has no top class, and makes the row NaN.
+  const Tensor is_top = class_indices(logits, dim).eq(top).logical_and(row_max.isfinite());
+  const Tensor shifted = logits.sub(row_max).masked_fill(is_top, 0);
+  return shifted.sub(shifted.exp().masked_fill(is_top, 0).sum(dim, /*keepdim=*/true).log1p());
+}
+
+CompositeSums composite_sums(const Call& call, const Plan& plan, const Arguments& at) {
   const Tensor input = promoted(call, plan, at.input);
   const int64_t dim = class_dim(input);
   const c10::SymInt classes = input.sym_size(dim);
@@ -163,7 +172,7 @@ RowSums row_sums(const Call& call, const Plan& plan, const Arguments& at) {
     // This is also what rejects a label out of range.
     row_weights = weights.index_select(0, labels.masked_fill(ignored, 0).flatten())
                       .masked_fill(ignored.flatten(), 0);
-    target_weight = target_weight_of(class_indices(input).eq(labels).to(plan.losses.type))
+    target_weight = target_weight_of(class_indices(input, dim).eq(labels).to(plan.losses.type))
                         .masked_fill(ignored, 0);
     logits = logits.masked_fill(ignored, 0);
   }
@@ -172,7 +181,7 @@ RowSums row_sums(const Call& call, const Plan& plan, const Arguments& at) {
   const Tensor unweighted = target_weight.eq(0);
   logits =
       logits.masked_fill(unweighted.logical_and(logits.isneginf()).all(dim, /*keepdim=*/true), 0);
-  const Tensor log_p = log_softmax(logits);
+  const Tensor log_p = log_softmax(logits, dim);
   const Tensor finite_log_p = log_p.masked_fill(unweighted.logical_and(log_p.isneginf()), 0);
   return {Expr(target_weight.mul(finite_log_p).sum(dim).neg()),
           Expr(target_weight.mul(log_p.expm1()).sum(dim).neg()), row_weights};

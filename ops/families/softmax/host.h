@@ -28,6 +28,9 @@ void plan(const Call& call, Plan& plan, const Arguments& at);
 
 void warn_of_values(const Call& call, const Arguments& at);
 
+// Checks logits whose classes are last, and returns their shape without the classes.
+Shape rows_of_logits(const Call& call, TensorArg logits);
+
 // Logits and their targets, which may be a call's own or scratch.
 struct Rows {
   // The first input is the logits, and the target holds their labels or probabilities.
@@ -78,14 +81,17 @@ void write_target_gradient(Rows rows, KernelFlags flags, const Formula& formula,
            SoftTargetProgram<Formula>{{}, {{}, formula, label_share, uniform_share}});
 }
 
+// This is ATen's, but keeps a confident row's digits. See Note [The top class].
+Tensor log_softmax(const Tensor& logits, int64_t dim);
+
 // The sums of contract.h for each row, from ATen operators.
-struct RowSums {
+struct CompositeSums {
   Expr nll;
   Expr one_minus_pt;
   Tensor weight;
 };
 
-RowSums row_sums(const Call& call, const Plan& plan, const Arguments& at);
+CompositeSums composite_sums(const Call& call, const Plan& plan, const Arguments& at);
 
 // The functions of a Definition. `formula_of(call)` checks the options and returns the formula.
 template <auto formula_of, const Arguments& kArguments>
@@ -107,7 +113,7 @@ struct Family {
   }
 
   static std::vector<Tensor> composite(const Call& call, const Plan& plan) {
-    const RowSums sums = row_sums(call, plan, kArguments);
+    const CompositeSums sums = composite_sums(call, plan, kArguments);
     const Expr losses = formula_of(call).value(sums.nll, sums.one_minus_pt);
     return {reduce(call, plan, losses.tensor(), sums.weight)};
   }

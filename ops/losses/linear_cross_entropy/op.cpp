@@ -56,11 +56,29 @@ void plan(const Call& call, Plan& plan) { linear::plan(call, plan, options_of(ca
 
 void run(const Invocation& invocation) { linear::run(invocation, options_of(invocation.call)); }
 
+// This goes through the dispatcher, so that a trace or a transform sees the operator.
+Tensor poly_losses(const softmax::StoredLogits& stored, const Tensor& class_weight,
+                   const linear::Options& options) {
+  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("lossops::poly_loss", "");
+  constexpr int64_t kIgnored = INT64_MIN;
+  torch::jit::Stack stack{stored.logits,
+                          stored.labels.masked_fill(stored.ignored, kIgnored),
+                          options.epsilon,
+                          class_weight.defined() ? c10::IValue(class_weight) : c10::IValue(),
+                          kIgnored,
+                          "none",
+                          options.label_smoothing};
+  op.schema().checkAndNormalizeInputs(stack);
+  op.callBoxed(stack);
+  return stack.back().toTensor();
+}
+
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   const linear::Options options = options_of(call);
-  const linear::StoredLogits stored(call, plan, options);
+  const softmax::StoredLogits stored = linear::stored_logits(call, plan, options);
   const Tensor z_terms = stored.logits.logsumexp(1).masked_fill(stored.ignored, 0).square();
-  const Tensor losses = stored.losses(call.tensor(kWeight), options).add(z_terms, options.z_loss);
+  const Tensor losses =
+      poly_losses(stored, call.tensor(kWeight), options).add(z_terms, options.z_loss);
   Tensor weights = stored.ignored.logical_not().to(plan.losses.type);
   if (call.has(kWeight)) {
     weights =

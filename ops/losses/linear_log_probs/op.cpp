@@ -50,25 +50,16 @@ linear::Options options_of(const Call& call) {
 void plan(const Call& call, Plan& plan) {
   plan.reduction = Reduction::none;
   linear::plan(call, plan, options_of(call));
-  plan.outputs.assign(3, plan.loss_output());
-  plan.outputs.push_back({{plan.losses.shape, at::kBool}});
+  softmax::plan_log_probs(call, plan);
+  if (softmax::is_for_a_shard(call)) {
+    plan.stats.clear();  // A shard's logsumexp always gets a gradient, which makes G anew.
+  }
 }
 
 void run(const Invocation& invocation) { linear::run(invocation, options_of(invocation.call)); }
 
 std::vector<Tensor> composite(const Call& call, const Plan& plan) {
-  const linear::Options options = options_of(call);
-  const linear::StoredLogits stored(call, plan, options);
-  const Tensor& logits = stored.logits;
-  const Tensor log_p = logits.log_softmax(1);
-  std::vector<Tensor> outputs{stored.losses({}, options).neg(),
-                              log_p.exp().mul(log_p.masked_fill(log_p.isneginf(), 0)).sum(1).neg(),
-                              logits.logsumexp(1),
-                              logits.le(logits.gather(1, stored.labels.unsqueeze(1))).all(1)};
-  for (Tensor& output : outputs) {
-    output = output.masked_fill(stored.ignored, 0).view_symint(plan.losses.shape);
-  }
-  return outputs;
+  return linear::stored_logits(call, plan, options_of(call)).log_probs(call, plan);
 }
 
 constexpr Definition kDefinition{
@@ -81,8 +72,13 @@ constexpr Definition kDefinition{
     .composite = composite,
 };
 
+constexpr Definition kShard = softmax::for_a_shard(kDefinition, "_linear_log_probs_of_shard");
+
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(lossops, library) { define_operator(library, kDefinition); }
+TORCH_LIBRARY_FRAGMENT(lossops, library) {
+  define_operator(library, kDefinition);
+  define_operator(library, kShard);
+}
 
 }  // namespace lossops::linear_probs

@@ -45,8 +45,11 @@ def run_ranks(script, ranks, folder):
     """Runs the ranks side by side and returns what each saved in the folder."""
 
     def run(rank):
-        python(TESTS / script, rank, folder, GLOO_SOCKET_IFNAME="lo")
-        return torch.load(folder / f"{rank}.pt")
+        return python(TESTS / script, rank, folder, check=False, GLOO_SOCKET_IFNAME="lo")
 
     with ThreadPoolExecutor(ranks) as pool:
-        return list(pool.map(run, range(ranks)))
+        ended = list(pool.map(run, range(ranks)))
+    # One rank's failure takes the others with it, so all are shown.
+    reports = (f"exit {x.returncode}\n{x.stdout[-3000:]}" for x in ended)
+    assert not any(x.returncode for x in ended), "\n".join(reports)
+    return [torch.load(folder / f"{rank}.pt") for rank in range(ranks)]

@@ -1,22 +1,12 @@
 import torch
 from harness import calls
 
-from table import _head, poly_loss
+from table import _head, log_probs
 from table._row import Bad, Operator
 
 
 def of_products(products, target, ignore_index=-100, **call):
-    logits = _head.logits_of(products, **call)
-    counts = target.long().flatten() != ignore_index
-    labels = (target.long().flatten() * counts).unsqueeze(1)
-    log_p = poly_loss.log_softmax(logits)
-    outputs = (
-        log_p.gather(1, labels).squeeze(1),
-        -(log_p.exp() * torch.where(log_p.isneginf(), 0, log_p)).sum(1),
-        logits.logsumexp(1) + torch.where(logits.isposinf().any(1), torch.nan, 0),
-        (logits <= logits.gather(1, labels)).all(1) & log_p.isfinite().any(1),
-    )
-    return tuple(x.masked_fill(~counts, 0).view(target.shape) for x in outputs)
+    return log_probs.of_logits(_head.logits_of(products, **call), target, ignore_index)
 
 
 def _is_a_near_tie(rounding, target, **call):

@@ -43,9 +43,9 @@ class RowGroup {
 
   // Adds the losses and their weights to `sums`, lane by lane.
   __attribute__((flatten)) void run(const KernelFlags& flags, Real scale, Array<V, 2>& sums) {
-    read_labels();
+    read_counts();
     const bool computes_stats = flags.loss || args_.stats.data == nullptr;
-    auto state = RowState::template empty<Real>();
+    auto state = empty_state();
     if (computes_stats && (column_major_ || counts_.lanes[0] != 0)) {
       state = reduce(0, args_.cols);
       if (!column_major_) {
@@ -67,7 +67,7 @@ class RowGroup {
       }
     } else {
       for (int i = 0; i < Program::kStats; ++i) {
-        result.stats[i] = read(args_.stats, pointers_.stats + i * args_.stats.col_stride);
+        result.stats[i] = read_stat(i);
       }
     }
     if constexpr (Program::kGrads > 0) {
@@ -98,18 +98,34 @@ class RowGroup {
     return column_major_ ? values : V(values.lanes[0]);
   }
 
+  [[nodiscard]] V read_stat(int i) const {
+    return read(args_.stats, pointers_.stats + i * args_.stats.col_stride);
+  }
+
+  [[nodiscard]] RowState empty_state() const {
+    auto state = RowState::template empty<Real>();
+    if constexpr (Program::kEarlierStats > 0) {
+      for (int i = 0; i < Program::kEarlierStats; ++i) {
+        state.earlier[i] = read_stat(i);
+      }
+    }
+    return state;
+  }
+
   void write(const Operand& operand, char* at, V values) const {
     if (operand.data != nullptr) {
       store_tile(operand, at, {1, rows_, true}, &values);
     }
   }
 
-  void read_labels() {
+  void read_counts() {
     if constexpr (Program::kLabelled) {
       if (args_.target.data != nullptr) {
         labels_ = Labels<Real>(args_, pointers_.target, rows_, program_.name());
         counts_ = labels_.counts();
       }
+    } else if constexpr (Program::kMasked) {
+      counts_ = read(args_.target, pointers_.target);
     }
   }
 
@@ -151,7 +167,7 @@ class RowGroup {
       merge(program_, state, reduce(middle, end));
       return state;
     }
-    auto state = RowState::template empty<Real>();
+    auto state = empty_state();
     for (; first < end; first += tile) {
       reduce_tile(first, {static_cast<int>(min(tile, end - first)), rows_, column_major_}, state);
     }
@@ -243,7 +259,7 @@ class RowGroup {
   Pointers pointers_;
   int rows_;
   bool column_major_;
-  V counts_ = V(1);  // A lane is 0 if its row's label is ignored.
+  V counts_ = V(1);  // A lane is 0 if its row is ignored or masked.
   Labels<Real> labels_;
   int64_t loaded_ = -1;  // `inputs_` start at this column.
   InputViews<Real, Program::kInputs> inputs_;

@@ -15,13 +15,13 @@ void RowKernels<kBackendTag, Program>::run(const KernelFlags& flags, const Kerne
   if constexpr (!Program::kAlwaysDouble) {
     const bool launched =
         with_vectorized<Program>(flags, args, [&]<class LoadPolicy>(LoadPolicy /*policy*/) {
-          if constexpr (Program::kLabelled) {
+          if constexpr (Program::kLabelled && !Program::kWideRows) {
             if (launch_planar<LoadPolicy>(flags, args, program) ||
                 launch_resident<LoadPolicy>(flags, args, program)) {
               return true;
             }
           }
-          if constexpr (Program::kSpecializeDtypes) {
+          if constexpr (Program::kSpecializeDtypes && !Program::kWideRows) {
             if (launch_narrow<LoadPolicy>(flags, args, program)) {
               return true;
             }

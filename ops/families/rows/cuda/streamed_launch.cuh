@@ -14,7 +14,7 @@ class StreamedLaunch {
 
   void run() const {
     const bool has_stats = !flags_.loss && args_.stats.data != nullptr;
-    if (has_stats) {
+    if (has_stats && args_.cols > 0) {
       return write_chunks(nullptr);
     }
     const int group = reducing_group();
@@ -44,7 +44,7 @@ class StreamedLaunch {
   using Real = typename LoadPolicy::Real;
   using Tuning = StreamedTuning;
   static constexpr int kThreads = Tuning::kThreads;
-  static constexpr int kTile = LoadPolicy::kWidth * packs_per_tile<LoadPolicy, Program>();
+  static constexpr int kTile = LoadPolicy::kWidth * streamed_packs<LoadPolicy, Program>();
 
   [[nodiscard]] int64_t busy_threads() const {
     return int64_t{multiprocessors_} * Tuning::kBusyThreadsPerSm;

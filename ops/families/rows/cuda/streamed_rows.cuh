@@ -23,6 +23,14 @@ constexpr int min_streamed_blocks() {
                          : StreamedTuning::kMinBlocksPerSm;
 }
 
+template <class LoadPolicy, class Program>
+constexpr int streamed_packs() {
+  constexpr int kPacks = packs_per_tile<LoadPolicy, Program>();
+  constexpr int kPackValues = LoadPolicy::kWidth * Program::kInputs;
+  return Program::kWideRows ? min(kPacks, StreamedTuning::kMaxWideTileValues / kPackValues)
+                            : kPacks;
+}
+
 // A row that is cut into chunks takes up to three launches: to reduce the chunks, to merge their
 // states, and to write their gradients.
 enum class Phase : uint8_t { whole, reduce_chunks, merge_chunks, write_chunks };
@@ -68,6 +76,9 @@ class StreamedChunk {
   LOSSOPS_INLINE Stats reduce(bool in_range, Real scale, Sums& sums) {
     const ThreadGroup group(plan_.group);
     auto state = RowState::template empty<Real>();
+    if constexpr (Program::kEarlierStats > 0) {
+      state.earlier = read<decltype(state.earlier)>(row().stats);
+    }
     if (plan_.phase == Phase::merge_chunks) {
       reduce_states(state);
     } else if (!is_worth_skipping()) {
@@ -126,7 +137,7 @@ class StreamedChunk {
 
  private:
   static constexpr int kWidth = LoadPolicy::kWidth;
-  static constexpr int kPacks = packs_per_tile<LoadPolicy, Program>();
+  static constexpr int kPacks = streamed_packs<LoadPolicy, Program>();
   using RowState = State<Real, Program>;
 
   LOSSOPS_INLINE RowOf<Program> row() const { return {args_, row_}; }
@@ -139,11 +150,12 @@ class StreamedChunk {
     return plan_.stats != nullptr ? plan_.stats + row_ * sizeof(Stats) : pointers.stats;
   }
 
-  // A short row is read whatever its label, to save waiting for that first.
+  // A short row is read whatever its target, to save waiting for that first.
   LOSSOPS_INLINE bool is_worth_skipping() const {
     constexpr int64_t kLongRow = 4096;
-    if (Program::kLabelled && args_.cols >= kLongRow && args_.target.data != nullptr) {
-      return label_ == args_.ignore_index;
+    if ((Program::kLabelled || Program::kMasked) && args_.cols >= kLongRow &&
+        args_.target.data != nullptr) {
+      return Program::kMasked ? target_of(row()).value == 0 : label_ == args_.ignore_index;
     }
     return false;
   }

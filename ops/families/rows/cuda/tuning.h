@@ -58,6 +58,8 @@ struct StreamedTuning {
   // Gradients and more than three sums take more registers, so fewer blocks fit.
   static constexpr int kMinBlocksPerSm = 4;
   static constexpr int kMinLargeStateBlocksPerSm = 3;
+  // A program for wide rows keeps a tile's values in registers as floats, which more would spill.
+  static constexpr int kMaxWideTileValues = 32;
   // An SM is busy with this many threads.
   static constexpr int kBusyThreadsPerSm = 1024;
 

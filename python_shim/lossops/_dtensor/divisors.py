@@ -28,10 +28,11 @@ def _label_weights(call: Call) -> Tensor:
 def _slots_in_use(call: Call) -> Tensor:
     # Whether a box is valid does not depend on its class, so one class is drawn.
     labels = call["labels"].long().clamp(max=0)
-    size = call["logits"].shape[2:]
-    return (
-        functional.centernet_targets(call["boxes"], labels, 1, *size, stride=call["stride"])[1] >= 0
+    height, width = call["logits"].shape[2:]
+    targets = functional.centernet_targets(
+        call["boxes"], labels, 1, height, width, stride=call["stride"]
     )
+    return targets[1] >= 0
 
 
 def divisor_of(operator: str, call: Call) -> Divisor | None:

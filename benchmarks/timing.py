@@ -67,6 +67,7 @@ def sustained(call: Call) -> Timer:
 
     From idle, an H100's clock takes about 0.2 s to settle, and then drops by another fifth once a
     whole second has been at the limit. So each turn rests, settles, and is timed before that drop.
+    A call that takes 0.2 s by itself is timed once, with no settling.
     """
     count = math.ceil(SUSTAINED_SPAN_US / _between_events(call)[0])
 

@@ -2,8 +2,8 @@
 
 An operator's schema gives the signatures, and the `///` comment above it gives the documentation:
 a summary, the formula, and the sections `Args:`, `Returns:` and `Example:`, as in a docstring.
-`Args:` may leave out those in SHARED_ARGUMENTS. The example is a doctest that calls the function
-on one line, with the options by keyword.
+`Args:` may leave out those in SHARED_ARGUMENTS, and `Returns:` is USUAL_RETURNS if it is left out.
+The example is a doctest that calls the function on one line, with the options by keyword.
 
 A module holds the options, and its `forward` takes the tensors. These lines may end the comment:
 
@@ -30,6 +30,7 @@ NOTICE = (
     "Written by scripts/generate_wrappers.py from the schemas in ops/. Edit those, not this file."
 )
 
+USUAL_RETURNS = 'A scalar, or with reduction "none" a tensor of the input\'s shape.'
 SHARED_ARGUMENTS = {
     "reduction": '"mean", "sum" or "none".',
     "expected_grad": "The gradient that will reach the loss: 1.0 before `loss.backward()`, or "
@@ -50,7 +51,7 @@ SHARED_ARGUMENTS = {
     "linear_bias": "The head's bias, `[V]`. A class whose bias is -inf is masked.",
     "logit_scale": "The factor of the logits, before any soft cap. It is above 0.",
     "softcap": "The bound of the logits' magnitude, above 0.",
-    "chunk_size": "The most rows whose logits exist at a time. By default that is about 4,096.",
+    "chunk_size": "The most rows whose logits exist at a time. By default memory is bounded.",
     "stride": "The pixels to a cell of the heatmap. Sizes and offsets stay in cells.",
 }
 
@@ -153,7 +154,7 @@ def parse_operator(
         heading: textwrap.dedent(text).strip()
         for heading, text in zip(rest[::2], rest[1::2], strict=True)
     }
-    if missing := {"Args", "Returns", "Example"} - sections.keys():
+    if missing := {"Args", "Example"} - sections.keys():
         raise ValueError(f"{name}: the description lacks {sorted(missing)}")
 
     own = dict(re.findall(r"(?m)^(\w+): (.*(?:\n .*)*)", sections["Args"]))
@@ -183,7 +184,7 @@ def parse_operator(
         outputs=re.findall(r"Tensor ?(\w*)", returns),
         named_tuple=sections.get("Named tuple", ""),
         overview=overview.strip(),
-        returns=sections["Returns"],
+        returns=sections.get("Returns", USUAL_RETURNS),
         example=sections["Example"],
         module=sections.get("Module", ""),
         held=[x for x in arguments.values() if x in buffers or not (x.is_tensor or x in passed)],

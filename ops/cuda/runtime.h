@@ -12,6 +12,7 @@ namespace lossops::cuda {
 // These functions describe the current device, which the operator has set to its inputs'.
 cudaStream_t current_stream();
 int shared_bytes_per_block();  // A kernel can ask for at most this much.
+int compute_capability_major();
 
 // Returns the number of SMs that launches are planned for: the device's, or LOSSOPS_MULTIPROCESSORS
 // if that is fewer. With it, tests take small inputs down the paths of large ones.

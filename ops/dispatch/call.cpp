@@ -76,15 +76,16 @@ double Call::finite_number(FloatArg argument) const {
   return value;
 }
 
-double Call::exponent(FloatArg argument) const {
+double Call::non_negative(FloatArg argument) const {
   const double value = finite_number(argument);
   check_option(argument, value >= 0, "at least 0");
   return value;
 }
 
-double Call::positive_number(FloatArg argument) const {
+double Call::factor(FloatArg argument) const {
   const double value = finite_number(argument);
   check_option(argument, value > 0, "greater than 0");
+  check_option(argument, value >= 1e-12 && value <= 1e12, "in [1e-12, 1e12]");
   return value;
 }
 

@@ -48,9 +48,10 @@ class Call {
   // These check what they return. A number is never NaN.
   [[nodiscard]] double number(FloatArg argument) const;
   [[nodiscard]] double finite_number(FloatArg argument) const;
-  [[nodiscard]] double exponent(FloatArg argument) const;  // An exponent is finite and at least 0.
-  [[nodiscard]] double positive_number(FloatArg argument) const;  // This one is finite and above 0.
-  [[nodiscard]] double share(FloatArg argument) const;            // A share is in [0, 1].
+  [[nodiscard]] double non_negative(FloatArg argument) const;  // This one is finite too.
+  [[nodiscard]] double share(FloatArg argument) const;         // A share is in [0, 1].
+  // A factor is in [1e-12, 1e12], so that a product or ratio of three fits in float32.
+  [[nodiscard]] double factor(FloatArg argument) const;
   [[nodiscard]] int choice(StringArg argument,
                            std::initializer_list<std::string_view> choices) const;
   [[nodiscard]] Reduction reduction(StringArg argument) const;

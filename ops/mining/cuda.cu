@@ -30,14 +30,9 @@ template struct Kernels<kBackend, double>;
 
 bool PrefilterKernels::pays_for(double multiplications) {
   constexpr double kMinPerMultiprocessor = 4e6;
-  if (multiplications < kMinPerMultiprocessor * cuda::multiprocessors()) {
-    return false;
-  }
-  int device = 0;
-  int major = 0;
-  cuda::check(cudaGetDevice(&device));
-  cuda::check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
-  return major >= 8;  // Ampere is the first with bfloat16 products.
+  // Ampere is the first with bfloat16 products.
+  return multiplications >= kMinPerMultiprocessor * cuda::multiprocessors() &&
+         cuda::compute_capability_major() >= 8;
 }
 
 void PrefilterKernels::round_points(const PointSet& point_set, const float* centre,

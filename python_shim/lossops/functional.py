@@ -853,7 +853,7 @@ def linear_cross_entropy(
         normalizer: Replaces the divisor of the mean, such as by a count over several batches or
             ranks. It has one element, gets no gradient, and counts as 1 if it is 0. It may be a
             plain number.
-        chunk_size: The most rows whose logits exist at a time. By default that is about 4,096.
+        chunk_size: The most rows whose logits exist at a time. By default memory is bounded.
 
     Returns:
         A scalar, or with reduction "none" a tensor of the target's shape.
@@ -930,7 +930,7 @@ def linear_log_probs(
         logit_scale: The factor of the logits, before any soft cap. It is above 0.
         softcap: The bound of the logits' magnitude, above 0.
         ignore_index: A label whose row gives 0, 0, 0 and false.
-        chunk_size: The most rows whose logits exist at a time. By default that is about 4,096.
+        chunk_size: The most rows whose logits exist at a time. By default memory is bounded.
 
     Returns:
         `log_prob`, `entropy` and `logsumexp`, which are differentiable, and `is_top1`, which says

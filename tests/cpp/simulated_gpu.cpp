@@ -147,6 +147,7 @@ bool takes(c10::DeviceType type) { return type == c10::kCPU; }
 cudaStream_t current_stream() { return nullptr; }
 int multiprocessors() { return simulated_gpu.multiprocessors; }
 int shared_bytes_per_block() { return most_bytes(); }
+int compute_capability_major() { return simulated_gpu.capability / 10; }
 int64_t capture_id(int /*device*/) { return simulated_gpu.is_capturing; }
 Scratch::Scratch(size_t bytes) : memory_(bytes > 0 ? std::malloc(bytes) : nullptr, std::free) {}
 
@@ -216,11 +217,6 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* numBlocks, const 
 cudaError_t cudaGetDevice(int* device) {
   *device = simulated_gpu.capability;
   return cudaSuccess;
-}
-
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int device) {
-  *value = device / 10;
-  return attr == cudaDevAttrComputeCapabilityMajor ? cudaSuccess : cudaErrorNotSupported;
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/,

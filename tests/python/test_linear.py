@@ -338,13 +338,16 @@ def test_no_more_than_a_chunk_of_logits_exists(path, op):
 
 @on_a_gpu
 @pytest.mark.huge
-@pytest.mark.parametrize("shape", [(20_000, 50_257, 768), (4_700, 262_144, 640)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(20_000, 50_257, 768), (4_700, 262_144, 640), (8_192, 128_256, 4_096)], ids=str
+)
 def test_a_large_step_stays_within_the_memory_bound(path, shape):
     rows, classes, width = shape
     with torch.device(path):
-        call = calls.cast(head(*shape), torch.bfloat16)
+        plain = calls.cast(head(*shape), torch.bfloat16)
+        smoothed = plain | {"label_smoothing": 0.1, "linear_bias": torch.randn(classes)}
     times = 1 if torch.ops.lossops._has_tuned_linear_path() else 2
-    for op in (LOSS, LOG_PROBS):
+    for op, call in [(LOSS, plain), (LOSS, smoothed), (LOG_PROBS, plain)]:
         peak = usage(partial(calls.step, heads.using(op, [0]), call, op.predictions), path).peak
         assert peak - gradient_bytes(op, call) <= times * memory_bound(rows, width, classes)
 

@@ -435,7 +435,7 @@ LOSSOPS_API at::Tensor indexed_l1_loss(const at::Tensor& input, const at::Tensor
 ///     softcap: The bound of the logits' magnitude, above 0.
 ///     normalizer: Replaces the divisor of the mean, such as by a count over several batches or
 ///         ranks. It has one element, gets no gradient, and counts as 1 if it is 0.
-///     chunk_size: The most rows whose logits exist at a time. By default that is about 4,096.
+///     chunk_size: The most rows whose logits exist at a time. By default memory is bounded.
 ///
 /// Returns:
 ///     A scalar, or with reduction "none" a tensor of the target's shape.
@@ -469,7 +469,7 @@ LOSSOPS_API at::Tensor linear_cross_entropy(
 ///     logit_scale: The factor of the logits, before any soft cap. It is above 0.
 ///     softcap: The bound of the logits' magnitude, above 0.
 ///     ignore_index: A label whose row gives 0, 0, 0 and false.
-///     chunk_size: The most rows whose logits exist at a time. By default that is about 4,096.
+///     chunk_size: The most rows whose logits exist at a time. By default memory is bounded.
 ///
 /// Returns:
 ///     `log_prob`, `entropy` and `logsumexp`, which are differentiable, and `is_top1`, which says

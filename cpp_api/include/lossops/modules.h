@@ -611,7 +611,7 @@ struct LinearCrossEntropyLossOptions {
 ///     z_loss: The factor of the squared logsumexp of each row that counts, at least 0.
 ///     logit_scale: The factor of the logits, before any soft cap. It is above 0.
 ///     softcap: The bound of the logits' magnitude, above 0.
-///     chunk_size: The most rows whose logits exist at a time. By default that is about 4,096.
+///     chunk_size: The most rows whose logits exist at a time. By default memory is bounded.
 ///
 /// Args of forward:
 ///     input: Hidden states, `[..., H]`.

@@ -23,9 +23,6 @@ namespace {
 ///     from_logits: Whether `p = sigmoid(input)`, with no clamp.
 ///     eps: The distance that probabilities keep from 0 and 1, in [0, 0.5].
 ///
-/// Returns:
-///     A scalar, or with reduction "none" a tensor of the input's shape.
-///
 /// Example:
 ///     >>> logits = torch.randn(2, 3, 5, 7, requires_grad=True)
 ///     >>> heatmap = (1.1 * torch.rand(2, 3, 5, 7)).clamp(max=1)
@@ -58,8 +55,8 @@ double clamp_of(const Call& call) {
 
 template <class Visit>
 auto with_formula(const Call& call, Visit visit) {
-  const double alpha = call.exponent(kAlpha);
-  const double beta = call.exponent(kBeta);
+  const double alpha = call.non_negative(kAlpha);
+  const double beta = call.non_negative(kBeta);
   const FromProbability clamped{clamp_of(call)};
   const auto with_prediction = [&]<class Prediction>(Prediction prediction) {
     return alpha == 2 && beta == 4 ? visit(GaussianFocal<Prediction>{{}, prediction})

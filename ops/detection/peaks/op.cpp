@@ -132,7 +132,7 @@ void run_peaks(const Invocation& invocation) {
 
 void plan_decode(const Call& call, Plan& plan) {
   const Shape shape = check_search(call, kDecodeSearch);
-  static_cast<void>(call.positive_number(kStride));
+  static_cast<void>(call.factor(kStride));
   Buffer boxes{{shape[0], shape[1], c10::SymInt(4)}, at::kFloat};
   for (const TensorArg map : {kPredWh, kPredReg}) {
     call.check_floating(map);

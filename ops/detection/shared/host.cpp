@@ -30,8 +30,8 @@ void check_pair_map(const Call& call, TensorArg argument, TensorArg heatmap) {
 
 const bool* count_objects_first(const Invocation& invocation, KernelFlags& flags,
                                 const Tensor& target, const KernelArgs& focal) {
-  constexpr int64_t kFitsInCache = 1
-                                   << 22;  // A target of this many elements is read again from L2.
+  // Up to this many elements, the target's second read comes from L2, and marks would save nothing.
+  constexpr int64_t kFitsInCache = 1 << 22;
   bool* nonzero = nullptr;
   find_divisor_first(flags, [&](const KernelFlags& counting) {
     if (target.is_cuda() && focal.rows == 1 && focal.cols > kFitsInCache &&
@@ -53,7 +53,7 @@ void check_boxes(const Call& call, const BoxArguments& at) {
   call.check_option(at.min_overlap, overlap > 0 && overlap <= 1, "in (0, 1]");
   call.check_option(at.min_radius, call.integer(at.min_radius) >= 0, "at least 0");
   has_exact_radius(call, at);  // This checks the choice.
-  static_cast<void>(call.positive_number(at.stride));
+  static_cast<void>(call.factor(at.stride));
   call.check_floating(at.boxes);
   call.check_labels(at.labels);
   call.check_dims(at.boxes, 3);

@@ -30,6 +30,12 @@ int max_multiprocessors() {
   return most;
 }
 
+int attribute(cudaDeviceAttr which) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, c10::cuda::current_device()));
+  return value;
+}
+
 }  // namespace
 
 bool takes(c10::DeviceType type) { return type == c10::kCUDA; }
@@ -42,18 +48,15 @@ int multiprocessors() {
   thread_local c10::DeviceIndex device = -1;
   thread_local int count = 0;
   if (const c10::DeviceIndex current = c10::cuda::current_device(); current != device) {
-    check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, current));
+    count = attribute(cudaDevAttrMultiProcessorCount);
     device = current;
   }
   return std::min(count, most);
 }
 
-int shared_bytes_per_block() {
-  int bytes = 0;
-  check(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
-                               c10::cuda::current_device()));
-  return bytes;
-}
+int shared_bytes_per_block() { return attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin); }
+
+int compute_capability_major() { return attribute(cudaDevAttrComputeCapabilityMajor); }
 
 int64_t capture_id(int device) {
   const c10::cuda::CUDAGuard on_device(static_cast<c10::DeviceIndex>(device));

@@ -36,8 +36,8 @@ struct Batch {
 
   // The results follow. Each is null if it is not wanted.
   Real* losses = nullptr;  // linear_log_probs has its first output here.
-  Array<double, 2>* weighted_losses =
-      nullptr;  // Each row has its loss and its share of the divisor.
+  // Each row has its loss and its share of the divisor here.
+  Array<double, 2>* weighted_losses = nullptr;
   Real* entropy = nullptr;
   Real* logsumexp = nullptr;
   bool* is_top1 = nullptr;

@@ -128,7 +128,8 @@ class Chunks {
     }
     // With half operands the general path holds each logit in float32 as well.
     const bool holds_both = !tuned && input_.scalar_type() != invocation_.plan.losses.type;
-    const int64_t limit = default_chunk_rows(rows, input_.size(1), classes_) / (holds_both ? 2 : 1);
+    const int64_t limit =
+        rows_within_bound(input_.numel(), kSpareBytesInForward, classes_) / (holds_both ? 2 : 1);
     const int64_t even = ceil_div(rows, ceil_div(rows, limit / kTileRows * kTileRows));
     return std::min(rows, round_up(even, kTileRows));
   }

@@ -126,10 +126,10 @@ class LogitRow {
     return {total, largest_logit<Real>(total), label_logit};
   }
 
-  void write_gradient(const GradCoefs<double>& wide) {
-    const GradCoefs<V> coefs{V(wide.offset),      V(wide.exp_coef),
-                             V(wide.gap_coef),    V(wide.weighted_exp_coef),
-                             V(wide.weight_coef), {}};
+  void write_gradient(const LogitGradCoefs<double>& wide) {
+    const LogitGradCoefs<V> coefs{V(wide.offset),      V(wide.exp_coef),
+                                  V(wide.gap_coef),    V(wide.weighted_exp_coef),
+                                  V(wide.weight_coef), {}};
     const LogitTransform transform = batch_.transform;
     for_each_tile<Real>(batch_.classes, [&](int64_t first, TileShape shape) {
       load(first, shape);

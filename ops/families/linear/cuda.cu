@@ -138,7 +138,7 @@ struct LogitRow {
 
   // This goes backwards, to start with what `summarize` has just brought into the caches. It may
   // write over the products, as each thread reads a tile before it writes it.
-  LOSSOPS_INLINE void write_gradient(const GradCoefs<Real>& coefs, const Matrix& grads,
+  LOSSOPS_INLINE void write_gradient(const LogitGradCoefs<Real>& coefs, const Matrix& grads,
                                      char* row) const {
     group.for_each_tile<kRowWidth, kRowPacks<Real>, /*kBackwards=*/true>(
         {}, static_cast<int>(batch.classes), [&]<class Indexing>(Indexing tile_index) {
@@ -173,7 +173,7 @@ __global__ void __launch_bounds__(kMaxRowThreads * 4 / sizeof(Real), 1)
   auto* exps =
       chunk.may_store_exps ? reinterpret_cast<__nv_bfloat16*>(chunk.grads.address(row)) : nullptr;
   const RowSummary<Real> summary = logits.summarize(exps);
-  GradCoefs<Real> coefs{};
+  LogitGradCoefs<Real> coefs{};
   if (label >= 0) {
     coefs = finish_row(batch, chunk.first + row, label, summary, group.lane() == 0);
   } else if (exists && group.lane() == 0) {

@@ -18,7 +18,13 @@ class Head {
   }
 
   // Returns the sum of the weight's rows, for a half input.
-  at::Tensor summed_weight() { return rounded_weight().sum(0, /*keepdim=*/false, at::kFloat); }
+  at::Tensor summed_weight() {
+    at::Tensor sum = weight_.new_zeros({weight_.size(1)}, at::kFloat);
+    for_each_block([&](int64_t first, int64_t count) {
+      sum.add_(weight_block(first, count).sum(0, /*keepdim=*/false, at::kFloat));
+    });
+    return sum;
+  }
 
   // out = x W^T
   void write_products(const at::Tensor& out, const at::Tensor& x) {

@@ -38,16 +38,19 @@ void check_tensors(const Call& call, const Options& options) {
 
 // See Note [Three products]. This uses arithmetic, as a branch on the sizes would tie an exported
 // program to one side of it.
-void plan_stats(const Call& call, Plan& plan, const Arguments& at) {
+void plan_stats(const Call& call, Plan& plan, const Options& options) {
+  const Arguments& at = options.at;
   const Tensor& weight = call.tensor(at.linear_weight);
   const c10::SymInt rows = call.tensor(at.target).sym_numel();
   const c10::SymInt classes = weight.sym_size(0);
   const c10::SymInt width = weight.sym_size(1);
-  // Keeping G saves the weight's float32 sums, which makes room for `width` more rows.
+  // With G kept, one product writes the weight's gradient, and its sums' room holds `width` more
+  // rows. Smoothing still needs the sums. See Note [The memory bound].
+  const c10::SymInt freed_rows = options.label_smoothing > 0 ? c10::SymInt(0) : width;
   const c10::SymInt most_kept =
       call.is_given(at.chunk_size)
           ? c10::SymInt(std::min<int64_t>(call.integer(at.chunk_size), INT32_MAX))
-          : width + default_chunk_rows(rows, width, classes);
+          : freed_rows + rows_within_bound(rows * width, kSpareBytesInBackward, classes);
   // These three are 0 or 1.
   const c10::SymInt sums_input = (rows - most_kept).max(0).min(1);
   const c10::SymInt sums_weight = plan.reduction == Reduction::none ? c10::SymInt(0) : sums_input;
@@ -73,8 +76,8 @@ void run_as(const Invocation& invocation, const Options& options) {
 }  // namespace
 
 LogitTransform transform_of(const Call& call, const Options& options) {
-  return softmax::transform_of(call, call.positive_number(options.at.logit_scale),
-                               options.at.softcap, options.temperature);
+  return softmax::transform_of(call, call.factor(options.at.logit_scale), options.at.softcap,
+                               options.temperature);
 }
 
 Tensor class_weights_of(const Call& call, const Options& options) {
@@ -93,7 +96,7 @@ void plan(const Call& call, Plan& plan, const Options& options) {
   check_tensors(call, options);
   plan.losses.shape = Shape(call.tensor(at.target).sym_sizes());
   plan.mean = Mean::weights;
-  plan_stats(call, plan, at);
+  plan_stats(call, plan, options);
 }
 
 void run(const Invocation& invocation, const Options& options) {

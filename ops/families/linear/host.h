@@ -51,7 +51,7 @@ Tensor ignored_rows(const Call& call, const Arguments& at);
 void plan(const Call& call, Plan& plan, const Options& options);
 void run(const Invocation& invocation, const Options& options);
 
-// A composite starts from these.
+// Returns all the logits, made by ATen operators, for a composite to compute its results from.
 softmax::StoredLogits stored_logits(const Call& call, const Plan& plan, const Options& options);
 
 }  // namespace lossops::linear

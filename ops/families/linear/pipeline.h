@@ -161,18 +161,20 @@ class Pipeline {
   // smaller than G, and so also zero its ignored rows.
   void add_products(const Stats& sums, int64_t first, const Tensor& grads, const Factor& of_input) {
     const int64_t count = grads.size(0);
-    // The product writes the first `columns` of `out`. Those after `own` come from ones.
-    const auto add_weight_grad = [&](const Tensor& out, int64_t own, int64_t columns) {
-      const int64_t pitch = own > 0 && columns > own ? round_up(columns, kLineElements) : columns;
+    // One product multiplies G by x, by the bias's columns of ones, or by both side by side.
+    const auto add_weight_grad = [&](const Tensor& out, bool with_input, bool with_ones) {
+      const int64_t input_columns = with_input ? width_ : 0;
+      const int64_t columns = weight_columns(input_columns, with_ones);
+      const int64_t pitch = with_input && with_ones ? round_up(columns, kLineElements) : columns;
       const Tensor scaled = input_.new_empty({count, pitch});
       const auto fill = [&](int64_t column, const Tensor& x) {
         scale_rows(scaled.narrow(1, column, x.size(1)), x, sums.row_scales, of_input, {}, first);
       };
-      if (own > 0) {
+      if (input_columns > 0) {
         fill(0, input_.narrow(0, first, count));
       }
-      if (columns > own) {
-        fill(own, ones(count, kBiasColumns));
+      if (with_ones) {
+        fill(input_columns, ones(count, kBiasColumns));
       }
       head_.write_weight_grad(out.narrow(1, 0, columns), grads, scaled.narrow(1, 0, columns),
                               /*adds=*/first > 0);
@@ -181,17 +183,17 @@ class Pipeline {
       head_.write_input_grad(sums.input.narrow(0, first, count), grads);
     }
     if (sums.bias.defined() && sums.weight.defined() && sums.weight.size(1) > width_) {
-      add_weight_grad(sums.weight, width_, weight_columns_);
+      add_weight_grad(sums.weight, /*with_input=*/true, /*with_ones=*/true);
       if (first + count == rows_) {
         sums.bias.copy_(sums.weight.narrow(1, width_, kBiasColumns));
       }
       return;
     }
     if (sums.weight.defined()) {
-      add_weight_grad(sums.weight, width_, width_);
+      add_weight_grad(sums.weight, /*with_input=*/true, /*with_ones=*/false);
     }
     if (sums.bias.defined()) {
-      add_weight_grad(sums.bias, 0, kBiasColumns);
+      add_weight_grad(sums.bias, /*with_input=*/false, /*with_ones=*/true);
     }
   }
 

@@ -11,8 +11,9 @@ namespace lossops::linear {
 //
 //   loss = sum of m * (-log(p) + epsilon * (1 - p)) + z_loss * logsumexp^2
 template <class V>
-LOSSOPS_INLINE RowResults<V> loss_row(const Objective& objective, const RowSums<V>& row,
-                                      const RowSoftmax<V>& softmax, V label_logit, V label_weight) {
+LOSSOPS_INLINE LossAndCoefs<V> loss_row(const Objective& objective, const RowSums<V>& row,
+                                        const RowSoftmax<V>& softmax, V label_logit,
+                                        V label_weight) {
   using Sums = RowSums<V>;
   const V epsilon(objective.epsilon);
   const V uniform(objective.uniform_share);
@@ -65,8 +66,8 @@ struct RowSummary {
 // Returns the coefficients of the row of G. One thread of those that share the row
 // `records` its results, with a row scale of 1.
 template <class V, class Real>
-LOSSOPS_INLINE GradCoefs<V> finish_row(const Batch<Real>& batch, int64_t row, int label,
-                                       const RowSummary<V>& summary, bool records) {
+LOSSOPS_INLINE LogitGradCoefs<V> finish_row(const Batch<Real>& batch, int64_t row, int label,
+                                            const RowSummary<V>& summary, bool records) {
   const RowSoftmax<V> softmax(summary.sums, summary.label_logit);
   const V weight = batch.class_weight == nullptr ? 1 : batch.class_weight[label];
   const auto by = batch.grad_outputs == nullptr ? Array<Real, 3>{1, 0, 0} : batch.grad_outputs[row];

@@ -14,7 +14,7 @@ inline constexpr float kMaxOffsetError = 40;
 // measured from the offset of `coefs` and `sums`.
 template <class Real>
 LOSSOPS_INLINE Real record_row_scale(const Batch<Real>& batch, int64_t row,
-                                     const GradCoefs<Real>& coefs, const RowSums<Real>& sums,
+                                     const LogitGradCoefs<Real>& coefs, const RowSums<Real>& sums,
                                      Real to_offset) {
   // The multiple must carry the label's gradient even where it is 0, as for log_prob + logsumexp.
   // This much adds no more than a rounding to the row.

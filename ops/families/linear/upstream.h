@@ -86,8 +86,8 @@ class Upstream {
     return all;
   }
 
-  // For float16, this replaces the rows' gradients with their ratios to the largest, and returns
-  // that.
+  // For float16, this divides the rows' upstream gradients by their largest, and returns the factor
+  // that undoes it. See Note [Float16's range].
   [[nodiscard]] Factor bring_into_range(Tensor& grads) const {
     Factor divisor;
     if (is_float16(invocation_.call, options_) && grads.numel() > 0) {

@@ -13,7 +13,8 @@ struct PointwiseFormula {
   static constexpr bool kUnitDerivatives = false;
 
   // If set, the mean divides by the sum of the formula's `weight(inputs...)`, and not by a count.
-  // A concept cannot find that out, as nvcc takes the address of no device function in one.
+  // Such a formula needs its own launch, as in detection/shared/heatmap_loss.h. This is a flag
+  // because nvcc makes a concept false if it takes the address of a device function.
   static constexpr bool kHasWeight = false;
 
   // An input that is left out reads as this.
@@ -87,7 +88,7 @@ struct PointwiseKernels {
 // The gradient of a broadcast input: its derivatives are summed along a row, and never stored one
 // by one. grad_output comes as one more input.
 template <class Formula>
-struct DerivativeSum : RowSum {
+struct DerivativeSum : PlainSum {
   static constexpr int kInputs = Formula::kInputs + 1;
   static constexpr bool kScalesLosses = true;
   static constexpr bool kServesPairs = Formula::kServesPairs;

@@ -24,7 +24,8 @@ struct RowProgram {
   static constexpr int kStats = 0;
   static constexpr bool kLabelled = false;  // A row's target is a class label.
   static constexpr bool kMasked = false;    // A row whose target is 0 need not be read.
-  // A second reduction of the same rows is given this many of the stats that the first has left.
+  // A loss may read its rows twice. The second program's State then starts with this many of the
+  // stats that the first has written.
   static constexpr int kEarlierStats = 0;
   // Rows are usually a vocabulary wide, so CUDA builds only the kernel that takes any width.
   static constexpr bool kWideRows = false;
@@ -157,7 +158,8 @@ concept TracksMaxima = requires(const Program program, State<double, Program> st
 // `name()`.
 template <class Program, class Inputs, class Stats>
 concept WritesGradients = requires(const Program program, Inputs x, Stats stats, double scale) {
-  // The coefficients' mask `active` is false if all of the row's gradients are 0.
+  // `prepare` returns this. Its mask `active` is false if all of the row's gradients are 0.
+  typename Program::template GradCoefs<double>;
   program.prepare(stats, scale).active;
   program.gradient(program.prepare(stats, scale), x);
 };
@@ -184,8 +186,8 @@ struct LabelKernels {
   static void weigh(const KernelFlags& flags, const KernelArgs& args);
 };
 
-// A plain sum of each row.
-struct RowSum : RowProgram {
+// This program adds up each row.
+struct PlainSum : RowProgram {
   static constexpr int kInputs = 1;
   static constexpr int kSums = 1;
   static constexpr bool kSpecializeDtypes = false;

@@ -40,6 +40,6 @@ void TotalKernels<kBackendTag>::run(const KernelFlags& flags, const Array<double
 
 template struct TotalKernels<kBackend>;
 template struct LabelKernels<kBackend>;
-template struct RowKernels<kBackend, RowSum>;
+template struct RowKernels<kBackend, PlainSum>;
 
 }  // namespace lossops

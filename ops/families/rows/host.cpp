@@ -59,7 +59,7 @@ void sum_into(const Invocation& invocation, const Tensor& grad,
     flags.loss = true;
     flags.in_double = full.scalar_type() == at::kDouble;
     run_rows(full.device(), flags, args_of({.inputs = {full}, .losses = sums}, full.sizes(), dim),
-             RowSum());
+             PlainSum());
   });
 }
 

@@ -1,5 +1,4 @@
-// From a row's sums to its log-probability, entropy and logsumexp, and to their
-// gradient.
+// From a row's sums to its log-probability, entropy and logsumexp, and to their gradient.
 #pragma once
 
 #include "ops/families/softmax/logits.h"
@@ -55,15 +54,15 @@ struct RowSoftmax {
 };
 
 template <class V>
-struct RowResults {
+struct LossAndCoefs {
   V loss;
-  GradCoefs<V> coefs;
+  LogitGradCoefs<V> coefs;
 };
 
 // A row with no upstream gradient gets none, even if all of its classes are masked.
 template <class V>
-LOSSOPS_INLINE RowResults<V> log_prob_row(V offset, const RowSoftmax<V>& softmax, V by_log_prob,
-                                          V by_entropy, V by_logsumexp) {
+LOSSOPS_INLINE LossAndCoefs<V> log_prob_row(V offset, const RowSoftmax<V>& softmax, V by_log_prob,
+                                            V by_entropy, V by_logsumexp) {
   const V rest =
       by_logsumexp - by_log_prob + mul_no_nan(by_entropy, softmax.offset_nll - softmax.entropy);
   const V own = by_logsumexp + mul_no_nan(by_entropy, softmax.nll - softmax.entropy);

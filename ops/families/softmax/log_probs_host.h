@@ -29,7 +29,7 @@ inline LogitTransform transform_of(const Call& call, double scale, FloatArg soft
   if (!call.is_given(softcap)) {
     return {scale / temperature, 1, 1, false};
   }
-  const double cap = call.positive_number(softcap);
+  const double cap = call.factor(softcap);
   return {scale / cap, cap / temperature, temperature / cap, true};
 }
 

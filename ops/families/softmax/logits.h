@@ -112,7 +112,7 @@ LOSSOPS_INLINE V anchor_of(V label_logit) {
 
 // The gradient of a row by its logits, but for the transform's derivative.
 template <class V>
-struct GradCoefs {
+struct LogitGradCoefs {
   V offset, exp_coef, gap_coef, weighted_exp_coef, weight_coef;
   V label_gradient;
 

@@ -14,9 +14,6 @@ namespace {
 ///     weight: It broadcasts to `input`, and may be bool. An element of weight 0 adds nothing.
 ///     pos_weight: The factor of the positive class. It broadcasts to `input`.
 ///
-/// Returns:
-///     A scalar, or with reduction "none" a tensor of the input's shape.
-///
 /// Example:
 ///     >>> logits, present = torch.randn(6, 37, requires_grad=True), torch.rand(6, 37) < 0.2
 ///     >>> loss = lossops.binary_cross_entropy_with_logits(logits, present)

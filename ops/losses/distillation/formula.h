@@ -8,7 +8,8 @@
 namespace lossops {
 
 struct Distillation : RowProgram {
-  // Those with two places have the student's number, and then the teacher's.
+  // These are the positions of the stats. Each of the first three has two: the student's value,
+  // and then the teacher's.
   enum : uint8_t {
     kInputMax = 0,
     kLogTotal = 2,  // This is logsumexp - row_max.

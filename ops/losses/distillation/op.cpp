@@ -44,9 +44,7 @@ constexpr auto kMask = kSchema.tensor("mask");
 constexpr auto kTemperature = kSchema.number("temperature");
 constexpr auto kBeta = kSchema.number("beta");
 
-Distillation shared_options(const Call& call) {
-  return {{}, 1 / call.positive_number(kTemperature)};
-}
+Distillation shared_options(const Call& call) { return {{}, 1 / call.factor(kTemperature)}; }
 
 // Returns nothing if `beta` chooses a KL divergence.
 std::optional<JsDivergence> mixture_of(const Call& call) {

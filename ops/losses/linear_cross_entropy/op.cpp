@@ -49,7 +49,7 @@ linear::Options options_of(const Call& call) {
           .class_weight = kWeight,
           .label_smoothing = call.share(kSchema.number("label_smoothing")),
           .epsilon = call.finite_number(kSchema.number("epsilon")),
-          .z_loss = call.exponent(kSchema.number("z_loss"))};
+          .z_loss = call.non_negative(kSchema.number("z_loss"))};
 }
 
 void plan(const Call& call, Plan& plan) { linear::plan(call, plan, options_of(call)); }

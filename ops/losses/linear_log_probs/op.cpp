@@ -43,7 +43,7 @@ constexpr linear::Arguments kArguments(kSchema);
 
 linear::Options options_of(const Call& call) {
   return {.at = kArguments,
-          .temperature = call.positive_number(kSchema.number("temperature")),
+          .temperature = call.factor(kSchema.number("temperature")),
           .gives_log_probs = true};
 }
 

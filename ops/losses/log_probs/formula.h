@@ -93,27 +93,27 @@ struct LogProbs : RowProgram {
   }
 
   template <class V>
-  struct Coefs : GradCoefs<V> {
+  struct GradCoefs : LogitGradCoefs<V> {
     decltype(V() == V()) active;
     V input_max;
   };
 
   template <class V>
-  LOSSOPS_INLINE Coefs<V> prepare(const Array<V, kStats>& stats, V scale) const {
+  LOSSOPS_INLINE GradCoefs<V> prepare(const Array<V, kStats>& stats, V scale) const {
     const V gain = scale * transform.gain<V>();
-    const RowResults<V> row =
+    const LossAndCoefs<V> row =
         log_prob_row(V(0), softmax_of(stats), gain * stats[Stats::kLogProb],
                      gain * stats[Stats::kEntropy], gain * stats[Stats::kLogsumexp]);
     return {row.coefs, V(0) == V(0), stats[Stats::kInputMax]};
   }
 
   template <class V>
-  LOSSOPS_INLINE Array<V, 1> gradient(const Coefs<V>& coefs, const Array<V, 1>& x) const {
+  LOSSOPS_INLINE Array<V, 1> gradient(const GradCoefs<V>& coefs, const Array<V, 1>& x) const {
     return {damped(coefs.gradient(shift(x[0], coefs.input_max)), x[0])};
   }
 
   template <class V>
-  LOSSOPS_INLINE V label_gradient(const Coefs<V>& coefs, const RowTarget<V>& target) const {
+  LOSSOPS_INLINE V label_gradient(const GradCoefs<V>& coefs, const RowTarget<V>& target) const {
     return damped(coefs.label_gradient, target.picked);
   }
 

@@ -42,7 +42,7 @@ constexpr auto kIgnoreIndex = kSchema.integer("ignore_index");
 
 LogitTransform transform_of(const Call& call) {
   return softmax::transform_of(call, 1, kSchema.number("softcap"),
-                               call.positive_number(kSchema.number("temperature")));
+                               call.factor(kSchema.number("temperature")));
 }
 
 void plan(const Call& call, Plan& plan) {

@@ -23,9 +23,6 @@ namespace {
 ///     weight: It broadcasts to `input`, and may be bool. An element of weight 0 adds nothing,
 ///         whatever its target holds.
 ///
-/// Returns:
-///     A scalar, or with reduction "none" a tensor of the input's shape.
-///
 /// Example:
 ///     >>> logits = torch.randn(6, 37, requires_grad=True)
 ///     >>> present = torch.rand(6, 37) < 0.2
@@ -56,7 +53,7 @@ std::variant<Usual, Weighted<Usual>, Weighted<PolyFocal<AnyPower>>> formula_of(c
   const double epsilon = call.finite_number(kEpsilon);
   const double alpha = call.number(kAlpha);
   call.check_option(kAlpha, alpha <= 1, "in [0, 1], or negative for no class balance");
-  const double gamma = call.exponent(kGamma);
+  const double gamma = call.non_negative(kGamma);
   const auto weighted = [&]<class Power>(Power power) {
     return Weighted<PolyFocal<Power>>{
         {}, {{}, power, epsilon, alpha < 0 ? 1 : alpha, alpha < 0 ? 1 : 1 - alpha}};

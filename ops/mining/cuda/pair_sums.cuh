@@ -226,8 +226,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 2 : 1)
 
 template <class Term, class Real>
 void sum_pairs(const PairSums<Real>& sums) {
-  // Usually nothing is pending, and then a block for each block tile would take long to find that
-  // out.
+  // A launch for pending pairs usually finds none, so it gets a small grid whose blocks loop.
   constexpr int64_t kColumnsIfPending = 32 * kBlockTile;
   const int64_t columns =
       sums.pending == nullptr ? sums.right.rows() : min(sums.right.rows(), kColumnsIfPending);

@@ -134,7 +134,7 @@ def extremes(multiprocessors):
 
 
 def bad_inputs():
-    for name, wrong in [("logit_scale", (0.0, -1.0, math.inf)), ("softcap", (0.0, math.nan))]:
+    for name, wrong in [("logit_scale", (0.0, -1.0, math.inf)), ("softcap", (0.0, 1e39, math.nan))]:
         yield from (Bad(f"{name} {value}", ValueError, name, {name: value}) for value in wrong)
     yield Bad("chunk_size 0", ValueError, "chunk_size", {"chunk_size": 0})
     for name, shape in [

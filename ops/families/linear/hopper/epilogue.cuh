@@ -29,7 +29,8 @@ struct EpilogueArgs {
   LogitTransform transform{1, 1, 1, false};
 };
 
-// Each warp keeps its own copy of the tile's bias in shared memory, so warps need no barrier.
+// Each warp keeps its own copy of the tile's bias in shared memory, so warps need no barrier. The
+// two warp groups share these, as the ping-pong schedule lets only one run its epilogue at a time.
 struct BiasCopies {
   float2 of_warp[cutlass::NumWarpsPerWarpGroup][kTileColumns / 2];
 };
@@ -61,7 +62,7 @@ class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
       max_[slot] = -infinity<float>();
     }
     if (args_.bias != nullptr) {
-      // Otherwise each subtile would wait for L2.
+      // The bias is fetched once for the tile, as a load in each subtile would wait for L2.
       const auto* pairs = reinterpret_cast<const float2*>(args_.bias + (column_ & -8));
       LOSSOPS_UNROLL
       for (int first = 0; first < kTileColumns / 2; first += cuda::kWarp) {
@@ -91,7 +92,7 @@ class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
 
     cutlass::Array<float, kCount> logits = products;
     if (args_.bias != nullptr) {
-      const float2* pairs = bias_ + threadIdx.x % kSlots;
+      const float2* pairs = bias_ + threadIdx.x % kLanesPerRow;
       for_each([&](int i, int, int column) {
         const float2 pair = pairs[column / 2];
         logits[i] += column % 2 == 0 ? pair.x : pair.y;
@@ -141,7 +142,7 @@ class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
 
   // The four lanes that share four rows write one row each.
   LOSSOPS_INLINE void end() {
-    const cuda::ThreadGroup quad(kSlots);
+    const cuda::ThreadGroup quad(kLanesPerRow);
     const int row = row_of(quad.lane());
     const float top = of_own_slot([&](int slot) { return max_[slot]; },
                                   [](float a, float b) { return max(a, b); });
@@ -164,6 +165,7 @@ class ExpCallbacks : public fusion::EmptyConsumerStoreCallbacks {
  private:
   using Sums = RowSums<float>;
   static constexpr int kSlots = 4;
+  static constexpr int kLanesPerRow = 4;
 
   static LOSSOPS_INLINE int slot_of(int row) {
     return row / kSubtileRows * 2 + row % kSubtileRows / 8;

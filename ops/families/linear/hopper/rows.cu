@@ -122,13 +122,7 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace hopper
 
 // Code for sm_90a runs on compute capability 9.0 alone.
-bool HopperKernels::available() {
-  int device = 0;
-  int major = 0;
-  cuda::check(cudaGetDevice(&device));
-  cuda::check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
-  return major == 9;
-}
+bool HopperKernels::available() { return cuda::compute_capability_major() == 9; }
 
 void HopperKernels::run(const Batch<float>& batch, const Chunk& chunk, const Matrix& weight) {
   using namespace hopper;

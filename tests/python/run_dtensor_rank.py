@@ -155,6 +155,17 @@ def check_hard_rows_with_sharded_classes():
             compare(op, call, class_placements(op, call), wanted)
 
 
+def check_a_half_head_under_autocast():
+    for op in filter(lambda op: op.has_head, OPERATORS):
+        call = op.example(DEVICE)
+        call["linear_weight"] = call["linear_weight"].bfloat16()
+        function = getattr(lossops, op.name)
+        with torch.autocast(DEVICE, torch.bfloat16):
+            found = function(**distribute(call, class_placements(op, call)))
+            expected = function(**call)
+        assert_equal(calls.as_tuple(found)[0], calls.as_tuple(expected)[0], 1e-4)
+
+
 class Traffic(TorchDispatchMode):
     """Counts the numbers that this rank hands to collectives."""
 
@@ -228,6 +239,14 @@ def check_refusals():
     refused("linear_cross_entropy", head, TypeError, "input.*FSDP2", input=hidden)
     labels = torch.zeros(5, dtype=torch.int64, device=DEVICE)
     refused("poly_loss", {"input": sharded(0)}, RuntimeError, r"target.*\[6\]", target=labels)
+    plain = BY_NAME["cross_entropy"].example(DEVICE, 4, 8)
+    logits = distributed(plain["input"], sharded(0)).requires_grad_()
+    with pytest.raises(RuntimeError, match=r"lossops::cross_entropy.*create_graph"):
+        loss = lossops.cross_entropy(logits, plain["target"])
+        torch.autograd.grad(loss, logits, create_graph=True)
+    shard = plain["input"].split([5, 3], 1)[mesh.get_local_rank(0)]
+    logits = DTensor.from_local(shard, mesh, sharded(1), shape=(4, 8), stride=(8, 1))
+    refused("cross_entropy", {}, RuntimeError, "input.*4 classes", **plain | {"input": logits})
     if DEVICE == "cpu":
         call = distribute(BY_NAME["log_probs"].example(), {"input": sharded(1)})
         with pytest.raises(IndexError, match="target"):

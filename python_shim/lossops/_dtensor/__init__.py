@@ -42,14 +42,24 @@ def _mean(function: Function, local: Call, sharding: Sharding, positions: int) -
     return [ranks.sum(x) * factor.to(x.dtype) for x in _as_tuple(results)]
 
 
+def _on_meta(call: Call) -> Call:
+    tensors = {
+        key: torch.empty(x.shape, dtype=x.dtype, device="meta")
+        for key, x in tensors_of(call).items()
+    }
+    if "linear_weight" in tensors and "input" in tensors:
+        # Autocast, which would round a head's input, passes over the meta device.
+        device, input = call["input"].device.type, tensors["input"]
+        if torch.is_autocast_enabled(device) and input.is_floating_point() and input.itemsize < 8:
+            tensors["input"] = input.to(torch.get_autocast_dtype(device))
+    return call | tensors
+
+
 def run(function: Function, values: tuple[object, ...]) -> object:
     name = function.__name__
     call = dict(zip(inspect.signature(function).parameters, values, strict=True))
     # The whole call is checked first, so that every rank raises the same error.
-    on_meta = call | {
-        key: torch.empty(x.shape, dtype=x.dtype, device="meta")
-        for key, x in tensors_of(call).items()
-    }
+    on_meta = _on_meta(call)
     expected = function(**on_meta)
     is_reduced = call.get("reduction", "mean" if name.endswith("_loss") else "none") != "none"
 

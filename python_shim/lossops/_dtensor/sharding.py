@@ -1,7 +1,9 @@
 """How one call is split over a mesh, and the way from its DTensors to local tensors and back."""
 
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
@@ -15,10 +17,22 @@ _MINING_ADVICE = (
     "Mining compares every row with every other. Pass {0}.redistribute(placements=[Replicate()]), "
     "or mine each rank's anchors against gathered ref_embeddings, as docs/embeddings.md shows"
 )
+_FSDP_ADVICE = (
+    ". Under FSDP2, pass linear_weight.full_tensor(grad_placements=[Partial('avg')]) instead"
+)
 
 
 def tensors_of(call: Call) -> dict[str, Tensor]:
     return {key: value for key, value in call.items() if isinstance(value, Tensor)}
+
+
+def _refuse_create_graph(operator: str, grad: Tensor) -> None:
+    """The backward of `to_local` cuts the graph, so a second derivative would silently be 0."""
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            f"lossops::{operator}: expected only a first derivative of DTensors, but got "
+            "create_graph=True. Pass plain tensors for second derivatives"
+        )
 
 
 class Sharding:
@@ -49,11 +63,12 @@ class Sharding:
         for key, x in tensors.items():
             if key not in self.dtensors and (key == first or x.requires_grad):
                 other = next(iter(self.dtensors))
+                advice = _FSDP_ADVICE if other == "linear_weight" else ""
                 raise TypeError(
                     f"lossops::{self.operator}: expected {key} to be a DTensor, as {other} is, but "
                     f"got a plain tensor. If every rank has the same {key}, pass "
-                    f"DTensor.from_local({key}, mesh). If each has its own batch, as under FSDP2, "
-                    f"pass {other}.full_tensor(grad_placements=[Partial('avg')])"
+                    f"DTensor.from_local({key}, mesh), and if each has a shard, its placements "
+                    f"too{advice}"
                 )
         for key, x in self.dtensors.items():
             if x.device_mesh != self.mesh:
@@ -96,7 +111,16 @@ class Sharding:
         whole = x if isinstance(x, DTensor) else DTensor.from_local(x, self.mesh)
         if whole.placements != tuple(placements):
             whole = whole.redistribute(placements=placements)
-        return whole.to_local(grad_placements=grad_placements)
+        local = whole.to_local(grad_placements=grad_placements)
+        if CLASSES in dims and local.shape[dims[CLASSES]] != len(self.own_classes()):
+            raise RuntimeError(
+                f"lossops::{self.operator}: expected this rank's shard of {key} to have "
+                f"{len(self.own_classes())} classes, as torch.chunk cuts them, but got "
+                f"{local.shape[dims[CLASSES]]}"
+            )
+        if local.requires_grad and not torch.compiler.is_compiling():
+            local.register_hook(partial(_refuse_create_graph, self.operator))
+        return local
 
     def joined(self, result: Tensor, whole: Tensor, is_reduced: bool) -> DTensor:
         """Returns a local result as a DTensor that has the shape of `whole`."""

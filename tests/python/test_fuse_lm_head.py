@@ -4,6 +4,7 @@ import copy
 import gc
 import inspect
 import io
+import warnings
 import weakref
 from functools import partial
 from unittest import mock
@@ -188,6 +189,62 @@ def test_a_copy_is_fused_and_trains_its_own_weights(duplicate):
     stock, fused = stock_and_fused()
     assert_same_step(stock, duplicate(fused), batch())
     assert all(x.grad is None for x in fused.parameters())
+
+
+@pytest.fixture
+def accelerator():
+    """Its mixed precision wraps a model's `forward`, and its state is global."""
+    reset = partial(accelerate.state.AcceleratorState._reset_state, reset_partial_state=True)
+    reset()
+    yield accelerate.Accelerator(cpu=True, mixed_precision="bf16")
+    reset()
+
+
+@pytest.mark.parametrize("fuse_first", [False, True])
+def test_a_copy_of_a_prepared_model_trains_its_own_weights(fuse_first, accelerator):
+    stock, prepare = accelerator.prepare(build()), accelerator.prepare
+    fused = prepare(fuse_lm_head(build())) if fuse_first else fuse_lm_head(prepare(build()))
+    assert inspect.signature(fused.forward) == inspect.signature(stock.forward)
+    assert_same_step(stock, copy.deepcopy(fused), batch(), tolerance=2e-2)
+    assert all(x.grad is None for x in fused.parameters())
+
+
+def test_an_unwrapped_model_stays_fused(accelerator):
+    model = accelerator.prepare(fuse_lm_head(build()))
+    assert_same_step(build(), accelerator.unwrap_model(model, keep_fp32_wrapper=False), batch())
+
+
+def test_a_model_that_loses_its_forward_warns_and_can_be_fused_again(accelerator):
+    model = pickled(accelerator.prepare(fuse_lm_head(build())))
+    with pytest.warns(UserWarning, match="no effect since the model's forward was replaced"):
+        model(**batch())
+    assert_same_step(build(), fuse_lm_head(model), batch())
+
+
+def test_options_that_a_training_step_would_miss_give_a_warning():
+    model, tokens = fuse_lm_head(build(), epsilon=1.0), batch()["input_ids"]
+    with pytest.warns(UserWarning, match="no effect without labels"):
+        model(tokens)
+    with pytest.warns(UserWarning, match="no effect in evaluation mode"):
+        model.eval()(**batch())
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "fuse_lm_head")
+        model(tokens)
+        with torch.no_grad():
+            model(**batch())
+        model.train()(**batch())
+        fuse_lm_head(model)(tokens)
+
+
+def test_an_option_of_none_leaves_the_models_own():
+    stock = build("gemma2", **FAMILIES["gemma2"])
+    options = dict.fromkeys(("softcap", "logit_scale", "ignore_index", "weight"))
+    assert_same_step(stock, fuse_lm_head(copy.deepcopy(stock), **options), batch())
+
+
+def test_a_hook_may_print_the_logits(capsys):
+    with_hook(fuse_lm_head(build()), print)(**batch())
+    assert capsys.readouterr().out == f"DeferredLogits(shape=[3, 9, {VOCABULARY}])\n"
 
 
 def test_the_head_may_be_replaced_afterwards():
@@ -442,3 +499,9 @@ def test_bad_arguments_are_named():
         fuse_lm_head("gpt2")
     with pytest.raises(TypeError, match=r"fuse_lm_head: expected options .* but got reduction"):
         fuse_lm_head(build(), reduction="sum")
+    with pytest.raises(TypeError, match=r"fuse_lm_head: .* ModuleList, which holds several"):
+        fuse_lm_head(torch.nn.ModuleList([build(), build()]))
+    with pytest.raises(TypeError, match=r"fuse_lm_head: expected weight .* but got list"):
+        fuse_lm_head(build(), weight=[1.0] * VOCABULARY)
+    with pytest.raises(ValueError, match=r"expected label_smoothing .* but got 2"):
+        fuse_lm_head(build(), label_smoothing=2.0)

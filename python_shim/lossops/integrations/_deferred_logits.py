@@ -286,6 +286,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("view", "reshape", "flatten"), _reshape),
     **dict.fromkeys(("mul", "__mul__", "__rmul__"), _multiply),
     **dict.fromkeys(("div", "__truediv__"), _divide),
+    "__repr__": lambda z, func, **_: f"DeferredLogits(shape={list(z.placeholder().shape)})",
     "__getitem__": _index,
     "tanh": _tanh,
     "cross_entropy": _cross_entropy,

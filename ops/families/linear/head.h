@@ -44,23 +44,35 @@ class Head {
   // out = grads^T x, or with `adds` that plus what `out` holds
   void write_weight_grad(const at::Tensor& out, const at::Tensor& grads, const at::Tensor& x,
                          bool adds) const {
-    for_each_block([&](int64_t first, int64_t count) {
-      multiply(out.narrow(0, first, count), grads.narrow(1, first, count).t(), x, adds);
-    });
+    // With few classes a chunk can have millions of rows, which a BLAS may sum serially. A half
+    // result takes them all at once, as it must be rounded only once.
+    constexpr int64_t kCudaRows = 65536;
+    const int64_t rows = x.size(0);
+    const int64_t step = out.element_size() == 2 ? rows : (x.is_cpu() ? kCpuBlock : kCudaRows);
+    int64_t row = 0;
+    do {
+      const at::Tensor left = grads.slice(0, row, row + step).t();
+      const at::Tensor right = x.slice(0, row, row + step);
+      for_each_block([&](int64_t first, int64_t count) {
+        multiply(out.narrow(0, first, count), left.narrow(0, first, count), right, adds || row > 0);
+      });
+      row += step;
+    } while (row < rows);
   }
 
  private:
-  // Calls `visit(first class, count)` at least once. On the CPU, blocks keep widened operands small
-  // and the BLAS's serial sums short. cuBLAS is several times slower unless the number of classes
-  // is a multiple of 8, so the last few go apart.
+  // On the CPU, blocks of rows or classes keep widened operands small and serial sums short.
+  static constexpr int64_t kCpuBlock = 1024;
+
+  // Calls `visit(first class, count)` at least once. cuBLAS is several times slower unless the
+  // number of classes is a multiple of 8, so the last few go apart.
   template <class Visit>
   void for_each_block(Visit visit) const {
-    constexpr int64_t kCpuClasses = 4096;
     constexpr int64_t kMinClassesToSplit = 1024;
     const int64_t classes = weight_.size(0);
     int64_t block = classes;
     if (weight_.is_cpu()) {
-      block = kCpuClasses;
+      block = kCpuBlock;
     } else if (classes % 8 != 0 && classes > kMinClassesToSplit) {
       block = classes - classes % 8;
     }

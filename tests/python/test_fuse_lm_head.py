@@ -209,6 +209,13 @@ def test_a_copy_of_a_prepared_model_trains_its_own_weights(fuse_first, accelerat
     assert all(x.grad is None for x in fused.parameters())
 
 
+def test_a_prepared_model_compiles_whole(accelerator):
+    torch.compiler.reset()
+    stock, fused = map(accelerator.prepare, stock_and_fused())
+    compiled = torch.compile(fused, fullgraph=True, backend="eager")
+    assert_same_step(stock, compiled, batch(), tolerance=2e-2)
+
+
 def test_an_unwrapped_model_stays_fused(accelerator):
     model = accelerator.prepare(fuse_lm_head(build()))
     assert_same_step(build(), accelerator.unwrap_model(model, keep_fp32_wrapper=False), batch())

@@ -4,7 +4,6 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
-from types import MethodType
 from typing import Any, TypeVar
 
 import torch
@@ -100,7 +99,7 @@ class _ModelForward(functools.partial[Any]):
         unbound = forward.__func__
 
         def function(model: PreTrainedModel, /, *args: Any, **kwargs: Any) -> Any:
-            bound = MethodType(unbound, model)
+            bound = functools.partial(unbound, model)
             return _model_forward(model, bound, labels_position, *args, **kwargs)
 
         # With `functools.wraps`, accelerate's `unwrap_model` would strip this function too.

@@ -164,9 +164,11 @@ def buffers_of(name):
     return [key for key in inspect.signature(getattr(lossops, name)).parameters if "weight" in key]
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in lossops.__all__ if hasattr(torch.nn, name) and buffers_of(name)]
-)
+#: PyTorch's LinearCrossEntropyLoss owns its head, and ours is handed one.
+DROP_INS = sorted({*lossops.__all__} & {*dir(torch.nn)} - {"LinearCrossEntropyLoss"})
+
+
+@pytest.mark.parametrize("name", [name for name in DROP_INS if buffers_of(name)])
 def test_a_drop_in_module_shares_state_dicts_with_pytorchs(name):
     logits, target = torch.randn(4, 5), torch.rand(4, 5)
     for given in ([], buffers_of(name)):

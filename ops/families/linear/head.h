@@ -87,7 +87,24 @@ class Head {
     return rounded_weight().narrow(0, first, count);
   }
 
-  static void multiply(at::Tensor out, const at::Tensor& left, const at::Tensor& right, bool adds) {
+  // cuBLAS faults on the last few classes of a chunk that has over 2^31 logits, so it gets a copy.
+  static at::Tensor within_32_bits(const at::Tensor& matrix) {
+    const int64_t span = matrix.size(0) * matrix.stride(0) + matrix.size(1) * matrix.stride(1);
+    const bool is_thin = std::min(matrix.size(0), matrix.size(1)) < 8;
+    return is_thin && span > INT32_MAX ? matrix.contiguous() : matrix;
+  }
+
+  static void multiply(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right,
+                       bool adds) {
+    const at::Tensor result = within_32_bits(out);
+    call_blas(result, within_32_bits(left), right, adds);
+    if (!result.is_same(out)) {
+      out.copy_(result);
+    }
+  }
+
+  static void call_blas(at::Tensor out, const at::Tensor& left, const at::Tensor& right,
+                        bool adds) {
     if (left.is_cpu() && (adds || left.element_size() == 2)) {
       // The CPU's BLAS gives half operands no float32 result, and may add each term straight to
       // `out`.

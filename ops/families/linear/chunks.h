@@ -55,11 +55,6 @@ class Chunks {
                                  : Tensor();
     const Tensor own_products =
         tuned || in_place ? Tensor() : matrix_in(scratch(rows * pitch()), rows);
-    for (const Tensor& logits : {kept, own_grads, own_products}) {
-      if (kBackendTag != Backend::cuda && logits.defined()) {
-        cpu::prefer_huge_pages(logits.mutable_data_ptr(), logits.nbytes());
-      }
-    }
     int64_t first = 0;
     do {
       const int64_t count = std::min(rows, batch.rows - first);

@@ -36,9 +36,10 @@ class Head {
 
   // out = grads W
   void write_input_grad(const at::Tensor& out, const at::Tensor& grads) {
-    for_each_block([&](int64_t first, int64_t count) {
+    const auto add_block = [&](int64_t first, int64_t count) {
       multiply(out, grads.narrow(1, first, count), weight_block(first, count), /*adds=*/first > 0);
-    });
+    };
+    for_each_block(add_block, terms_on_cpu(out));
   }
 
   // out = grads^T x, or with `adds` that plus what `out` holds
@@ -48,7 +49,8 @@ class Head {
     // result takes them all at once, as it must be rounded only once.
     constexpr int64_t kCudaRows = 65536;
     const int64_t rows = x.size(0);
-    const int64_t step = out.element_size() == 2 ? rows : (x.is_cpu() ? kCpuBlock : kCudaRows);
+    const int64_t most = x.is_cpu() ? terms_on_cpu(out) : kCudaRows;
+    const int64_t step = out.element_size() == 2 ? rows : most;
     int64_t row = 0;
     do {
       const at::Tensor left = grads.slice(0, row, row + step).t();
@@ -62,17 +64,22 @@ class Head {
 
  private:
   // On the CPU, blocks of rows or classes keep widened operands small and serial sums short.
-  static constexpr int64_t kCpuBlock = 1024;
+  static constexpr int64_t kCpuBlock = 4096;
+
+  // Returns how many terms one product may sum into `out`. MKL sums a thin result serially.
+  static int64_t terms_on_cpu(const at::Tensor& out) {
+    return std::min(out.size(0), out.size(1)) < 64 ? kCpuBlock / 4 : kCpuBlock;
+  }
 
   // Calls `visit(first class, count)` at least once. cuBLAS is several times slower unless the
   // number of classes is a multiple of 8, so the last few go apart.
   template <class Visit>
-  void for_each_block(Visit visit) const {
+  void for_each_block(Visit visit, int64_t cpu_block = kCpuBlock) const {
     constexpr int64_t kMinClassesToSplit = 1024;
     const int64_t classes = weight_.size(0);
     int64_t block = classes;
     if (weight_.is_cpu()) {
-      block = kCpuBlock;
+      block = cpu_block;
     } else if (classes % 8 != 0 && classes > kMinClassesToSplit) {
       block = classes - classes % 8;
     }

@@ -33,6 +33,14 @@ def hint(expected_grad: float | None) -> float | None:
     return None if is_symbolic else expected_grad
 
 
+def autocast_dtype(input: Tensor) -> torch.dtype:
+    """Returns the type that a head's input has once autocast, if it is on, has rounded it."""
+    is_eligible = input.is_floating_point() and input.dtype != torch.float64
+    if is_eligible and torch.is_autocast_enabled(input.device.type):
+        return torch.get_autocast_dtype(input.device.type)
+    return input.dtype
+
+
 def has_dtensor(*values: object) -> bool:
     """No DTensor exists before its module is imported, and importing that would take a second."""
     module = sys.modules.get("torch.distributed.tensor")

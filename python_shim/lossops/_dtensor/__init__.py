@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lossops._arguments import autocast_dtype
 from lossops._dtensor import classes
 from lossops._dtensor.divisors import divisor_of
 from lossops._dtensor.sharding import Call, Sharding, tensors_of
@@ -49,9 +50,7 @@ def _on_meta(call: Call) -> Call:
     }
     if "linear_weight" in tensors and "input" in tensors:
         # Autocast, which would round a head's input, passes over the meta device.
-        device, input = call["input"].device.type, tensors["input"]
-        if torch.is_autocast_enabled(device) and input.is_floating_point() and input.itemsize < 8:
-            tensors["input"] = input.to(torch.get_autocast_dtype(device))
+        tensors["input"] = tensors["input"].to(autocast_dtype(call["input"]))
     return call | tensors
 
 

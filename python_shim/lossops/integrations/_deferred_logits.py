@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 import lossops
+from lossops._arguments import autocast_dtype
 
 
 @dataclass(eq=False)
@@ -137,10 +138,8 @@ class DeferLinear(TorchFunctionMode):
             self.fusion.refuse("has a sharded head that nothing gathers")
         if isinstance(input, DTensor):
             input = input.full_tensor()
-        dtype = input.dtype
-        if torch.is_autocast_enabled(input.device.type) and dtype != torch.float64:
-            dtype = torch.get_autocast_dtype(input.device.type)
-        input = input.to(dtype, copy=True)  # The model may overwrite its own before the loss.
+        # The model may overwrite its own before the loss.
+        input = input.to(autocast_dtype(input), copy=True)
         if self.copy_parameters:
             weight, bias = weight.clone(), None if bias is None else bias.clone()
         return defer(Formula(self.fusion, input, weight, bias, input.new_full((), torch.nan)))

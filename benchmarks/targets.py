@@ -162,12 +162,18 @@ def _heads(rows: list[Row], device: str) -> Iterator[Verdict]:
     steps = [row for row in rows if row["group"] == "head" and device == "cuda"]
     mean = _mean_speedup(steps, "lossops", "products")
     yield Verdict("head, time of lossops over products", mean, 1.05, is_cost=True)
-    for peer, most in [("lossops", 1), ("general", 2)]:
+    pairs = [row for row in rows if row["group"] == "info-nce"]
+    for group, peer, most, bounded in [
+        ("head", "lossops", 1, steps),
+        ("head", "general", 2, steps),
+        ("info-nce", "lossops", 1, pairs),
+        ("info-nce", "symmetric", 1, pairs),
+    ]:
         memory = {
             row["name"]: ratio(row["peers"].get(peer, {}).get("extra_bytes"), row["bound_bytes"])
-            for row in steps
+            for row in bounded
         }
-        yield Verdict(f"head, memory of {peer} over the bound", memory, most, is_cost=True)
+        yield Verdict(f"{group}, memory of {peer} over the bound", memory, most, is_cost=True)
 
 
 def _models_memory(rows: list[Row]) -> Verdict:

@@ -90,8 +90,8 @@ if(LOSSOPS_WITH_CUDA)
     set_target_properties(lossops_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
     target_compile_options(lossops_hopper PRIVATE ${cuda_flags})
     # With CUTLASS's assertions, ptxas makes each wgmma wait for the one before.
-    set_source_files_properties("${ops}/families/linear/hopper/exp_product.cu"
-      PROPERTIES COMPILE_OPTIONS -DNDEBUG)
+    list(FILTER hopper_sources INCLUDE REGEX "_products\\.cu$")
+    set_source_files_properties(${hopper_sources} PROPERTIES COMPILE_OPTIONS -DNDEBUG)
     target_sources(lossops PRIVATE $<TARGET_OBJECTS:lossops_hopper>)
     target_compile_definitions(lossops_host PRIVATE LOSSOPS_WITH_CUTLASS)
   endif()

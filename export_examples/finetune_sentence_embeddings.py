@@ -1,44 +1,61 @@
-"""Fine-tunes a sentence encoder with batch_triplet_loss, so that sentences on one subject meet.
+"""Fine-tunes a sentence encoder in sentence-transformers' own trainer, with a loss from lossops.
 
-The sentences come from the language reference that ships with Python, and a sentence's label is
-the topic that it stands under. No triplets are prepared: the loss mines them from each batch.
+The sentences come from the language reference that ships with Python. A pair is a sentence and the
+next one. With --mining, a sentence's label is the topic that it stands under, and the loss mines
+triplets from each batch.
 """
 
 import argparse
 import re
+import tempfile
+from itertools import pairwise
 from pydoc_data.topics import topics
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
-from transformers import AutoModel, AutoTokenizer
+from datasets import Dataset
+from sentence_transformers import (
+    SentenceTransformer,
+    SentenceTransformerTrainer,
+    SentenceTransformerTrainingArguments,
+)
+from sentence_transformers.sentence_transformer import losses as stock_losses
+from torch import nn
+from transformers import PrinterCallback
 
-import lossops
+from lossops.integrations import sentence_transformers as fused_losses
 
 TOPICS = ["assignment", "exceptions", "formatstrings", "import", "naming", "try"]
-#: For each topic.
-SENTENCES = 16
-IN_A_BATCH = 4
+SENTENCES = 16  # Each topic gives this many.
+BATCH = 24
 MOST_TOKENS = 24
-MARGIN = 0.2
+TRIPLET_LOSSES = {
+    "hard": "BatchHardTripletLoss",
+    "semihard": "BatchSemiHardTripletLoss",
+    "all": "BatchAllTripletLoss",
+}
 
 
 def sentences_on(topic: str) -> list[str]:
     prose = " ".join(line for line in topics[topic].splitlines() if line[:1].isalpha())
-    return [sentence for sentence in re.split(r"(?<=\.)\s+", prose) if len(sentence) > 30]
+    return [x for x in re.split(r"(?<=\.)\s+", prose) if len(x) > 30][:SENTENCES]
 
 
-def embed(model: nn.Module, tokens: Tensor, mask: Tensor) -> Tensor:
-    """The sum of the tokens' states, which under cosine distance is as good as their mean."""
-    return (model(tokens, attention_mask=mask).last_hidden_state * mask[..., None]).sum(1)
+def pairs() -> Dataset:
+    found = (pair for topic in TOPICS for pair in pairwise(sentences_on(topic)))
+    return Dataset.from_list([{"anchor": first, "positive": second} for first, second in found])
 
 
-def report(stage: str, embeddings: Tensor, labels: Tensor, criterion: nn.Module) -> None:
-    loss = criterion(embeddings, labels)
-    units = F.normalize(embeddings)
-    nearest = (units @ units.T).fill_diagonal_(-1).argmax(1)
-    share = (labels[nearest] == labels).float().mean()
-    print(f"{stage}, on the training set: nearest on the same topic {share:.2f}, loss {loss:.4f}")
+def labelled_sentences() -> Dataset:
+    groups = enumerate(map(sentences_on, TOPICS))
+    return Dataset.from_list([{"sentence": x, "label": i} for i, group in groups for x in group])
+
+
+def loss_for(model: SentenceTransformer, mining: str | None, stock: bool) -> nn.Module:
+    losses = stock_losses if stock else fused_losses  # This is the one change.
+    if mining is None:
+        return losses.MultipleNegativesRankingLoss(model)
+    cosine = stock_losses.BatchHardTripletLossDistanceFunction.cosine_distance
+    return getattr(losses, TRIPLET_LOSSES[mining])(model, cosine, margin=0.2)
 
 
 def main() -> None:
@@ -46,44 +63,38 @@ def main() -> None:
     parser.add_argument(
         "--model", default="sentence-transformers/all-MiniLM-L6-v2", help="hub name or folder"
     )
-    parser.add_argument("--mining", choices=["hard", "semihard", "all"], default="hard")
+    parser.add_argument("--mining", choices=TRIPLET_LOSSES, help="train on triplets, not on pairs")
     parser.add_argument("--steps", type=int, default=12)
     parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--stock", action="store_true", help="use the library's own loss")
     arguments = parser.parse_args()
     if arguments.steps < 1:
         parser.error("--steps must be at least 1")
 
-    torch.manual_seed(0)
-    groups = [sentences_on(topic)[:SENTENCES] for topic in TOPICS]
-    labels = torch.arange(len(groups)).repeat_interleave(torch.tensor([len(g) for g in groups]))
-    encoded = AutoTokenizer.from_pretrained(arguments.model)(
-        [sentence for group in groups for sentence in group],
-        padding=True,
-        truncation=True,
-        max_length=MOST_TOKENS,
-        return_tensors="pt",
-    )
-    tokens, mask, labels = (
-        x.to(arguments.device) for x in (encoded.input_ids, encoded.attention_mask, labels)
-    )
-    model = AutoModel.from_pretrained(arguments.model).to(arguments.device)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
-    criterion = lossops.BatchTripletLoss(MARGIN, arguments.mining, "cosine")
-    members = (labels == torch.arange(len(groups), device=arguments.device)[:, None]).float()
-
-    with torch.no_grad():
-        report("before", embed(model.eval(), tokens, mask), labels, criterion)
-    model.train()
-    for step in range(arguments.steps):
-        # A few sentences of each topic, so that every anchor has positives.
-        rows = torch.multinomial(members, IN_A_BATCH).flatten()
-        loss = criterion(embed(model, tokens[rows], mask[rows]), labels[rows])
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        print(f"step {step + 1:>3}: loss {loss.item():.4f}")
-    with torch.no_grad():
-        report("after", embed(model.eval(), tokens, mask), labels, criterion)
+    model = SentenceTransformer(arguments.model, device="cpu")
+    model.max_seq_length = MOST_TOKENS
+    dataset = labelled_sentences() if arguments.mining else pairs()
+    with tempfile.TemporaryDirectory() as folder:
+        settings = SentenceTransformerTrainingArguments(
+            folder,
+            max_steps=arguments.steps,
+            per_device_train_batch_size=BATCH,
+            per_device_eval_batch_size=len(dataset),
+            use_cpu=arguments.device.type == "cpu",
+            logging_steps=1,
+            save_strategy="no",
+            disable_tqdm=True,
+            report_to="none",
+        )
+        loss = loss_for(model, arguments.mining, arguments.stock)
+        trainer = SentenceTransformerTrainer(model, settings, dataset, dataset, loss)
+        trainer.remove_callback(PrinterCallback)
+        print(f"before, on the training set: loss {trainer.evaluate()['eval_loss']:.4f}")
+        trainer.train()
+        for entry in trainer.state.log_history:
+            if "loss" in entry:
+                print(f"step {entry['step']:>3}: loss {entry['loss']:.4f}")
+        print(f"after, on the training set: loss {trainer.evaluate()['eval_loss']:.4f}")
 
 
 if __name__ == "__main__":

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
+
+#: The last two are info_nce_loss, whose contestants are in `pairs.py`.
+Kind = Literal["head", "one direction", "symmetric"]
 
 
 class Size(NamedTuple):
@@ -33,6 +36,9 @@ class Head:
     gradients: int = 2
     dtype: torch.dtype = torch.bfloat16
     devices: tuple[str, ...] = ("cuda",)
+    kind: Kind = "head"
+    #: What lossops may take beside the gradients, if that is not the usual bound.
+    most_bytes: int | None = None
 
 
 MODELS = {
@@ -83,8 +89,26 @@ def _modes(name: str) -> Iterator[Head]:
         yield Head("head-modes", f"{name}, {mode}", MODELS[name], peers, limits, gradients)
 
 
+def _pairs() -> Iterator[Head]:
+    def row(pairs: int, kind: Kind, peers: tuple[str, ...], *limits: Limit, **rest: Any) -> Head:
+        size, peers = Size(pairs, 768, pairs), ("products", "lossops", *peers)
+        return Head("info-nce", f"{pairs:,} pairs, {kind}", size, peers, limits, kind=kind, **rest)
+
+    masked, peers = Limit("key_ids", "lossops", 1.1), ("key_ids", "eager", "compile")
+    yield row(32_768, "one direction", peers, Limit("lossops", "products", 1.15), masked)
+    faster = Limit("lossops", "compile", 1 / 1.1)
+    yield row(32_768, "symmetric", peers, faster, masked, most_bytes=10**9)
+    yield row(262_144, "one direction", ("symmetric",), most_bytes=4 * 10**9)
+    level = Limit("lossops", "eager", 1)
+    for kind in ("one direction", "symmetric"):
+        yield row(256, kind, ("eager",), level)
+        for pairs in (256, 4_096):
+            yield row(pairs, kind, ("eager",), level, dtype=torch.float32, devices=("cpu",))
+
+
 def cases() -> Iterator[Head]:
     yield from _steps()
+    yield from _pairs()
     for name in ("Qwen3 0.6B", "Llama 8B"):
         yield from _modes(name)
     for name in ("Gemma 270M", "Llama 1B"):

@@ -11,6 +11,7 @@ from benchmarks import timing
 from benchmarks.case import Function
 from benchmarks.heads.cases import Head
 from benchmarks.heads.contestants import OPTIONS, OTHERS, OURS
+from benchmarks.heads.pairs import Pairs
 from benchmarks.measure import Record, recording_errors
 
 #: Rounding each logit to bfloat16 costs a gradient about a fifth of this, by norm.
@@ -31,6 +32,10 @@ class Problem:
         self.padded = F.pad(self.weight.detach(), (0, 0, 0, -classes % 128))
         self.by_logits = self.padded.new_zeros(tokens, len(self.padded))
         self.exact = self._solve()
+        self.ours, self.options, self.others = (
+            {name: partial(build, case.size) for name, build in builders.items()}
+            for builders in (OURS, OPTIONS, OTHERS)
+        )
 
     @torch.no_grad()
     def _solve(self) -> list[Tensor]:
@@ -69,17 +74,16 @@ class Problem:
         self.hidden.grad = self.weight.grad = None
         return loss.detach(), *gradients
 
-    def errors(self, results: Sequence[Tensor]) -> list[float]:
-        pairs = zip(results, self.exact, strict=True)
-        return [float((found - exact).norm() / exact.norm()) for found, exact in pairs]
 
-
-def _examine(name: str, problem: Problem, step: timing.Call, results: Sequence[Tensor]) -> Record:
+def _examine(
+    name: str, problem: Problem | Pairs, step: timing.Call, results: Sequence[Tensor]
+) -> Record:
     record: Record = {}
-    if problem.hidden.is_cuda:
+    if results[0].is_cuda:
         record["extra_bytes"] = timing.peak_bytes(step) - sum(x.nbytes for x in problem.wanted)
-    if name not in OPTIONS:
-        record["errors"] = problem.errors(results)
+    if name not in problem.options:
+        pairs = zip(results, problem.exact, strict=True)
+        record["errors"] = [float((found - exact).norm() / exact.norm()) for found, exact in pairs]
         if not all(error <= TOLERANCE for error in record["errors"]):
             record["error"] = f"its loss and gradients are off by {record['errors']}"
     return record
@@ -88,16 +92,17 @@ def _examine(name: str, problem: Problem, step: timing.Call, results: Sequence[T
 def measure(case: Head, chosen: list[str], device: str, repeats: int) -> Record:
     torch.cuda.empty_cache()
     with torch.device(device):
-        problem = Problem(case)
+        problem = Problem(case) if case.kind == "head" else Pairs(case)
     problem.products()
     timer = timing.sustained if device == "cuda" else timing.wall
     records: dict[str, Record] = {"products": {}}
     timers = {"products": timer(problem.products)}
-    builders = OURS | OPTIONS | {name: build for name, build in OTHERS.items() if name in chosen}
+    others = {name: build for name, build in problem.others.items() if name in chosen}
+    builders = {**problem.ours, **problem.options, **others}
     for name in filter(builders.__contains__, case.peers):
         try:
             with torch.device(device):
-                step = partial(problem.step, builders[name](case.size))
+                step = partial(problem.step, builders[name]())
         except ImportError:
             continue
         with recording_errors(records.setdefault(name, {})):
@@ -106,9 +111,10 @@ def measure(case: Head, chosen: list[str], device: str, repeats: int) -> Record:
     for name, time in timing.medians(timers, repeats).items():
         records[name]["step_us"] = time
     tokens, width, classes = case.size
+    usual_bound = 2 * 4096 * classes + 4 * classes * width + 12 * tokens * width + 128 * 10**6
     return {
         "inputs": [f"{list(case.size)} {str(case.dtype).removeprefix('torch.')}"],
         "limits": case.limits,
-        "bound_bytes": 2 * 4096 * classes + 4 * classes * width + 12 * tokens * width + 128 * 10**6,
+        "bound_bytes": case.most_bytes or usual_bound,
         "peers": records,
     }

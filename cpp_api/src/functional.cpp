@@ -124,6 +124,14 @@ at::Tensor indexed_l1_loss(const at::Tensor& input, const at::Tensor& index,
                                    normalizer, reduction);
 }
 
+at::Tensor info_nce_loss(const at::Tensor& query, const at::Tensor& keys, double temperature,
+                         const std::optional<at::Tensor>& scale, bool symmetric, bool normalize,
+                         const std::optional<at::Tensor>& key_ids, std::string_view reduction,
+                         std::optional<int64_t> chunk_size) {
+  return dispatch<info_nce_loss>("lossops::info_nce_loss", query, keys, temperature, scale,
+                                 symmetric, normalize, key_ids, reduction, chunk_size);
+}
+
 at::Tensor linear_cross_entropy(const at::Tensor& input, const at::Tensor& linear_weight,
                                 const at::Tensor& target,
                                 const std::optional<at::Tensor>& linear_bias,

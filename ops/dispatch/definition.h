@@ -24,7 +24,7 @@ constexpr ArgumentSet set_of(std::same_as<TensorArg> auto... arguments) {
 
 constexpr bool contains(ArgumentSet set, int argument) { return (set >> argument & 1U) != 0; }
 
-inline constexpr int kMaxStats = 5;
+inline constexpr int kMaxStats = 7;
 
 // A tensor that is yet to be allocated.
 struct Buffer {

@@ -37,6 +37,7 @@ _gaussian_focal_loss = ops.gaussian_focal_loss
 _heatmap_peaks = ops.heatmap_peaks
 _hinge_embedding_loss = ops.hinge_embedding_loss
 _indexed_l1_loss = ops.indexed_l1_loss
+_info_nce_loss = ops.info_nce_loss
 _linear_cross_entropy = ops.linear_cross_entropy
 _linear_log_probs = ops.linear_log_probs
 _log_probs = ops.log_probs
@@ -810,6 +811,68 @@ def indexed_l1_loss(
         if has_dtensor(input, index, target, weight, normalizer):
             return on_dtensors(indexed_l1_loss, input, index, target, weight, normalizer, reduction)
     return _indexed_l1_loss(input, index, target, weight, as_tensor(normalizer, [input]), reduction)
+
+
+def info_nce_loss(
+    query: Tensor,
+    keys: Tensor,
+    temperature: float = 0.05,
+    scale: Tensor | None = None,
+    symmetric: bool = False,
+    normalize: bool = True,
+    key_ids: Tensor | None = None,
+    reduction: str = "mean",
+    chunk_size: int | None = None,
+) -> Tensor:
+    """The loss of CLIP and of sentence embeddings: each query must pick its own key out of all keys.
+
+        z    = normalize(query) @ normalize(keys).T / temperature
+        loss = cross_entropy(z, arange(N))
+
+    The similarities are made a chunk of queries at a time, so memory does not grow with `N * M`.
+
+    Args:
+        query: `[N, D]`.
+        keys: `[M, D]` with `M >= N`, of the query's type. Key `i` is the positive of query `i`, and
+            all others are its negatives. Beside a half query they may be float32.
+        temperature: The similarities are divided by this. It is above 0.
+        scale: One element that replaces `1 / temperature`, and gets a gradient. For CLIP it is
+            `logit_scale.exp()`.
+        symmetric: Whether row `i`'s loss is the mean of that of query `i` and that of key `i`
+            against the `N` queries.
+        normalize: Whether to use unit vectors, which are rounded to the query's type. A zero vector
+            stays 0.
+        key_ids: Integers, `[M]`. Query `i` and key `j != i` do not meet if `key_ids[j] ==
+            key_ids[i]`.
+        reduction: "mean", "sum" or "none".
+        chunk_size: The most rows whose logits exist at a time. By default memory is bounded.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of shape `[N]`.
+
+    Example:
+        >>> query = torch.randn(6, 8, requires_grad=True)
+        >>> keys, ids = torch.randn(9, 8), torch.randint(7, (9,))
+        >>> loss = lossops.info_nce_loss(query, keys, key_ids=ids, symmetric=True)
+        >>> loss.backward()
+    """
+    if not torch.jit.is_scripting():
+        if has_dtensor(query, keys, scale, key_ids):
+            return on_dtensors(
+                info_nce_loss,
+                query,
+                keys,
+                temperature,
+                scale,
+                symmetric,
+                normalize,
+                key_ids,
+                reduction,
+                chunk_size,
+            )
+    return _info_nce_loss(
+        query, keys, temperature, scale, symmetric, normalize, key_ids, reduction, chunk_size
+    )
 
 
 def linear_cross_entropy(

@@ -675,6 +675,80 @@ class IndexedL1Loss(_Loss):
         return functional.indexed_l1_loss(input, index, target, weight, normalizer, self.reduction)
 
 
+class InfoNCELoss(_Loss):
+    """The loss of CLIP and of sentence embeddings: each query must pick its own key out of all keys.
+
+        z    = normalize(query) @ normalize(keys).T / temperature
+        loss = cross_entropy(z, arange(N))
+
+    The similarities are made a chunk of queries at a time, so memory does not grow with `N * M`.
+
+    This is `info_nce_loss` as a module.
+
+    Args:
+        temperature: The similarities are divided by this. It is above 0.
+        symmetric: Whether row `i`'s loss is the mean of that of query `i` and that of key `i`
+            against the `N` queries.
+        normalize: Whether to use unit vectors, which are rounded to the query's type. A zero vector
+            stays 0.
+        reduction: "mean", "sum" or "none".
+        chunk_size: The most rows whose logits exist at a time. By default memory is bounded.
+
+    Args of forward:
+        query: `[N, D]`.
+        keys: `[M, D]` with `M >= N`, of the query's type. Key `i` is the positive of query `i`, and
+            all others are its negatives. Beside a half query they may be float32.
+        scale: One element that replaces `1 / temperature`, and gets a gradient. For CLIP it is
+            `logit_scale.exp()`.
+        key_ids: Integers, `[M]`. Query `i` and key `j != i` do not meet if `key_ids[j] ==
+            key_ids[i]`.
+
+    Returns:
+        A scalar, or with reduction "none" a tensor of shape `[N]`.
+
+    Example:
+        >>> query = torch.randn(6, 8, requires_grad=True)
+        >>> keys, ids = torch.randn(9, 8), torch.randint(7, (9,))
+        >>> criterion = lossops.InfoNCELoss(symmetric=True)
+        >>> loss = criterion(query, keys, key_ids=ids)
+        >>> loss.backward()
+    """
+
+    def __init__(
+        self,
+        temperature: float = 0.05,
+        symmetric: bool = False,
+        normalize: bool = True,
+        reduction: str = "mean",
+        chunk_size: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.temperature = float(temperature)
+        self.symmetric = bool(symmetric)
+        self.normalize = bool(normalize)
+        self.reduction = reduction
+        self.chunk_size = chunk_size
+
+    def forward(
+        self,
+        query: Tensor,
+        keys: Tensor,
+        scale: Tensor | None = None,
+        key_ids: Tensor | None = None,
+    ) -> Tensor:
+        return functional.info_nce_loss(
+            query,
+            keys,
+            self.temperature,
+            scale,
+            self.symmetric,
+            self.normalize,
+            key_ids,
+            self.reduction,
+            self.chunk_size,
+        )
+
+
 class LinearCrossEntropyLoss(_Loss):
     """A linear head and its cross-entropy, by chunks of logits in float32.
 

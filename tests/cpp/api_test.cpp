@@ -94,6 +94,25 @@ TEST(Modules, ALinearHeadMatchesATenInChunksOrWhole) {
   }
 }
 
+TEST(Modules, InfoNCEMatchesATenInChunksOrWhole) {
+  const std::vector<at::Tensor> inputs{at::randn({7, 3}).requires_grad_(),
+                                       at::randn({7, 3}).requires_grad_(),
+                                       at::full({}, 2.0).requires_grad_()};
+  const at::Tensor logits = inputs[2] * inputs[0].mm(inputs[1].t());
+  const at::Tensor expected = -(logits.log_softmax(0) + logits.log_softmax(1)).trace() / 14;
+  const std::vector<at::Tensor> derivatives = torch::autograd::grad({expected}, inputs);
+  for (const int64_t chunk_size : {2, 7}) {
+    InfoNCELoss criterion(
+        InfoNCELossOptions().symmetric(true).normalize(false).chunk_size(chunk_size));
+    const at::Tensor loss = criterion(inputs[0], inputs[1], inputs[2]);
+    EXPECT_TRUE(at::allclose(loss, expected));
+    const std::vector<at::Tensor> gradients = torch::autograd::grad({loss}, inputs);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      EXPECT_TRUE(at::allclose(gradients[i], derivatives[i], 1e-4, 1e-6));
+    }
+  }
+}
+
 TEST(Functions, LogProbsMatchATen) {
   const at::Tensor hidden = at::randn({5, 3});
   const at::Tensor weight = at::randn({4, 3});

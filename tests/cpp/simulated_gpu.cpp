@@ -161,6 +161,15 @@ void HopperKernels::run(const Batch<float>& /*batch*/, const Chunk& /*chunk*/,
                         const Matrix& /*weight*/) {
   std::abort();
 }
+void HopperKernels::sum_pairs(const Batch<float>& /*batch*/, const Chunk& /*chunk*/,
+                              const Matrix& /*queries*/, const Matrix& /*keys*/,
+                              void* /*key_states*/) {
+  std::abort();
+}
+void HopperKernels::write_pair_grads(const Batch<float>& /*batch*/, const Chunk& /*chunk*/,
+                                     const Matrix& /*keys*/, const PairGrads<float>& /*grads*/) {
+  std::abort();
+}
 
 }  // namespace lossops::linear
 

@@ -11,6 +11,7 @@ from filelock import FileLock
 
 pytest.register_assert_rewrite("harness")
 
+from harness.heads import GPU_PATHS  # noqa: E402
 from table import OPERATORS  # noqa: E402
 
 import lossops  # noqa: E402, F401
@@ -56,6 +57,16 @@ def pytest_runtest_setup(item):
         if os.environ.get("LOSSOPS_REQUIRE_CUDA") == "1":
             pytest.fail("LOSSOPS_REQUIRE_CUDA=1, but there is no CUDA device", pytrace=False)
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(params=["cpu", *GPU_PATHS])
+def path(request, monkeypatch):
+    """Chooses a path of the linear family, and returns its device."""
+    if request.param == "general":
+        monkeypatch.setenv("LOSSOPS_GENERAL_PATH", "1")
+    elif request.param == "tuned" and not torch.ops.lossops._has_tuned_linear_path():
+        pytest.skip("needs a Hopper GPU and a build with CUTLASS")
+    return "cpu" if request.param == "cpu" else "cuda"
 
 
 @pytest.fixture(autouse=True)

@@ -103,7 +103,7 @@ def check_replicated_tensors():
 def check_a_sharded_batch():
     """Seven rows make unequal shards, and the samples have broadcasts and empty ones."""
     for op in OPERATORS:
-        if op.name == "batch_triplet_loss":
+        if not op.independent_rows:
             continue
         for call in [op.example(DEVICE, 7), *samples(op)]:
             first, x = next(iter(calls.tensors(call).items()))
@@ -158,10 +158,11 @@ def check_hard_rows_with_sharded_classes():
 def check_a_half_head_under_autocast():
     for op in filter(lambda op: op.has_head, OPERATORS):
         call = op.example(DEVICE)
-        call["linear_weight"] = call["linear_weight"].bfloat16()
+        call = calls.cast(call, torch.bfloat16, op.predictions[1:])
+        placements = class_placements(op, call) if op.independent_rows else {}
         function = getattr(lossops, op.name)
         with torch.autocast(DEVICE, torch.bfloat16):
-            found = function(**distribute(call, class_placements(op, call)))
+            found = function(**distribute(call, placements))
             expected = function(**call)
         assert_equal(calls.as_tuple(found)[0], calls.as_tuple(expected)[0], 1e-4)
 
@@ -233,7 +234,8 @@ def check_refusals():
         with pytest.raises(error, match=f"lossops::.*{name}.*{words}"):
             getattr(lossops, name)(**call)
 
-    refused("batch_triplet_loss", {"embeddings": sharded(0)}, RuntimeError, "ref_embeddings")
+    refused("batch_triplet_loss", {"embeddings": sharded(0)}, RuntimeError, "gathered")
+    refused("info_nce_loss", {"query": sharded(0)}, RuntimeError, "gathered")
     refused("triplet_margin_loss", {"positive": sharded(1)}, RuntimeError, "positive.*dimension 1")
     head, hidden = {"linear_weight": sharded(0)}, torch.ones(6, 8, device=DEVICE)
     refused("linear_cross_entropy", head, TypeError, "input.*FSDP2", input=hidden)

@@ -73,7 +73,8 @@ def replace_cublas():
         # A slice of the sum at a time keeps the terms within 2^26 elements.
         step = max(2**26 // max(len(left) * right.shape[1], 1), 1)
         slices = zip(left.to(dtype).split(step, 1), right.to(dtype).split(step), strict=True)
-        return sum((a.unsqueeze(2) * b).sum(1) for a, b in slices)
+        # ATen's sum along any other dimension reads scratch that it has not written.
+        return sum((a.unsqueeze(1) * b.T).contiguous().sum(2) for a, b in slices)
 
     def mm(left, right, out_dtype=None, *, out):
         return out.copy_(product(left, right, torch.promote_types(out.dtype, torch.float32)))

@@ -31,10 +31,12 @@ def test_every_operator_has_a_row():
 
 
 @pytest.mark.parametrize(
-    "case", [x for x in head_cases() if "Llama" in x.name], ids=lambda x: x.name
+    "case",
+    [x for x in head_cases() if "Llama" in x.name or "32,768 pairs" in x.name],
+    ids=lambda x: x.name,
 )
 def test_a_head_is_measured_against_its_products(case):
-    tiny = replace(case, size=Size(9, 16, 21))
+    tiny = replace(case, size=Size(21, 16, 21))
     row = measure_head(tiny, ["eager", "torch"], "cpu", 1) | {
         "group": case.group,
         "name": case.name,

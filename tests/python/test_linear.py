@@ -8,7 +8,16 @@ import torch.nn.functional as F
 from harness import calls, heads
 from harness.accuracy import assert_same_bits
 from harness.graphs import capture
-from harness.heads import LOG_PROBS, LOSS, both_operators, check, language_model
+from harness.heads import (
+    LOG_PROBS,
+    LOSS,
+    both_operators,
+    check,
+    language_model,
+    names_of_events,
+    on_a_gpu,
+    one_chunk_and_several,
+)
 from harness.memory import gradient_bytes, usage
 from harness.processes import TESTS
 from table._head import head, head_tensors, memory_bound
@@ -17,35 +26,14 @@ from torch.utils.checkpoint import checkpoint
 import lossops
 from lossops import torchscript
 
-GPU_PATHS = [pytest.param(name, marks=pytest.mark.cuda) for name in ("general", "tuned")]
 EVERY_OUTPUT = (0, 1, 2, 3)
-
-on_a_gpu = pytest.mark.parametrize("path", GPU_PATHS, indirect=True)
-#: Forward keeps the logits' gradient for one chunk, and sums the products over several.
-one_chunk_and_several = pytest.mark.parametrize("chunk_size", [None, 256])
-
-
-@pytest.fixture(params=["cpu", *GPU_PATHS])
-def path(request, monkeypatch):
-    """Chooses a path, and returns its device."""
-    if request.param == "general":
-        monkeypatch.setenv("LOSSOPS_GENERAL_PATH", "1")
-    elif request.param == "tuned" and not torch.ops.lossops._has_tuned_linear_path():
-        pytest.skip("needs a Hopper GPU and a build with CUTLASS")
-    return "cpu" if request.param == "cpu" else "cuda"
-
-
-def names_of_events(function, *activities):
-    with torch.profiler.profile(activities=activities) as profile:
-        function()
-    return [event.name for event in profile.events()]
 
 
 @on_a_gpu
 def test_the_path_that_is_reported_is_the_one_that_runs(path):
     step = partial(calls.usual_step, LOSS, language_model(path))
     kernels = " ".join(names_of_events(step, torch.profiler.ProfilerActivity.CUDA))
-    assert ("exp_product" in kernels) == torch.ops.lossops._has_tuned_linear_path()
+    assert ("ExpEpilogue" in kernels) == torch.ops.lossops._has_tuned_linear_path()
     assert ("logit_rows" in kernels) != torch.ops.lossops._has_tuned_linear_path()
 
 

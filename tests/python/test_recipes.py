@@ -1,11 +1,13 @@
 """The recipes under docs/, run from the pages' own text."""
 
 import itertools
+import math
 
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import pages
+from harness import calls, pages
+from harness.heads import assert_close_in_norm
 from table import _maps
 from torch.testing import assert_close
 
@@ -113,3 +115,48 @@ def test_the_language_model_recipes_match_plain_pytorch():
     )
     nll = F.cross_entropy(logits / 0.7, tokens[:, 1:], reduction="none")
     torch.testing.assert_close(second["loss"], (advantages * nll).mean())
+
+
+def test_the_clip_loss_reaches_both_towers_and_the_scale():
+    towers, logit_scale = [torch.nn.Linear(5, 4) for _ in range(2)], torch.ones(()).requires_grad_()
+    names = {"image_tower": towers[0], "text_tower": towers[1], "logit_scale": logit_scale}
+    batch = {"images": torch.randn(6, 5), "texts": torch.randn(6, 5)}
+    pages.run("embeddings.md", "clip", lossops=lossops, **names, **batch)
+    assert all(x.grad.all() for x in (logit_scale, *(tower.weight for tower in towers)))
+
+
+def test_the_drop_in_class_is_one_of_the_librarys():
+    from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
+
+    loss = pages.run("embeddings.md", "sentence-transformers", model=torch.nn.Identity())["loss"]
+    assert isinstance(loss, MultipleNegativesRankingLoss)
+    assert type(loss).__module__.startswith("lossops.")
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+@pytest.mark.parametrize("margin", ["cosface", "arcface"])
+def test_a_margin_softmax_over_a_million_classes(device, margin, bfloat16):
+    recipe = pages.run("embeddings.md", "faces")
+    centres, labels = torch.randn(1_000_003, 16).sign(), torch.randint(1_000_003, (8,))
+    # The rows range from a confident one to one that is far from its class.
+    flips = torch.arange(16) < torch.tensor([1, 1, 2, 3, 4, 6, 8, 15])[:, None]
+    call = {"embeddings": centres[labels] * (1 - 2 * flips), "centres": centres, "labels": labels}
+
+    def dense(embeddings, centres, labels):
+        cosines = F.normalize(embeddings) @ F.normalize(centres).T
+        own = cosines.gather(1, labels[:, None])
+        angle = own.acos() + 0.5
+        arc = torch.where(angle < torch.pi, angle.cos(), own - 0.5 * math.sin(0.5))
+        moved = own - 0.35 if margin == "cosface" else arc
+        return F.cross_entropy(64 * cosines.scatter(1, labels[:, None], moved), labels)
+
+    def fused(**call):
+        with torch.autocast(device, torch.bfloat16, enabled=bfloat16):
+            return recipe["margin_softmax"](**call, with_margin=recipe[margin])
+
+    call, wanted = calls.move(call, device), ["embeddings", "centres"]
+    expected, derivatives = calls.step(dense, calls.cast(call, torch.float64), wanted)
+    loss, gradients = calls.step(fused, call, wanted)
+    assert_close(loss, expected, check_dtype=False, rtol=5e-5, atol=0)
+    for name in wanted:
+        assert_close_in_norm(gradients[name], derivatives[name], 1e-2 if bfloat16 else 2e-4, name)

@@ -37,7 +37,7 @@ def test_every_cuda_kernel_matches_the_reference(op, form):
 
 @pytest.mark.cuda
 @pytest.mark.huge
-@pytest.mark.operators(that=lambda op: op.extremes and op.independent_rows)
+@pytest.mark.operators(that=lambda op: op.extremes and op.name != "batch_triplet_loss")
 def test_the_extreme_calls_match_the_reference(op):
     """Those of mining need inputs with exact ties: see test_mining_sizes.py."""
     check_all(op, extremes(op))

@@ -411,6 +411,42 @@ LOSSOPS_API at::Tensor indexed_l1_loss(const at::Tensor& input, const at::Tensor
                                        const std::optional<at::Tensor>& normalizer = std::nullopt,
                                        std::string_view reduction = "mean");
 
+/// The loss of CLIP and of sentence embeddings: each query must pick its own key out of all keys.
+///
+///     z    = normalize(query) @ normalize(keys).T / temperature
+///     loss = cross_entropy(z, arange(N))
+///
+/// The similarities are made a chunk of queries at a time, so memory does not grow with `N * M`.
+///
+/// Args:
+///     query: `[N, D]`.
+///     keys: `[M, D]` with `M >= N`, of the query's type. Key `i` is the positive of query `i`, and
+///         all others are its negatives. Beside a half query they may be float32.
+///     temperature: The similarities are divided by this. It is above 0.
+///     scale: One element that replaces `1 / temperature`, and gets a gradient. For CLIP it is
+///         `logit_scale.exp()`.
+///     symmetric: Whether row `i`'s loss is the mean of that of query `i` and that of key `i`
+///         against the `N` queries.
+///     normalize: Whether to use unit vectors, which are rounded to the query's type. A zero vector
+///         stays 0.
+///     key_ids: Integers, `[M]`. Query `i` and key `j != i` do not meet if `key_ids[j] ==
+///         key_ids[i]`.
+///     reduction: "mean", "sum" or "none".
+///     chunk_size: The most rows whose logits exist at a time. By default memory is bounded.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of shape `[N]`.
+///
+/// Example:
+///     auto result = lossops::info_nce_loss(query, keys);
+LOSSOPS_API at::Tensor info_nce_loss(const at::Tensor& query, const at::Tensor& keys,
+                                     double temperature = 0.05,
+                                     const std::optional<at::Tensor>& scale = std::nullopt,
+                                     bool symmetric = false, bool normalize = true,
+                                     const std::optional<at::Tensor>& key_ids = std::nullopt,
+                                     std::string_view reduction = "mean",
+                                     std::optional<int64_t> chunk_size = std::nullopt);
+
 /// A linear head and its cross-entropy, by chunks of logits in float32.
 ///
 ///     z    = logit_scale * (input @ linear_weight.T + linear_bias)

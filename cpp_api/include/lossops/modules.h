@@ -580,6 +580,63 @@ struct IndexedL1LossImpl : detail::LossModule<IndexedL1LossImpl, IndexedL1LossOp
 };
 TORCH_MODULE(IndexedL1Loss);
 
+struct InfoNCELossOptions {
+  TORCH_ARG(double, temperature) = 0.05;
+  TORCH_ARG(bool, symmetric) = false;
+  TORCH_ARG(bool, normalize) = true;
+  TORCH_ARG(std::string, reduction) = "mean";
+  TORCH_ARG(std::optional<int64_t>, chunk_size);
+};
+
+/// The loss of CLIP and of sentence embeddings: each query must pick its own key out of all keys.
+///
+///     z    = normalize(query) @ normalize(keys).T / temperature
+///     loss = cross_entropy(z, arange(N))
+///
+/// The similarities are made a chunk of queries at a time, so memory does not grow with `N * M`.
+///
+/// This is `info_nce_loss` as a module.
+///
+/// Options:
+///     temperature: The similarities are divided by this. It is above 0.
+///     symmetric: Whether row `i`'s loss is the mean of that of query `i` and that of key `i`
+///         against the `N` queries.
+///     normalize: Whether to use unit vectors, which are rounded to the query's type. A zero vector
+///         stays 0.
+///     reduction: "mean", "sum" or "none".
+///     chunk_size: The most rows whose logits exist at a time. By default memory is bounded.
+///
+/// Args of forward:
+///     query: `[N, D]`.
+///     keys: `[M, D]` with `M >= N`, of the query's type. Key `i` is the positive of query `i`, and
+///         all others are its negatives. Beside a half query they may be float32.
+///     scale: One element that replaces `1 / temperature`, and gets a gradient. For CLIP it is
+///         `logit_scale.exp()`.
+///     key_ids: Integers, `[M]`. Query `i` and key `j != i` do not meet if `key_ids[j] ==
+///         key_ids[i]`.
+///
+/// Returns:
+///     A scalar, or with reduction "none" a tensor of shape `[N]`.
+///
+/// Example:
+///     lossops::InfoNCELoss criterion;
+///     auto result = criterion(query, keys);
+struct InfoNCELossImpl : detail::LossModule<InfoNCELossImpl, InfoNCELossOptions> {
+  using LossModule::LossModule;
+
+  at::Tensor forward(const at::Tensor& query, const at::Tensor& keys,
+                     const std::optional<at::Tensor>& scale = std::nullopt,
+                     const std::optional<at::Tensor>& key_ids = std::nullopt) {
+    return lossops::info_nce_loss(query, keys, options.temperature(), scale, options.symmetric(),
+                                  options.normalize(), key_ids, options.reduction(),
+                                  options.chunk_size());
+  }
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({2, detail::no_tensor()}, {3, detail::no_tensor()})
+};
+TORCH_MODULE(InfoNCELoss);
+
 struct LinearCrossEntropyLossOptions {
   TORCH_ARG(at::Tensor, weight);
   TORCH_ARG(std::string, reduction) = "mean";

@@ -1,188 +1,55 @@
-// The linear family's kernels on the CPU. A task takes whole rows, a tile at a time.
-#include "ops/cpu/tile.h"
-#include "ops/families/linear/row.h"
+// The linear family's kernels on the CPU.
+#include "ops/families/linear/cpu/logit_rows.h"
+#include "ops/families/linear/cpu/scaling.h"
+#include "ops/families/linear/cpu/symmetric.h"
 
-namespace lossops {
-namespace cpu {
-inline namespace LOSSOPS_ISA {
-namespace {
-
-// Calls `visit(row)` on PyTorch's threads.
-template <class Visit>
-void for_each_row(const Matrix& matrix, Visit visit) {
-  const int64_t task_rows = ceil_div(kTaskElements, matrix.columns() + 1);
-  each_task(ceil_div(matrix.rows(), task_rows), [&](int64_t task) {
-    for (int64_t row = task * task_rows; row < min(matrix.rows(), (task + 1) * task_rows); ++row) {
-      visit(row);
-    }
-  });
-}
-
-// Calls `visit(first column, shape)`.
-template <class Real, class Visit>
-LOSSOPS_INLINE void for_each_tile(int64_t columns, Visit visit) {
-  constexpr int64_t kTileColumns = kTileVectors * Vec<Real>::kLanes;
-  for (int64_t first = 0; first < columns; first += kTileColumns) {
-    visit(first, TileShape{static_cast<int>(min(kTileColumns, columns - first)), 1, false});
-  }
-}
-
-// Returns a tile of contiguous values, or of `fill` if there are none.
-template <class Real>
-TileView<Real> load_or(const Real* values, float fill, int64_t first, TileShape shape,
-                       Vec<Real>* buffer) {
-  Operand operand{.fill = fill};
-  if (values != nullptr) {
-    operand = {reinterpret_cast<char*>(const_cast<Real*>(values + first)),
-               sizeof(Real),
-               {},
-               0,
-               kTypeOf<Real>,
-               sizeof(Real)};
-  }
-  return load_tile(operand, operand.data, shape, buffer);
-}
-
-template <class Real>
-class LogitRow {
- public:
-  LogitRow(const linear::Batch<Real>& batch, const linear::Chunk& chunk, int64_t row)
-      : batch_(batch),
-        chunk_(chunk),
-        row_(row),
-        label_(batch.template checked_label<Memory>(chunk.first + row)) {}
-
-  __attribute__((flatten)) void run() {
-    if (label_ < 0) {
-      linear::record_ignored(batch_, chunk_.first + row_);
-      if (chunk_.grads.data != nullptr) {
-        __builtin_memset(chunk_.grads.address(row_), 0, batch_.classes * chunk_.grads.bytes);
-      }
-      return;
-    }
-    const auto coefs =
-        linear::finish_row(batch_, chunk_.first + row_, label_, summarize(), /*records=*/true);
-    if (chunk_.grads.data != nullptr) {
-      write_gradient(coefs);
-    }
-  }
-
- private:
-  using V = Vec<Real>;
-  using Sums = RowSums<V>;
-
-  // Fills `logits_` and `weights_`.
-  void load(int64_t first, TileShape shape) {
-    V bias_buffer[kTileVectors];
-    const auto products =
-        load_tile(chunk_.input.operand(), chunk_.input.address(row_, first), shape, logits_);
-    const auto bias = load_or(batch_.bias, 0, first, shape, bias_buffer);
-    const auto weights = load_or(batch_.class_weight, 1, first, shape, weights_);
-    const LogitTransform transform = batch_.transform;
-    // A view of a constant has only vector 0, so the loop overwrites vector 0 last.
-    for (int vector = shape.vectors<Real>() - 1; vector >= 0; --vector) {
-      logits_[vector] = transform(products[vector] + bias[vector]);
-      weights_[vector] = weights[vector];
-    }
-  }
-
-  void leave_out(int64_t column) {
-    logits_[column / V::kLanes].lanes[column % V::kLanes] = -infinity<double>();
-    weights_[column / V::kLanes].lanes[column % V::kLanes] = 0;
-  }
-
-  linear::RowSummary<double> summarize() {
-    load(label_, {1, 1, false});
-    const double label_logit = logits_[0].lanes[0];
-    const V anchor(anchor_of(label_logit));
-    RowSums<double> total{kLowestOffset<Real>};
-    for_each_tile<Real>(batch_.classes, [&](int64_t first, TileShape shape) {
-      load(first, shape);
-      const int vectors = shape.vectors<Real>();
-      for (int column = shape.columns; column < vectors * V::kLanes; ++column) {
-        leave_out(column);
-      }
-      if (label_ >= first && label_ < first + shape.columns) {
-        leave_out(label_ - first);
-      }
-      V top(total.offset);
-      for (int vector = 0; vector < vectors; ++vector) {
-        top = max(top, logits_[vector]);
-      }
-      Sums tile{top.reduce([](V a, V b) { return max(a, b); })};
-      for (int vector = 0; vector < vectors; ++vector) {
-        if (batch_.objective.smooths()) {
-          tile.add_with_smoothing(logits_[vector], weights_[vector], anchor);
-        } else {
-          tile.add(logits_[vector]);
-        }
-      }
-      RowSums<double> part{tile.offset.lanes[0]};
-      for (int i = 0; i < Sums::kCount; ++i) {
-        part.sums[i] = tile.sums[i].total().lanes[0];
-      }
-      total.merge(part);
-    });
-    return {total, largest_logit<Real>(total), label_logit};
-  }
-
-  void write_gradient(const LogitGradCoefs<double>& wide) {
-    const LogitGradCoefs<V> coefs{V(wide.offset),      V(wide.exp_coef),
-                                  V(wide.gap_coef),    V(wide.weighted_exp_coef),
-                                  V(wide.weight_coef), {}};
-    const LogitTransform transform = batch_.transform;
-    for_each_tile<Real>(batch_.classes, [&](int64_t first, TileShape shape) {
-      load(first, shape);
-      for (int vector = 0; vector < shape.vectors<Real>(); ++vector) {
-        const V logit = logits_[vector];
-        logits_[vector] = coefs.gradient(logit, weights_[vector]) * transform.damping(logit);
-      }
-      store_tile(chunk_.grads.operand(), chunk_.grads.address(row_, first), shape, logits_);
-    });
-    Memory::put(chunk_.grads.at(row_, label_), wide.label_gradient);
-  }
-
-  const linear::Batch<Real>& batch_;
-  const linear::Chunk& chunk_;
-  int64_t row_;
-  int label_;
-  V logits_[kTileVectors];
-  V weights_[kTileVectors];
-};
-
-}  // namespace
-}  // namespace LOSSOPS_ISA
-}  // namespace cpu
+namespace lossops::linear {
 
 template <Backend kBackendTag, class Real>
-void linear::Kernels<kBackendTag, Real>::run_rows(const Batch<Real>& batch, const Chunk& chunk) {
+void Kernels<kBackendTag, Real>::run_rows(const Batch<Real>& batch, const Chunk& chunk) {
   cpu::for_each_row(chunk.input,
                     [&](int64_t row) { cpu::LogitRow<Real>(batch, chunk, row).run(); });
 }
 
 template <Backend kBackendTag, class Real>
-void linear::Kernels<kBackendTag, Real>::scale_rows(const Scaling<Real>& scaling) {
-  using namespace cpu;
-  using V = Vec<Real>;
-  for_each_row(scaling.in, [&](int64_t row) {
-    const Array<Real, 2> factors = scaling.template factors<Memory>(row);
-    for_each_tile<Real>(scaling.in.columns(), [&](int64_t first, TileShape shape) {
-      V buffer[kTileVectors];
-      V shift_buffer[kTileVectors];
-      V scaled[kTileVectors];
-      const auto shift = load_or(scaling.shift, 0, first, shape, shift_buffer);
-      const auto in =
-          load_tile(scaling.in.operand(), scaling.in.address(row, first), shape, buffer);
-      for (int vector = 0; vector < shape.vectors<Real>(); ++vector) {
-        scaled[vector] =
-            Scaling<Real>::scaled(in[vector], shift[vector], V(factors[0]), V(factors[1]));
-      }
-      store_tile(scaling.out.operand(), scaling.out.address(row, first), shape, scaled);
+void Kernels<kBackendTag, Real>::scale_rows(const Scaling<Real>& scaling) {
+  cpu::for_each_row(scaling.in, [&](int64_t row) {
+    cpu::scale_row(scaling, row, [&](int64_t first, cpu::TileShape shape, cpu::Vec<Real>* buffer) {
+      return cpu::load_row(scaling.in, row, first, shape, buffer);
     });
   });
 }
 
-template struct linear::Kernels<kBackend, float>;
-template struct linear::Kernels<kBackend, double>;
+template <Backend kBackendTag, class Real>
+void Kernels<kBackendTag, Real>::normalize_rows(const Scaling<Real>& scaling, const Matrix& vectors,
+                                                bool is_grad) {
+  cpu::for_each_row(vectors,
+                    [&](int64_t row) { cpu::normalize_row(scaling, vectors, is_grad, row); });
+}
 
-}  // namespace lossops
+template <Backend kBackendTag, class Real>
+void Kernels<kBackendTag, Real>::sum_columns(const Batch<Real>& batch, const Chunk& chunk) {
+  cpu::each_task(ceil_div<int64_t>(batch.rows, cpu::kTaskColumns), [&](int64_t task) {
+    cpu::sum_task_columns(batch, chunk, task * cpu::kTaskColumns);
+  });
+}
+
+template <Backend kBackendTag, class Real>
+void Kernels<kBackendTag, Real>::finish_pairs(const Batch<Real>& batch,
+                                              const PairGrads<Real>& grads) {
+  for (int64_t key = 0; key < batch.classes; ++key) {
+    finish_pair<double>(batch, grads, key);
+  }
+}
+
+template <Backend kBackendTag, class Real>
+void Kernels<kBackendTag, Real>::write_pair_grads(const Batch<Real>& batch, const Chunk& chunk,
+                                                  const PairGrads<Real>& grads) {
+  cpu::for_each_row(chunk.input,
+                    [&](int64_t row) { cpu::write_pair_grads_row(batch, chunk, grads, row); });
+}
+
+template struct Kernels<kBackend, float>;
+template struct Kernels<kBackend, double>;
+
+}  // namespace lossops::linear

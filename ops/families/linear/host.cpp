@@ -7,66 +7,6 @@
 namespace lossops::linear {
 namespace {
 
-void check_tensors(const Call& call, const Options& options) {
-  const Arguments& at = options.at;
-  const Tensor& input = call.tensor(at.input);
-  const Tensor& weight = call.tensor(at.linear_weight);
-  // Autocast rounds the input alone, so that the weight's gradient is never rounded to half.
-  const bool is_rounded = input.element_size() == 2 && weight.scalar_type() != at::kDouble;
-  if (weight.scalar_type() != input.scalar_type() && !is_rounded) {
-    call.fail_type(at.linear_weight,
-                   c10::str("of the type of input, ", c10::getDtypeNames(input.scalar_type()).first,
-                            input.element_size() == 2 ? ", or float32" : ""));
-  }
-  call.check_floating(at.linear_bias);
-  call.check_labels(at.target);
-  if (input.dim() == 0) {
-    call.fail_shape(at.input, "shape [..., H]");
-  }
-  call.check_dims(at.linear_weight, 2);
-  if (!call.has_shape(at.linear_weight, {weight.sym_size(0), input.sym_size(-1)})) {
-    call.fail_shape(at.linear_weight, c10::str("shape [classes, ", input.sym_size(-1),
-                                               "], as input has shape ", input.sym_sizes()));
-  }
-  call.check_shape(at.linear_bias, weight.sym_size(0));
-  call.check_shape(at.target, input.sym_sizes().slice(0, input.dim() - 1));
-  if (options.class_weight) {
-    call.check_floating(*options.class_weight);
-    call.check_shape(*options.class_weight, weight.sym_size(0));
-  }
-}
-
-// See Note [Three products]. This uses arithmetic, as a branch on the sizes would tie an exported
-// program to one side of it.
-void plan_stats(const Call& call, Plan& plan, const Options& options) {
-  const Arguments& at = options.at;
-  const Tensor& weight = call.tensor(at.linear_weight);
-  const c10::SymInt rows = call.tensor(at.target).sym_numel();
-  const c10::SymInt classes = weight.sym_size(0);
-  const c10::SymInt width = weight.sym_size(1);
-  // With G kept, one product writes the weight's gradient, and its sums' room holds `width` more
-  // rows. Smoothing still needs the sums. See Note [The memory bound].
-  const c10::SymInt freed_rows = options.label_smoothing > 0 ? c10::SymInt(0) : width;
-  const c10::SymInt most_kept =
-      call.is_given(at.chunk_size)
-          ? c10::SymInt(std::min<int64_t>(call.integer(at.chunk_size), INT32_MAX))
-          : freed_rows + rows_within_bound(rows * width, kSpareBytesInBackward, classes);
-  // These three are 0 or 1.
-  const c10::SymInt sums_input = (rows - most_kept).max(0).min(1);
-  const c10::SymInt sums_weight = plan.reduction == Reduction::none ? c10::SymInt(0) : sums_input;
-  const c10::SymInt keeps_grads = 1 - sums_input;
-
-  const at::ScalarType real = plan.losses.type;
-  const auto flat = [](const c10::SymInt& size) { return Shape{size.max(kPlaceholderSize)}; };
-  plan.stats = {
-      Stat{{{rows}, real}},
-      Stat{{flat(keeps_grads * rows * max_pitch(classes)), call.tensor(at.input).scalar_type()}},
-      Stat{{flat(sums_input * rows * width), real}, set_of(at.input)},
-      Stat{{flat(sums_weight * classes * weight_columns(width, call.has(at.linear_bias))), real},
-           set_of(at.linear_weight)},
-      Stat{{flat(sums_weight * classes * kBiasColumns), real}, set_of(at.linear_bias)}};
-}
-
 template <Backend kBackendTag, class Real>
 void run_as(const Invocation& invocation, const Options& options) {
   Pipeline<kBackendTag, Real> pipeline(invocation, options);
@@ -75,35 +15,77 @@ void run_as(const Invocation& invocation, const Options& options) {
 
 }  // namespace
 
-LogitTransform transform_of(const Call& call, const Options& options) {
-  return softmax::transform_of(call, call.factor(options.at.logit_scale), options.at.softcap,
-                               options.temperature);
+std::optional<int64_t> chunk_size_of(const Call& call, IntArg chunk_size) {
+  if (!call.is_given(chunk_size)) {
+    return std::nullopt;
+  }
+  call.check_option(chunk_size, call.integer(chunk_size) > 0, "greater than 0");
+  return call.integer(chunk_size);
 }
 
-Tensor class_weights_of(const Call& call, const Options& options) {
-  return options.class_weight ? call.tensor(*options.class_weight) : Tensor();
+void check_weight(const Call& call, const Options& options, const char* rows) {
+  const Tensor& input = call.tensor(options.input);
+  const Tensor& weight = call.tensor(options.weight);
+  const std::string& name = call.name(options.input);
+  // Autocast rounds the input alone, so that the weight's gradient is never rounded to half.
+  const bool is_rounded = input.element_size() == 2 && weight.scalar_type() != at::kDouble;
+  if (weight.scalar_type() != input.scalar_type() && !is_rounded) {
+    call.fail_type(options.weight, c10::str("of the type of ", name, ", ",
+                                            c10::getDtypeNames(input.scalar_type()).first,
+                                            input.element_size() == 2 ? ", or float32" : ""));
+  }
+  call.check_dims(options.weight, 2);
+  if (!call.has_shape(options.weight, {weight.sym_size(0), input.sym_size(-1)})) {
+    call.fail_shape(options.weight, c10::str("shape [", rows, ", ", input.sym_size(-1), "], as ",
+                                             name, " has shape ", input.sym_sizes()));
+  }
 }
 
-Tensor ignored_rows(const Call& call, const Arguments& at) {
-  return call.tensor(at.target).to(at::kLong).flatten().eq(call.integer(at.ignore_index));
-}
+// See Note [Three products]. This uses arithmetic, as a branch on the sizes would tie an exported
+// program to one side of it.
+void plan_stats(const Call& call, Plan& plan, const Options& options) {
+  const Tensor& weight = call.tensor(options.weight);
+  const c10::SymInt rows = c10::multiply_integers(plan.losses.shape);
+  const c10::SymInt classes = weight.sym_size(0);
+  const c10::SymInt width = weight.sym_size(1);
+  const c10::SymInt most_kept = options.chunk_size
+                                    ? c10::SymInt(std::min<int64_t>(*options.chunk_size, INT32_MAX))
+                                    : most_rows_kept(call, options);
+  // These three are 0 or 1.
+  const c10::SymInt sums_input = (rows - most_kept).max(0).min(1);
+  const c10::SymInt sums_weight = plan.reduction == Reduction::none ? c10::SymInt(0) : sums_input;
+  const c10::SymInt keeps_grads = 1 - sums_input;
 
-void plan(const Call& call, Plan& plan, const Options& options) {
-  const Arguments& at = options.at;
-  transform_of(call, options);
-  call.check_option(at.chunk_size, !call.is_given(at.chunk_size) || call.integer(at.chunk_size) > 0,
-                    "greater than 0");
-  check_tensors(call, options);
-  plan.losses.shape = Shape(call.tensor(at.target).sym_sizes());
-  plan.mean = Mean::weights;
-  plan_stats(call, plan, options);
+  // A row of the symmetric loss's G depends on all rows' upstream gradients, so forward can make it
+  // only for a reduced loss.
+  const bool has_grads = !options.is_symmetric || plan.reduction != Reduction::none;
+  const auto serves = [&](std::optional<TensorArg> argument) {
+    return argument && has_grads ? set_of(*argument) : 0;
+  };
+  const ArgumentSet operands =
+      serves(options.input) | serves(options.weight) | serves(options.bias);
+  const at::ScalarType real = plan.losses.type;
+  const auto flat = [](const c10::SymInt& size) { return Shape{size.max(kPlaceholderSize)}; };
+  plan.stats = {
+      Stat{{{rows}, real}, operands},
+      Stat{
+          {flat(keeps_grads * rows * max_pitch(classes)), call.tensor(options.input).scalar_type()},
+          operands},
+      Stat{{flat(sums_input * rows * width), real}, serves(options.input)},
+      Stat{{flat(sums_weight * classes * weight_columns(width, options.bias.has_value())), real},
+           serves(options.weight)},
+      Stat{{flat(sums_weight * classes * kBiasColumns), real}, serves(options.bias)}};
+  if (options.scale || options.is_symmetric) {
+    plan.stats.push_back({{{rows}, real}, serves(options.scale)});
+    plan.stats.push_back({{{rows * kPairSumsSize}, real}, options.is_symmetric ? ~0U : 0});
+  }
 }
 
 void run(const Invocation& invocation, const Options& options) {
   // The kernels count classes in 32 bits, and may step past the last by a block's tiles.
   constexpr int64_t kMaxClasses = 1 << 30;
-  if (invocation.call.tensor(options.at.linear_weight).size(0) > kMaxClasses) {
-    invocation.call.fail_shape(options.at.linear_weight, "at most 2^30 rows");
+  if (invocation.call.tensor(options.weight).size(0) > kMaxClasses) {
+    invocation.call.fail_shape(options.weight, "at most 2^30 rows");
   }
   on_backend(invocation.plan.device, [&]<Backend kBackendTag>() {
     invocation.plan.losses.type == at::kDouble ? run_as<kBackendTag, double>(invocation, options)
@@ -111,19 +93,45 @@ void run(const Invocation& invocation, const Options& options) {
   });
 }
 
-softmax::StoredLogits stored_logits(const Call& call, const Plan& plan, const Options& options) {
-  const Arguments& at = options.at;
-  softmax::StoredLogits stored(call.tensor(at.target), call.integer(at.ignore_index));
-  const Tensor& input = call.tensor(at.input);
-  Tensor weight = promoted(call, plan, at.linear_weight);
-  if (call.tensor(at.linear_weight).scalar_type() != input.scalar_type()) {
-    // The value is rounded, and its gradient is not.
-    weight = weight.add(weight.to(input.scalar_type()).sub(weight).detach());
+Tensor rounded_as_input(const Call& call, const Options& options, const Tensor& values) {
+  const at::ScalarType type = call.tensor(options.input).scalar_type();
+  return type == values.scalar_type() ? values : values.add(values.to(type).sub(values).detach());
+}
+
+Options HeadArguments::options_of(const Call& call, double temperature) const {
+  return {.input = input,
+          .weight = linear_weight,
+          .transform = softmax::transform_of(call, call.factor(logit_scale), softcap, temperature),
+          .chunk_size = chunk_size_of(call, chunk_size),
+          .bias = if_given(call, linear_bias),
+          .target = call.tensor(target),
+          .ignore_index = call.integer(ignore_index)};
+}
+
+void HeadArguments::plan(const Call& call, Plan& plan, const Options& options) const {
+  const c10::SymIntArrayRef input_shape = call.tensor(input).sym_sizes();
+  if (input_shape.empty()) {
+    call.fail_shape(input, "shape [..., H]");
   }
-  const Tensor products =
-      at::linear(stored.rows_of(promoted(call, plan, at.input)), weight,
-                 call.has(at.linear_bias) ? promoted(call, plan, at.linear_bias) : Tensor());
-  stored.logits = transform_of(call, options)(Expr(products)).tensor();
+  check_weight(call, options, "classes");
+  call.check_floating(linear_bias);
+  call.check_shape(linear_bias, call.tensor(linear_weight).sym_size(0));
+  call.check_labels(target);
+  call.check_shape(target, input_shape.slice(0, input_shape.size() - 1));
+  plan.losses.shape = Shape(call.tensor(target).sym_sizes());
+  plan.mean = Mean::weights;
+  plan_stats(call, plan, options);
+}
+
+softmax::StoredLogits stored_logits(const Call& call, const Plan& plan, const Options& options) {
+  softmax::StoredLogits stored(options.target, options.ignore_index);
+  Tensor weight = promoted(call, plan, options.weight);
+  if (call.tensor(options.weight).scalar_type() != call.tensor(options.input).scalar_type()) {
+    weight = rounded_as_input(call, options, weight);
+  }
+  const Tensor products = at::linear(stored.rows_of(promoted(call, plan, options.input)), weight,
+                                     options.bias ? promoted(call, plan, *options.bias) : Tensor());
+  stored.logits = options.transform(Expr(products)).tensor();
   return stored;
 }
 

@@ -63,6 +63,26 @@ struct RowSummary {
   V label_logit;
 };
 
+// Records what only info_nce_loss asks for.
+template <class V, class Real>
+LOSSOPS_INLINE void record_for_pairs(const Batch<Real>& batch, int64_t row,
+                                     const RowSummary<V>& summary, const RowSoftmax<V>& softmax) {
+  using Sums = RowSums<V>;
+  const Sums& sums = summary.sums;
+  if (batch.pair_sums != nullptr) {
+    batch.pair_sums[row].logit = summary.label_logit;
+    batch.pair_sums[row].of_query = {static_cast<Real>(sums.offset),
+                                     static_cast<Real>(sums.sums[Sums::kExp])};
+  }
+  if (batch.scale_grads != nullptr) {
+    // The loss's derivative by log(scale) is the softmax's mean of logit - label_logit.
+    const V gaps = mul_no_nan(sums.sums[Sums::kExp], sums.offset - summary.label_logit) -
+                   sums.sums[Sums::kExpGap];
+    batch.scale_grads[row] =
+        gaps * softmax.exp_to_p / V(batch.logit_transform().scale) / batch.unit();
+  }
+}
+
 // Returns the coefficients of the row of G. One thread of those that share the row
 // `records` its results, with a row scale of 1.
 template <class V, class Real>
@@ -76,6 +96,7 @@ LOSSOPS_INLINE LogitGradCoefs<V> finish_row(const Batch<Real>& batch, int64_t ro
           ? log_prob_row<V>(summary.sums.offset, softmax, by[0], by[1], by[2])
           : loss_row(batch.objective, summary.sums, softmax, summary.label_logit, weight);
   if (records) {
+    record_for_pairs(batch, row, summary, softmax);
     write_if_wanted(batch.losses, row, loss);
     write_if_wanted(batch.weighted_losses, row, Array<double, 2>{loss, weight});
     write_if_wanted(batch.entropy, row, softmax.entropy);
@@ -87,8 +108,7 @@ LOSSOPS_INLINE LogitGradCoefs<V> finish_row(const Batch<Real>& batch, int64_t ro
                     summary.max <= summary.label_logit && is_finite(softmax.nll));
     write_if_wanted(batch.row_scales, row, 1);
   }
-  const V gain =
-      batch.transform.template gain<V>() / (batch.grad_unit == nullptr ? 1 : *batch.grad_unit);
+  const V gain = batch.transform.template gain<V>() / batch.unit();
   return {coefs.offset,
           gain * coefs.exp_coef,
           gain * coefs.gap_coef,

@@ -14,7 +14,7 @@ namespace lossops::linear {
 
 inline Objective objective_of(const Call& call, const Options& options) {
   const double smoothing = options.label_smoothing;
-  const int64_t classes = std::max<int64_t>(call.tensor(options.at.linear_weight).size(0), 1);
+  const int64_t classes = std::max<int64_t>(call.tensor(options.weight).size(0), 1);
   return {options.epsilon, options.z_loss, 1 - smoothing, smoothing / static_cast<double>(classes),
           smoothing > 0 && suits_tuned_path(call, options)};
 }
@@ -22,9 +22,7 @@ inline Objective objective_of(const Call& call, const Options& options) {
 // Returns the constant that is left out of G, or 0.
 inline double smoothing_constant(const Call& call, const Options& options) {
   const Objective objective = objective_of(call, options);
-  return objective.smooths_apart
-             ? -objective.uniform_share.f64 * transform_of(call, options).scale.f64
-             : 0;
+  return objective.smooths_apart ? -objective.uniform_share.f64 * options.transform.scale.f64 : 0;
 }
 
 }  // namespace lossops::linear

@@ -28,12 +28,12 @@ inline bool has_tuned_path() {
 
 // Returns whether the head's type and size and the options allow it, on any device.
 inline bool suits_tuned_path(const Call& call, const Options& options) {
-  const LogitTransform transform = transform_of(call, options);
+  const LogitTransform& transform = options.transform;
   // Smoothing must add one constant to G. See Note [Smoothing of rank one].
-  const bool smooths_unevenly = options.label_smoothing > 0 &&
-                                (transform.capped || class_weights_of(call, options).defined());
-  return call.tensor(options.at.input).scalar_type() == at::kBFloat16 &&
-         call.tensor(options.at.linear_weight).size(0) >= kMinTunedSize &&
+  const bool smooths_unevenly =
+      options.label_smoothing > 0 && (transform.capped || options.class_weight.defined());
+  return call.tensor(options.input).scalar_type() == at::kBFloat16 &&
+         call.tensor(options.weight).size(0) >= kMinTunedSize &&
          transform.cap.f64 <= kMaxTunedCap && !smooths_unevenly;
 }
 

@@ -42,32 +42,37 @@ constexpr Schema kSchema{
 constexpr auto kInput = kSchema.tensor("input");
 constexpr auto kLinearWeight = kSchema.tensor("linear_weight");
 constexpr auto kWeight = kSchema.tensor("weight");
-constexpr linear::Arguments kArguments(kSchema);
+constexpr linear::HeadArguments kArguments(kSchema);
 
 linear::Options options_of(const Call& call) {
-  return {.at = kArguments,
-          .class_weight = kWeight,
-          .label_smoothing = call.share(kSchema.number("label_smoothing")),
-          .epsilon = call.finite_number(kSchema.number("epsilon")),
-          .z_loss = call.non_negative(kSchema.number("z_loss"))};
+  linear::Options options = kArguments.options_of(call);
+  options.class_weight = call.tensor(kWeight);
+  options.label_smoothing = call.share(kSchema.number("label_smoothing"));
+  options.epsilon = call.finite_number(kSchema.number("epsilon"));
+  options.z_loss = call.non_negative(kSchema.number("z_loss"));
+  return options;
 }
 
-void plan(const Call& call, Plan& plan) { linear::plan(call, plan, options_of(call)); }
+void plan(const Call& call, Plan& plan) {
+  kArguments.plan(call, plan, options_of(call));
+  call.check_floating(kWeight);
+  call.check_shape(kWeight, call.tensor(kLinearWeight).sym_size(0));
+}
 
 void run(const Invocation& invocation) { linear::run(invocation, options_of(invocation.call)); }
 
 // This goes through the dispatcher, so that a trace or a transform sees the operator.
-Tensor poly_losses(const softmax::StoredLogits& stored, const Tensor& class_weight,
-                   const linear::Options& options) {
+Tensor poly_losses(const softmax::StoredLogits& stored, const linear::Options& options) {
   static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("lossops::poly_loss", "");
   constexpr int64_t kIgnored = INT64_MIN;
-  torch::jit::Stack stack{stored.logits,
-                          stored.labels.masked_fill(stored.ignored, kIgnored),
-                          options.epsilon,
-                          class_weight.defined() ? c10::IValue(class_weight) : c10::IValue(),
-                          kIgnored,
-                          "none",
-                          options.label_smoothing};
+  torch::jit::Stack stack{
+      stored.logits,
+      stored.labels.masked_fill(stored.ignored, kIgnored),
+      options.epsilon,
+      options.class_weight.defined() ? c10::IValue(options.class_weight) : c10::IValue(),
+      kIgnored,
+      "none",
+      options.label_smoothing};
   op.schema().checkAndNormalizeInputs(stack);
   op.callBoxed(stack);
   return stack.back().toTensor();
@@ -77,8 +82,7 @@ std::vector<Tensor> composite(const Call& call, const Plan& plan) {
   const linear::Options options = options_of(call);
   const softmax::StoredLogits stored = linear::stored_logits(call, plan, options);
   const Tensor z_terms = stored.logits.logsumexp(1).masked_fill(stored.ignored, 0).square();
-  const Tensor losses =
-      poly_losses(stored, call.tensor(kWeight), options).add(z_terms, options.z_loss);
+  const Tensor losses = poly_losses(stored, options).add(z_terms, options.z_loss);
   Tensor weights = stored.ignored.logical_not().to(plan.losses.type);
   if (call.has(kWeight)) {
     weights =

@@ -39,17 +39,17 @@ constexpr Schema kSchema{
 
 constexpr auto kInput = kSchema.tensor("input");
 constexpr auto kLinearWeight = kSchema.tensor("linear_weight");
-constexpr linear::Arguments kArguments(kSchema);
+constexpr linear::HeadArguments kArguments(kSchema);
 
 linear::Options options_of(const Call& call) {
-  return {.at = kArguments,
-          .temperature = call.factor(kSchema.number("temperature")),
-          .gives_log_probs = true};
+  linear::Options options = kArguments.options_of(call, call.factor(kSchema.number("temperature")));
+  options.gives_log_probs = true;
+  return options;
 }
 
 void plan(const Call& call, Plan& plan) {
   plan.reduction = Reduction::none;
-  linear::plan(call, plan, options_of(call));
+  kArguments.plan(call, plan, options_of(call));
   softmax::plan_log_probs(call, plan);
   if (softmax::is_for_a_shard(call)) {
     plan.stats.clear();  // A shard's logsumexp always gets a gradient, which makes G anew.

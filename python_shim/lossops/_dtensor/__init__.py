@@ -48,9 +48,10 @@ def _on_meta(call: Call) -> Call:
         key: torch.empty(x.shape, dtype=x.dtype, device="meta")
         for key, x in tensors_of(call).items()
     }
-    if "linear_weight" in tensors and "input" in tensors:
-        # Autocast, which would round a head's input, passes over the meta device.
-        tensors["input"] = tensors["input"].to(autocast_dtype(call["input"]))
+    # Autocast, which would round the left operand of these products, passes over the meta device.
+    for left, right in [("input", "linear_weight"), ("query", "keys")]:
+        if left in tensors and right in tensors:
+            tensors[left] = tensors[left].to(autocast_dtype(call[left]))
     return call | tensors
 
 

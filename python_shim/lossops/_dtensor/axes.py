@@ -7,6 +7,8 @@ CLASSES = "classes"
 #: A number is a dimension of the unreduced result. None is a dimension that each rank needs whole.
 Axis = int | str | None
 
+#: These compare every row with every other.
+ACROSS_ROWS = ("batch_triplet_loss", "info_nce_loss")
 _WITH_CLASSES_SECOND = ("cross_entropy", "poly_loss")
 _WITH_CLASS_WEIGHTS = (*_WITH_CLASSES_SECOND, "linear_cross_entropy")
 _WITH_CLASSES_LAST = ("log_probs",)
@@ -27,7 +29,7 @@ def _from_the_right(dims: int) -> list[Axis]:
 def axes_of(operator: str, argument: str, tensor: Tensor) -> list[Axis]:
     """An operator that is not listed above is pointwise, and its arguments broadcast."""
     dims = tensor.dim()
-    if operator == "batch_triplet_loss" or argument == "normalizer":
+    if operator in ACROSS_ROWS or argument == "normalizer":
         return [None] * dims
     if operator in _ON_IMAGES:
         return [0, *[None] * (dims - 1)]

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
-from lossops._dtensor.axes import CLASSES, Axis, axes_of
+from lossops._dtensor.axes import ACROSS_ROWS, CLASSES, Axis, axes_of
 from lossops._dtensor.ranks import Ranks
 
 #: A function's arguments by name.
 Call = dict[str, Any]
 
-_MINING_ADVICE = (
-    "Mining compares every row with every other. Pass {0}.redistribute(placements=[Replicate()]), "
-    "or mine each rank's anchors against gathered ref_embeddings, as docs/embeddings.md shows"
+_GATHER_ADVICE = (
+    "This loss compares every row with every other. Pass {0}.redistribute(placements="
+    "[Replicate()]), or compare each rank's rows with gathered ones, as docs/embeddings.md shows"
 )
 _FSDP_ADVICE = (
     ". Under FSDP2, pass linear_weight.full_tensor(grad_placements=[Partial('avg')]) instead"
@@ -85,7 +85,7 @@ class Sharding:
                 axes.append(self.axes[key][placement.dim])
                 if axes[-1] is None:
                     advice = "Shard the batch, or redistribute {0} to Replicate()"
-                    advice = _MINING_ADVICE if self.operator == "batch_triplet_loss" else advice
+                    advice = _GATHER_ADVICE if self.operator in ACROSS_ROWS else advice
                     raise RuntimeError(
                         f"lossops::{self.operator}: expected {key} to be whole in dimension "
                         f"{placement.dim}, but got placements {x.placements}. {advice.format(key)}"

@@ -36,7 +36,7 @@ def gradient_allowance(expected, dtype, result_dtype, scale):
 
 
 def assert_outputs(op, call, outputs, expected):
-    scales = calls.as_tuple(op.scale(**calls.cast(call, torch.float64))) if op.scale else expected
+    scales = calls.as_tuple(op.scale(**op.exact(call))) if op.scale else expected
     dtypes = op.output_dtypes(call) if op.output_dtypes else [op.result_dtype(call)] * len(outputs)
     for output, value, scale, dtype in zip(outputs, expected, scales, dtypes, strict=True):
         if value.is_floating_point():
@@ -71,7 +71,7 @@ def _product_error(op, call):
 
 def assert_gradients(op, call, gradients, expected, excused=None, scales=None):
     """`excused` holds masks, by name, of the elements that need not match."""
-    kinks = op.kinks(**calls.cast(call, torch.float64)) if op.kinks else None
+    kinks = op.kinks(**op.exact(call)) if op.kinks else None
     peaks = {name: largest(derivative) for name, derivative in (scales or expected).items()}
     for name, gradient in gradients.items():
         assert gradient.dtype == call[name].dtype
@@ -101,7 +101,7 @@ def check(op, call, wanted=None, function=None, reference=None, hints=False):
     """
     wanted = op.predictions if wanted is None and op.differentiable else wanted or ()
     call, reference = op.accepted(call), reference or op.reference
-    exact = calls.cast(call, torch.float64)
+    exact = op.exact(call)
     every = list(dict.fromkeys([*op.predictions, *wanted])) if wanted else []
     exact = calls.leaves(exact, every)
     expected = calls.as_tuple(reference(**exact))

@@ -10,6 +10,16 @@ from harness import calls
 LOSS, LOG_PROBS = BY_NAME["linear_cross_entropy"], BY_NAME["linear_log_probs"]
 
 both_operators = pytest.mark.parametrize("op", [LOSS, LOG_PROBS], ids=str)
+GPU_PATHS = [pytest.param(name, marks=pytest.mark.cuda) for name in ("general", "tuned")]
+on_a_gpu = pytest.mark.parametrize("path", GPU_PATHS, indirect=True)
+#: Forward keeps the logits' gradient for one chunk, and sums the products over several.
+one_chunk_and_several = pytest.mark.parametrize("chunk_size", [None, 256])
+
+
+def names_of_events(function, *activities):
+    with torch.profiler.profile(activities=activities) as profile:
+        function()
+    return [event.name for event in profile.events()]
 
 
 def language_model(device, rows=700, classes=1_001, width=64, dtype=torch.bfloat16, **options):
@@ -28,8 +38,8 @@ def using(function, outputs):
 
 
 def assert_close_in_norm(actual, expected, share, what):
-    error = (actual.double() - expected).norm() / expected.double().norm()
-    assert error <= share, f"{what} is off by {error:.1e}"
+    error, size = (actual.double() - expected).norm(), expected.double().norm()
+    assert error <= share * size, f"{what} is off by {error / size:.1e}"
 
 
 def check(op, call, wanted=None, outputs=(0,)):

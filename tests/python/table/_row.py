@@ -30,10 +30,12 @@ class Operator:
     #: Small calls with the shapes and options that the forms lack.
     edge_cases: Callable[[], Iterable[dict]]
     bad_inputs: Callable[[], Iterable[Bad]]
+    #: It rounds values to its first prediction's half type, which `exact` names as `rounded_to`.
+    rounds: bool = False
     differentiable: bool = True
     #: False if it returns values for each row to build a loss from, and so has no module.
     is_loss: bool = True
-    #: It multiplies by a head's weight, and so follows autocast and leaves sums to the BLAS.
+    #: It is of the linear family, and so follows autocast and leaves sums to the BLAS.
     has_head: bool = False
     #: A call with any mix of types -> the nearest that the operator takes.
     accepted: Callable[[dict], dict] = lambda call: call
@@ -91,6 +93,12 @@ class Operator:
         applies = self.takes_hint and call.get("reduction") != "none"
         hints = (float(upstream), -3 * float(upstream)) if applies else ()
         return [call, *(call | {"expected_grad": hint} for hint in hints)]
+
+    def exact(self, call):
+        """The call for `reference` and for the other functions here that are given float64."""
+        dtype = call[self.predictions[0]].dtype if self.rounds else torch.float64
+        rounding = {"rounded_to": dtype} if dtype.itemsize == 2 else {}
+        return calls.cast(call, torch.float64) | rounding
 
     def result_dtype(self, call):
         return widest(*(call[name] for name in self.predictions))

@@ -1,6 +1,7 @@
-// The small kernels around exp_product. See Note [Exponentials from the accumulators].
+// The small kernels around the products. See Note [Exponentials from the accumulators].
 #include "ops/cuda/launch.cuh"
-#include "ops/families/linear/hopper/exp_product.h"
+#include "ops/families/linear/hopper/products.h"
+#include "ops/families/linear/pair.h"
 #include "ops/families/linear/row_scale.cuh"
 
 namespace lossops::linear {
@@ -38,12 +39,12 @@ __global__ void __launch_bounds__(kThreads)
         dot[0] += x[i] * w[i];
       }
     }
-    offset = anchor_of(
-        batch.transform(warp.total(dot)[0] + (batch.bias == nullptr ? 0 : batch.bias[label])));
+    offset = anchor_of(batch.logit_transform()(warp.total(dot)[0] +
+                                               (batch.bias == nullptr ? 0 : batch.bias[label])));
   }
   if (warp.lane() == 0) {
-    states[row] = {offset, label, 0, RowState::ordered(-infinity<float>())};
-    if (row == 0) {
+    states[row] = {offset, label, offset, RowState::ordered(-infinity<float>())};
+    if (row == 0 && must_repeat != nullptr) {
       *must_repeat = 0;
     }
   }
@@ -71,29 +72,32 @@ LOSSOPS_INLINE void add_smoothing(RowSums<float>& row, float classes, float logi
   row.sums[Sums::kWeightedGap] = is_finite(label_logit) ? classes * label_logit - logit_sum : 0;
 }
 
+// All lanes of a warp call this together. Sums that are not needed give 0.
+LOSSOPS_INLINE float total_of_row(const TileSums& of_tiles, int row) {
+  const auto warp = cuda::ThreadGroup::of_whole_warps(cuda::kWarp);
+  const int tiles = of_tiles.sums == nullptr ? 0 : of_tiles.tiles;
+  Array<float, 1> sum{};
+#pragma unroll 8
+  for (int tile = warp.lane(); tile < tiles; tile += cuda::kWarp) {
+    sum[0] += of_tiles.sums[int64_t{row} * tiles + tile];
+  }
+  return warp.total(sum)[0];
+}
+
 // A warp takes a row: it adds up the tiles, records the results, and fills the label's column.
 __global__ void __launch_bounds__(kThreads)
     finish_rows_kernel(const __grid_constant__ Batch<float> batch,
-                       const __grid_constant__ Chunk chunk,
-                       const __grid_constant__ TileSums tiles) {
+                       const __grid_constant__ Chunk chunk, const __grid_constant__ ExpSums tiles) {
   using Sums = RowSums<float>;
   const auto warp = cuda::ThreadGroup::of_whole_warps(cuda::kWarp);
   const int row = row_of_warp();
   if (row >= chunk.input.rows()) {
     return;
   }
-  const auto total = [&](const float* of_tile) {
-    Array<float, 1> sum{};
-#pragma unroll 8
-    for (int tile = warp.lane(); tile < tiles.tiles; tile += cuda::kWarp) {
-      sum[0] += of_tile[int64_t{row} * tiles.tiles + tile];
-    }
-    return warp.total(sum)[0];
-  };
   const RowState state = tiles.states[row];
   Sums sums{state.offset};
-  sums.sums[Sums::kExp] = total(tiles.exps);
-  sums.sums[Sums::kExpGap] = tiles.exp_gaps == nullptr ? 0 : total(tiles.exp_gaps);
+  sums.sums[Sums::kExp] = total_of_row(tiles.exps, row);
+  sums.sums[Sums::kExpGap] = total_of_row(tiles.exp_gaps, row);
   auto* grads = reinterpret_cast<__nv_bfloat16*>(chunk.grads.address(row));
   const int64_t batch_row = chunk.first + row;
 
@@ -114,8 +118,89 @@ __global__ void __launch_bounds__(kThreads)
     }
     const RowSummary<float> summary{sums, state.max(), state.label_logit};
     const auto coefs = finish_row(batch, batch_row, state.label, summary, /*records=*/true);
-    grads[state.label] = record_row_scale(batch, batch_row, coefs, sums, /*to_offset=*/1.0F);
+    if (chunk.grads.data != nullptr) {
+      grads[state.label] = record_row_scale(batch, batch_row, coefs, sums, /*to_offset=*/1.0F);
+    }
   }
+}
+
+// A thread takes a column, and adds the chunk's parts to its key's sum.
+__global__ void __launch_bounds__(kThreads)
+    finish_columns_kernel(const __grid_constant__ Batch<float> batch, int64_t first_row,
+                          const __grid_constant__ ColumnSums columns) {
+  const int key = blockIdx.x * kThreads + threadIdx.x;
+  if (key < batch.rows) {
+    ExpSum<float> total{columns.states[key].offset, 0};
+#pragma unroll 16
+    for (int part = 0; part < columns.parts; ++part) {
+      total.sum += columns.sums[int64_t{part} * columns.pitch + key];
+    }
+    add_to_key(batch, key, first_row, total);
+  }
+}
+
+// A warp takes a row of the symmetric loss's G, and fills in the diagonal.
+__global__ void __launch_bounds__(kThreads)
+    finish_pair_grads_kernel(const __grid_constant__ Batch<float> batch,
+                             const __grid_constant__ Chunk chunk, const float* diagonal,
+                             TileSums weighted_logits) {
+  const int row = row_of_warp();
+  if (row >= chunk.input.rows()) {
+    return;
+  }
+  const int64_t own = chunk.first + row;
+  const float sum = total_of_row(weighted_logits, row) + diagonal[own] * batch.pair_sums[own].logit;
+  if (threadIdx.x % cuda::kWarp == 0) {
+    cuda::write<__nv_bfloat16>(chunk.grads.address(row, own), diagonal[own]);
+    write_if_wanted(batch.scale_grads, own, sum / batch.logit_transform().scale.f32);
+  }
+}
+
+// A TileSums with its memory.
+class TileScratch {
+ public:
+  TileScratch(const Batch<float>& batch, const Chunk& chunk, bool needed)
+      : tiles_(ceil_div(static_cast<int>(batch.classes), kTileColumns)),
+        memory_(needed ? chunk.input.rows() * tiles_ * sizeof(float) : 0) {}
+
+  [[nodiscard]] TileSums sums() const { return {memory_.as<float>(), tiles_}; }
+
+ private:
+  int tiles_;
+  cuda::Scratch memory_;
+};
+
+void guess_offsets(const Batch<float>& batch, const Chunk& chunk, const Matrix& weight,
+                   RowState* states, int* must_repeat) {
+  cuda::launch(guess_offsets_kernel, ceil_div<int64_t>(chunk.input.rows(), kWarps), kThreads, batch,
+               chunk, weight, states, must_repeat);
+}
+
+void correct_offsets(RowState* states, int64_t count, int* must_repeat) {
+  cuda::launch(correct_offsets_kernel, ceil_div<int64_t>(count, kThreads), kThreads, states, count,
+               must_repeat);
+}
+
+// Records the results of a chunk's rows. The columns are summed too if they have states.
+void run_rows(const Batch<float>& batch, const Chunk& chunk, const Matrix& weight,
+              const ColumnSums& columns) {
+  const int64_t rows = chunk.input.rows();
+  const bool sums_columns = columns.states != nullptr;
+  const cuda::Scratch states(rows * sizeof(RowState));
+  const TileScratch exps(batch, chunk, /*needed=*/true);
+  const TileScratch exp_gaps(
+      batch, chunk, !sums_columns && (batch.entropy != nullptr || batch.scale_grads != nullptr));
+  const cuda::Scratch flag(sizeof(int));
+  const ExpSums sums{states.as<RowState>(), exps.sums(), exp_gaps.sums(), columns};
+  int* must_repeat = flag.as<int>();
+  const auto product = sums_columns ? pair_sums_product : batch.key_ids == nullptr ? exp_product : masked_exp_product;
+
+  guess_offsets(batch, chunk, weight, sums.states, must_repeat);
+  product(batch, chunk, weight, sums, nullptr);
+  correct_offsets(sums.states, rows, must_repeat);
+  correct_offsets(columns.states, sums_columns ? batch.rows : 0, must_repeat);
+  product(batch, chunk, weight, sums, must_repeat);
+  cuda::launch(finish_rows_kernel, ceil_div<int64_t>(rows, kWarps), kThreads, batch, chunk, sums);
 }
 
 }  // namespace
@@ -125,24 +210,31 @@ __global__ void __launch_bounds__(kThreads)
 bool HopperKernels::available() { return cuda::compute_capability_major() == 9; }
 
 void HopperKernels::run(const Batch<float>& batch, const Chunk& chunk, const Matrix& weight) {
-  using namespace hopper;
-  const int64_t rows = chunk.input.rows();
-  const int tiles = ceil_div(static_cast<int>(batch.classes), kTileColumns);
-  const cuda::Scratch states(rows * sizeof(RowState));
-  const cuda::Scratch exps(rows * tiles * sizeof(float));
-  const cuda::Scratch exp_gaps(batch.entropy == nullptr ? 0 : rows * tiles * sizeof(float));
-  const cuda::Scratch flag(sizeof(int));
-  const TileSums sums{states.as<RowState>(), tiles, exps.as<float>(), exp_gaps.as<float>()};
-  int* must_repeat = flag.as<int>();
+  hopper::run_rows(batch, chunk, weight, {});
+}
 
-  const int64_t warp_blocks = ceil_div<int64_t>(rows, kWarps);
-  cuda::launch(guess_offsets_kernel, warp_blocks, kThreads, batch, chunk, weight, sums.states,
-               must_repeat);
-  exp_product(batch, chunk, weight, sums, nullptr);
-  cuda::launch(correct_offsets_kernel, ceil_div<int64_t>(rows, kThreads), kThreads, sums.states,
-               rows, must_repeat);
-  exp_product(batch, chunk, weight, sums, must_repeat);
-  cuda::launch(finish_rows_kernel, warp_blocks, kThreads, batch, chunk, sums);
+void HopperKernels::sum_pairs(const Batch<float>& batch, const Chunk& chunk, const Matrix& queries,
+                              const Matrix& keys, void* key_states) {
+  using namespace hopper;
+  const int parts = ceil_div(static_cast<int>(chunk.input.rows()), kTileRows) * kPartsPerTile;
+  const int pitch = round_up(static_cast<int>(batch.rows), kTileColumns);
+  const cuda::Scratch sums(sizeof(float) * parts * pitch);
+  const ColumnSums columns{static_cast<RowState*>(key_states), sums.as<float>(), parts, pitch};
+  if (chunk.first == 0) {
+    guess_offsets(batch, {0, queries, {}}, keys, columns.states, nullptr);
+  }
+  run_rows(batch, chunk, keys, columns);
+  cuda::launch(finish_columns_kernel, ceil_div<int64_t>(batch.rows, kThreads), kThreads, batch,
+               chunk.first, columns);
+}
+
+void HopperKernels::write_pair_grads(const Batch<float>& batch, const Chunk& chunk,
+                                     const Matrix& keys, const PairGrads<float>& grads) {
+  using namespace hopper;
+  const TileScratch weighted_logits(batch, chunk, batch.scale_grads != nullptr);
+  pair_grads_product(batch, chunk, keys, grads, weighted_logits.sums());
+  cuda::launch(finish_pair_grads_kernel, ceil_div<int64_t>(chunk.input.rows(), kWarps), kThreads,
+               batch, chunk, grads.diagonal, weighted_logits.sums());
 }
 
 }  // namespace lossops::linear

@@ -1,4 +1,4 @@
-// The first product of the tuned path, whose epilogue turns logits into their exponentials.
+// The first products of the tuned path, whose epilogues turn logits into their exponentials.
 //
 // Note [Exponentials from the accumulators]
 // Away from the label's column, a row of G is a multiple of E = exp(logit - offset). bfloat16 has
@@ -15,8 +15,8 @@
 
 namespace lossops::linear::hopper {
 
+inline constexpr int kTileRows = 128;
 inline constexpr int kTileColumns = 192;
-static_assert(kTileColumns <= kBiasPadding);
 
 // A float as an integer of the same order, which atomicMax takes. The function is its own inverse.
 LOSSOPS_INLINE int flip_if_negative(int bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
@@ -36,18 +36,50 @@ struct RowState {
   static LOSSOPS_INLINE int ordered(float logit) { return flip_if_negative(__float_as_int(logit)); }
 };
 
-// What the epilogue reads and writes beside E, for the rows of one chunk.
+static_assert(sizeof(RowState) == HopperKernels::kStateBytes);
+
+// A sum for each row of a chunk and each of its tiles, as [rows, tiles]. It is null if not needed.
 struct TileSums {
+  float* sums;
+  int tiles;
+};
+
+// The sums of exp(logit - offset) along the columns of a chunk. Each warp of each row of tiles
+// writes one part of them.
+inline constexpr int kPartsPerTile = 4;
+
+struct ColumnSums {
+  // A column's offset is guessed and corrected as a row's is. Its maximum is kept only if that is
+  // far above the offset.
   RowState* states;
-  int tiles;  // A row has this many.
-  // These are [rows, tiles], with sums as in RowSums. The second is null unless it is needed.
-  float* exps;
-  float* exp_gaps;
+  float* sums;  // This is [parts, pitch].
+  int parts;
+  int pitch;
+};
+
+// What the epilogue reads and writes beside E, for the rows of one chunk.
+struct ExpSums {
+  RowState* states;
+  TileSums exps;  // These two are as in RowSums.
+  TileSums exp_gaps;
+  ColumnSums columns;
 };
 
 // Writes E into `chunk.grads`, with zeros for the labels. It does nothing if `condition` is given
 // and points to 0.
 void exp_product(const Batch<float>& batch, const Chunk& chunk, const Matrix& weight,
-                 const TileSums& sums, const int* condition);
+                 const ExpSums& sums, const int* condition);
+
+// Does the same for a batch that has ids.
+void masked_exp_product(const Batch<float>& batch, const Chunk& chunk, const Matrix& keys,
+                        const ExpSums& sums, const int* condition);
+
+// Does the same with or without ids, but sums the columns too, and stores no E.
+void pair_sums_product(const Batch<float>& batch, const Chunk& chunk, const Matrix& keys,
+                       const ExpSums& sums, const int* condition);
+
+// Writes the symmetric loss's G with zeros on the diagonal, and the sums of G times the logits.
+void pair_grads_product(const Batch<float>& batch, const Chunk& chunk, const Matrix& keys,
+                        const PairGrads<float>& grads, const TileSums& weighted_logits);
 
 }  // namespace lossops::linear::hopper

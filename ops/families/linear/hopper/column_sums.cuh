@@ -1,0 +1,71 @@
+// The sums along columns that the symmetric loss adds to the epilogue of exp_epilogue.cuh.
+#pragma once
+
+#include "ops/families/linear/hopper/thread_tile.cuh"
+#include "ops/families/linear/row_scale.cuh"
+
+namespace lossops::linear::hopper {
+
+class ColumnSummer {
+ public:
+  // The keys from `count` on have no softmax.
+  template <class Tile>
+  static LOSSOPS_INLINE void fetch_offsets(const Tile& tile, const ColumnSums& out, int count) {
+    tile.fetch(tile.shared.offsets,
+               [&](int key) { return key < count ? out.states[key].offset : infinity<float>(); });
+  }
+
+  // No logit of the subtile is above `top`.
+  template <class Tile>
+  LOSSOPS_INLINE void add(const Tile& tile, int subtile_row, int subtile_column,
+                          const Fragment& logits, float top, const ColumnSums& out) {
+    const ByColumn<float>& offsets = tile.shared.offsets;
+    if (subtile_row == 0) {
+      sums_ = {};
+      least_offset_ = infinity<float>();
+      tile.for_each(0, subtile_column, [&](int, int slot, int column) {
+        least_offset_ = slot == 0 ? fminf(least_offset_, offsets[column]) : least_offset_;
+      });
+    }
+    // A column's largest logit is needed only if it is far above the offset, which is rare.
+    if (top - least_offset_ > kMaxOffsetError) {
+      RowState* states = out.states + tile.column;
+      tile.for_each(subtile_row, subtile_column, [&](int i, int, int column) {
+        raise_if(logits[i] - offsets[column] > kMaxOffsetError, &states[column].ordered_max,
+                 RowState::ordered(logits[i]));
+      });
+    }
+    tile.for_each(subtile_row, subtile_column, [&](int i, int, int column) {
+      sums_[column % kSubtileColumns / 8 * 2 + column % 2] += exp(logits[i] - offsets[column]);
+    });
+    if (subtile_row == kTileRows / kSubtileRows - 1) {
+      write(tile, subtile_column, out);
+    }
+  }
+
+ private:
+  // This is atomicMax with no branch around it, as so many branches would spill.
+  static LOSSOPS_INLINE void raise_if(bool condition, int* at, int value) {
+    asm volatile("{.reg .pred p; setp.ne.s32 p, %0, 0; @p red.global.max.s32 [%1], %2;}"
+                 :
+                 : "r"(int{condition}), "l"(at), "r"(value));
+  }
+
+  // Eight lanes of a warp share each column. Lane i ends with columns 2i and 2i + 1 of the subtile.
+  template <class Tile>
+  LOSSOPS_INLINE void write(const Tile& tile, int subtile_column, const ColumnSums& out) const {
+    const Array<float, 2> own = halved(halved(halved(sums_, 16, Add()), 8, Add()), 4, Add());
+    const int part =
+        tile.row / kTileRows * kPartsPerTile + threadIdx.x / cuda::kWarp % kPartsPerTile;
+    const int column =
+        tile.first_column() + subtile_column * kSubtileColumns + 2 * (threadIdx.x % cuda::kWarp);
+    if (part < out.parts && column < out.pitch) {
+      *reinterpret_cast<float2*>(out.sums + int64_t{part} * out.pitch + column) = {own[0], own[1]};
+    }
+  }
+
+  Array<float, Fragment::kElements / 2> sums_;
+  float least_offset_;
+};
+
+}  // namespace lossops::linear::hopper

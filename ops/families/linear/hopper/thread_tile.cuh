@@ -1,0 +1,144 @@
+// One thread's share of a tile of accumulators, which every epilogue starts from.
+#pragma once
+
+#include <cutlass/epilogue/fusion/sm90_callbacks_tma_warpspecialized.hpp>
+
+#include "ops/cuda/thread_group.cuh"
+#include "ops/families/linear/hopper/products.h"
+#include "ops/families/linear/row.h"
+
+namespace lossops::linear::hopper {
+
+// CUTLASS visits a tile in subtiles of this shape, down each column of subtiles in turn. A
+// subtile's rows are whole cache lines.
+inline constexpr int kSubtileRows = 64;
+inline constexpr int kSubtileColumns = 64;
+inline constexpr int kEpilogueThreads = cutlass::NumThreadsPerWarpGroup;
+
+// In wgmma's layout a thread has two rows of a subtile, 8 apart, and shares them with three
+// neighbouring lanes. So it has four rows of the tile, in four slots, and the first two of every
+// eight columns from its own first on.
+inline constexpr int kSlots = 4;
+inline constexpr int kLanesPerRow = 4;
+
+using Fragment = cutlass::Array<float, kSubtileRows * kSubtileColumns / kEpilogueThreads>;
+
+// A value for each column of a tile, laid out so that one load reads a thread's two neighbours.
+template <class T>
+struct ByColumn {
+  struct alignas(2 * sizeof(T)) Neighbours : Array<T, 2> {};
+  Neighbours items[kTileColumns / 2];
+
+  // `column` is measured from the thread's first.
+  LOSSOPS_INLINE T operator[](int column) const {
+    const Neighbours both = items[column / 2 + threadIdx.x % kLanesPerRow];
+    return both[column % 2];
+  }
+};
+
+// These are fetched once for a tile, as a load in each subtile would wait for L2. The two warp
+// groups share them, as the ping-pong schedule lets only one run its epilogue at a time.
+struct SharedValues {
+  ByColumn<float> offsets;  // A head has its bias here.
+  ByColumn<float> factors;
+  ByColumn<int64_t> key_ids;
+  int64_t query_ids[kTileRows];
+};
+
+// One step of a reduce-scatter. A lane whose index has `bit` gets the upper half of the values, and
+// its partner the lower half, each combined across the two.
+template <int kCount, class Combine>
+LOSSOPS_INLINE Array<float, kCount / 2> halved(const Array<float, kCount>& values, int bit,
+                                               Combine combine) {
+  const bool is_upper = (threadIdx.x & bit) != 0;
+  Array<float, kCount / 2> half;
+  LOSSOPS_UNROLL
+  for (int i = 0; i < kCount / 2; ++i) {
+    const float lower = values[i];
+    const float upper = values[i + kCount / 2];
+    half[i] = combine(is_upper ? upper : lower,
+                      __shfl_xor_sync(cuda::kEveryLane, is_upper ? lower : upper, bit));
+  }
+  return half;
+}
+
+struct Add {
+  LOSSOPS_INLINE float operator()(float a, float b) const { return a + b; }
+};
+
+// `Coordinates` gives the place of each of the thread's accumulators, measured from its first.
+template <class Coordinates>
+struct ThreadTile {
+  Coordinates coordinates;
+  SharedValues& shared;
+  // The first accumulator is at `row` and `column` of a chunk of `rows` rows.
+  int row;
+  int column;
+  int rows;
+  int classes_left;  // This is measured from `column`.
+
+  [[nodiscard]] LOSSOPS_INLINE int row_of(int slot) const {
+    return row + slot / 2 * kSubtileRows + slot % 2 * 8;
+  }
+
+  [[nodiscard]] LOSSOPS_INLINE bool has_rows() const { return row < rows; }
+
+  [[nodiscard]] LOSSOPS_INLINE int first_column() const { return column & -8; }
+
+  // Calls `step(index in the fragment, slot, column from the thread's first)`. Each test of an
+  // option stands outside this loop, so that it is made once for a subtile.
+  template <class Step>
+  LOSSOPS_INLINE void for_each(int subtile_row, int subtile_column, Step step) const {
+    const auto places = coordinates(cute::_, cute::_, cute::_, subtile_row, subtile_column);
+    LOSSOPS_UNROLL
+    for (int i = 0; i < Fragment::kElements; ++i) {
+      const int place = cute::get<0>(places(i));
+      step(i, place / kSubtileRows * 2 + place % kSubtileRows / 8, int{cute::get<1>(places(i))});
+    }
+  }
+
+  // Gives each column `value(class)`. A column beyond the classes repeats the last.
+  template <class T, class Value>
+  LOSSOPS_INLINE void fetch(ByColumn<T>& values, Value value) const {
+    if (const int pair = threadIdx.x % kEpilogueThreads; pair < kTileColumns / 2) {
+      const int first = first_column() + 2 * pair;
+      const int last = column + classes_left - 1;
+      values.items[pair] = {value(min(first, last)), value(min(first + 1, last))};
+    }
+  }
+
+  // The chunk starts at `first_row` of the batch.
+  LOSSOPS_INLINE void fetch_ids(const int64_t* ids, int64_t first_row) const {
+    static_assert(kTileRows == kEpilogueThreads);
+    const int own = threadIdx.x % kEpilogueThreads;
+    shared.query_ids[own] = ids[first_row + min((row & -kTileRows) + own, rows - 1)];
+    fetch(shared.key_ids, [&](int key) { return ids[key]; });
+  }
+
+  // Puts `masked` where the query and the key have one id.
+  LOSSOPS_INLINE void mask_duplicates(int subtile_row, int subtile_column, Fragment& logits,
+                                      float masked) const {
+    for_each(subtile_row, subtile_column, [&](int i, int slot, int at) {
+      const int64_t id = shared.query_ids[row % kTileRows + row_of(slot) - row];
+      logits[i] = shared.key_ids[at] == id ? masked : logits[i];
+    });
+  }
+
+  // The four lanes that share four rows combine their values, and get one row each.
+  template <class Combine, class Write>
+  LOSSOPS_INLINE void reduce_rows(const Array<float, kSlots>& values, Combine combine,
+                                  Write write) const {
+    const float value = halved(halved(values, 2, combine), 1, combine)[0];
+    if (const int own = row_of(threadIdx.x % kLanesPerRow); own < rows) {
+      write(own, value);
+    }
+  }
+
+  LOSSOPS_INLINE void write_row_sums(const TileSums& out, const Array<float, kSlots>& sums) const {
+    reduce_rows(sums, Add(), [&](int own, float sum) {
+      write_if_wanted(out.sums, int64_t{own} * out.tiles + column / kTileColumns, sum);
+    });
+  }
+};
+
+}  // namespace lossops::linear::hopper

@@ -1,8 +1,8 @@
 """The rows, and their targets."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import torch
 
@@ -89,21 +89,23 @@ def _modes(name: str) -> Iterator[Head]:
         yield Head("head-modes", f"{name}, {mode}", MODELS[name], peers, limits, gradients)
 
 
-def _pairs() -> Iterator[Head]:
-    def row(pairs: int, kind: Kind, peers: tuple[str, ...], *limits: Limit, **rest: Any) -> Head:
-        size, peers = Size(pairs, 768, pairs), ("products", "lossops", *peers)
-        return Head("info-nce", f"{pairs:,} pairs, {kind}", size, peers, limits, kind=kind, **rest)
+def _pairs_row(pairs: int, kind: Kind, peers: tuple[str, ...], *limits: Limit) -> Head:
+    size, peers = Size(pairs, 768, pairs), ("products", "lossops", *peers)
+    return Head("info-nce", f"{pairs:,} pairs, {kind}", size, peers, limits, kind=kind)
 
+
+def _pairs() -> Iterator[Head]:
     masked, peers = Limit("key_ids", "lossops", 1.1), ("key_ids", "eager", "compile")
-    yield row(32_768, "one direction", peers, Limit("lossops", "products", 1.15), masked)
+    yield _pairs_row(32_768, "one direction", peers, Limit("lossops", "products", 1.15), masked)
     faster = Limit("lossops", "compile", 1 / 1.1)
-    yield row(32_768, "symmetric", peers, faster, masked, most_bytes=10**9)
-    yield row(262_144, "one direction", ("symmetric",), most_bytes=4 * 10**9)
+    yield replace(_pairs_row(32_768, "symmetric", peers, faster, masked), most_bytes=10**9)
+    yield replace(_pairs_row(262_144, "one direction", ("symmetric",)), most_bytes=4 * 10**9)
     level = Limit("lossops", "eager", 1)
     for kind in ("one direction", "symmetric"):
-        yield row(256, kind, ("eager",), level)
+        yield _pairs_row(256, kind, ("eager",), level)
         for pairs in (256, 4_096):
-            yield row(pairs, kind, ("eager",), level, dtype=torch.float32, devices=("cpu",))
+            row = _pairs_row(pairs, kind, ("eager",), level)
+            yield replace(row, dtype=torch.float32, devices=("cpu",))
 
 
 def cases() -> Iterator[Head]:

@@ -824,7 +824,7 @@ def info_nce_loss(
     reduction: str = "mean",
     chunk_size: int | None = None,
 ) -> Tensor:
-    """The loss of CLIP and of sentence embeddings: each query must pick its own key out of all keys.
+    """The loss of CLIP and of sentence embeddings: each query must pick out its own key.
 
         z    = normalize(query) @ normalize(keys).T / temperature
         loss = cross_entropy(z, arange(N))

@@ -676,7 +676,7 @@ class IndexedL1Loss(_Loss):
 
 
 class InfoNCELoss(_Loss):
-    """The loss of CLIP and of sentence embeddings: each query must pick its own key out of all keys.
+    """The loss of CLIP and of sentence embeddings: each query must pick out its own key.
 
         z    = normalize(query) @ normalize(keys).T / temperature
         loss = cross_entropy(z, arange(N))

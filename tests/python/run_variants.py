@@ -17,7 +17,14 @@ from table import FORMS, OPERATORS
 import lossops
 
 
+#: This says whether the call that is running may take the tuned path.
+may_be_tuned = False
+
+
 def run(op, call, wanted):
+    global may_be_tuned
+    is_bfloat16 = op.has_head and call[op.predictions[0]].dtype == torch.bfloat16
+    may_be_tuned = is_bfloat16 and torch.ops.lossops._has_tuned_linear_path()
     call = calls.leaves(call, wanted)
     results = calls.as_tuple(op(**call))
     if wanted:
@@ -70,6 +77,8 @@ def replace_cublas():
     """
 
     def product(left, right, dtype):
+        if may_be_tuned:  # initcheck does not see TMA's writes either, so E must not be read.
+            left = torch.ones_like(left)
         # A slice of the sum at a time keeps the terms within 2^26 elements.
         step = max(2**26 // max(len(left) * right.shape[1], 1), 1)
         slices = zip(left.to(dtype).split(step, 1), right.to(dtype).split(step), strict=True)

@@ -411,7 +411,7 @@ LOSSOPS_API at::Tensor indexed_l1_loss(const at::Tensor& input, const at::Tensor
                                        const std::optional<at::Tensor>& normalizer = std::nullopt,
                                        std::string_view reduction = "mean");
 
-/// The loss of CLIP and of sentence embeddings: each query must pick its own key out of all keys.
+/// The loss of CLIP and of sentence embeddings: each query must pick out its own key.
 ///
 ///     z    = normalize(query) @ normalize(keys).T / temperature
 ///     loss = cross_entropy(z, arange(N))

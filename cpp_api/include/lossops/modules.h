@@ -588,7 +588,7 @@ struct InfoNCELossOptions {
   TORCH_ARG(std::optional<int64_t>, chunk_size);
 };
 
-/// The loss of CLIP and of sentence embeddings: each query must pick its own key out of all keys.
+/// The loss of CLIP and of sentence embeddings: each query must pick out its own key.
 ///
 ///     z    = normalize(query) @ normalize(keys).T / temperature
 ///     loss = cross_entropy(z, arange(N))

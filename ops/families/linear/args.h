@@ -53,6 +53,7 @@ struct Batch {
   // Without them, the first output has a gradient of 1.
   const Array<Real, 3>* grad_outputs = nullptr;
   // A row's gradient is this times its row of Chunk::grads. It is 0 if the row is ignored.
+  // The symmetric loss has none.
   Real* row_scales = nullptr;
   const Real* grad_unit = nullptr;  // Chunk::grads is in this unit. See Note [Float16's range].
 
@@ -164,6 +165,8 @@ inline constexpr double kMaxTunedCap = 100;
 
 // The tuned path, for bfloat16 on Hopper. See Note [Exponentials from the accumulators].
 struct HopperKernels {
+  static constexpr float kLogitUnit = 0.693147181F;  // See Note [Logits in base 2].
+
   // Returns whether the current device runs these kernels.
   static bool available();
 

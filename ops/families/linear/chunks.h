@@ -88,7 +88,10 @@ class Chunks {
     const bool holds_both = !tuned && input_.scalar_type() != invocation_.plan.losses.type;
     const int64_t limit = most_rows_in_chunk(invocation_.call, options_) / (holds_both ? 2 : 1);
     const int64_t even = ceil_div(rows, ceil_div(rows, limit / kTileRows * kTileRows));
-    return std::min(rows, round_up(even, kTileRows));
+    const int64_t chunk = std::min(rows, round_up(even, kTileRows));
+    // A second wave that is less than half full costs more than further chunks do.
+    const int64_t wave = tuned && chunk < rows ? rows_in_a_wave(input_.size(1)) : 0;
+    return chunk > wave && 2 * chunk < 3 * wave ? wave : chunk;
   }
 
   // Returns whether G can be stored as E and a scale for each row. The entropy's gradient cannot.

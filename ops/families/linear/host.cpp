@@ -67,7 +67,7 @@ void plan_stats(const Call& call, Plan& plan, const Options& options) {
   const at::ScalarType real = plan.losses.type;
   const auto flat = [](const c10::SymInt& size) { return Shape{size.max(kPlaceholderSize)}; };
   plan.stats = {
-      Stat{{{rows}, real}, operands},
+      Stat{{{rows}, real}, options.is_symmetric ? 0 : operands},
       Stat{
           {flat(keeps_grads * rows * max_pitch(classes)), call.tensor(options.input).scalar_type()},
           operands},

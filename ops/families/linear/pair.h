@@ -17,10 +17,10 @@ LOSSOPS_INLINE void add_to_key(const Batch<Real>& batch, int64_t key, int64_t fi
 }
 
 template <class V, class Real>
-LOSSOPS_INLINE RowSoftmax<V> softmax_of(const ExpSum<Real>& negatives, V logit) {
-  RowSums<V> sums{negatives.offset};
+LOSSOPS_INLINE RowSoftmax<V> softmax_of(const ExpSum<Real>& negatives, const PairSums<Real>& pair) {
+  RowSums<V> sums{rounded_product(negatives.offset, pair.logit_unit)};
   sums.sums[RowSums<V>::kExp] = negatives.sum;
-  return {sums, logit};
+  return {sums, rounded_product(pair.logit, pair.logit_unit)};
 }
 
 template <class V, class Real>
@@ -34,17 +34,17 @@ LOSSOPS_INLINE void finish_pair(const Batch<Real>& batch, const PairGrads<Real>&
     return record(grads.of_keys, infinity<V>(), 0);  // An extra key has no softmax.
   }
   const PairSums<Real> sums = batch.pair_sums[key];
-  const RowSoftmax<V> of_query = softmax_of<V>(sums.of_query, sums.logit);
-  const RowSoftmax<V> of_key = softmax_of<V>(sums.of_key, sums.logit);
+  const RowSoftmax<V> of_query = softmax_of<V>(sums.of_query, sums);
+  const RowSoftmax<V> of_key = softmax_of<V>(sums.of_key, sums);
   const V loss = (of_query.nll + of_key.nll) / 2;
   write_if_wanted(batch.losses, key, loss);
   write_if_wanted(batch.weighted_losses, key, Array<double, 2>{loss, 1});
-  write_if_wanted(batch.row_scales, key, 1);
 
   const V upstream = batch.grad_outputs == nullptr ? 1 : batch.grad_outputs[key][0];
   const V share = upstream * batch.transform.template gain<V>() / (2 * batch.unit());
-  record(grads.of_queries, sums.of_query.offset, share * of_query.exp_to_p);
-  record(grads.of_keys, sums.of_key.offset, share * of_key.exp_to_p);
+  const V to_unit = sums.logit_unit / grads.logit_unit;
+  record(grads.of_queries, sums.of_query.offset * to_unit, share * of_query.exp_to_p);
+  record(grads.of_keys, sums.of_key.offset * to_unit, share * of_key.exp_to_p);
   write_if_wanted(grads.diagonal, key, -share * (of_query.one_minus_pt + of_key.one_minus_pt));
 }
 

@@ -75,8 +75,10 @@ class Passes {
     }
     const int64_t pitch = round_up(classes_, kRowAlignment);
     Real* arrays = invocation_.workspace.array<Real>(5 * pitch);
-    const PairGrads<Real> grads{
-        {arrays, arrays + pitch}, {arrays + 2 * pitch, arrays + 3 * pitch}, arrays + 4 * pitch};
+    const PairGrads<Real> grads{{arrays, arrays + pitch},
+                                {arrays + 2 * pitch, arrays + 3 * pitch},
+                                arrays + 4 * pitch,
+                                tuned_ ? HopperKernels::kLogitUnit : 1};
     General::finish_pairs(batch, grads);
     const auto step = [&](const Chunk& chunk) {
       if constexpr (kCanBeTuned) {

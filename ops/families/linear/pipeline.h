@@ -79,7 +79,7 @@ class Pipeline {
       Batch<Real> batch = passes.batch(scale_);
       batch.grad_outputs =
           reinterpret_cast<const Array<Real, 3>*>(data_or_null(upstream.for_kernels));
-      fresh.row_scales = scratch(rows_, 1);
+      fresh.row_scales = options_.is_symmetric ? Tensor() : scratch(rows_, 1);
       run_passes(passes, batch, fresh, upstream.of_input);
     }
 
@@ -220,6 +220,9 @@ class Pipeline {
     const int64_t count = grads.size(0);
     // One product multiplies G by x, by the bias's columns of ones, or by both side by side.
     const auto add_weight_grad = [&](const Tensor& out, bool with_input, bool with_ones) {
+      if (!with_ones && !sums.row_scales.defined() && of_input.is_one()) {
+        return head_.write_weight_grad(out, grads, input_.narrow(0, first, count), first > 0);
+      }
       const int64_t input_columns = with_input ? width_ : 0;
       const int64_t columns = weight_columns(input_columns, with_ones);
       const int64_t pitch = with_input && with_ones ? round_up(columns, kLineElements) : columns;

@@ -37,6 +37,13 @@ LOSSOPS_INLINE LossAndCoefs<V> loss_row(const Objective& objective, const RowSum
            softmax.pt * from_rest - softmax.one_minus_pt * from_label - left_out}};
 }
 
+// Returns a * b, which is never fused into a later subtraction. So equal logits stay equal.
+template <class Real>
+LOSSOPS_INLINE Real rounded_product(Real a, Real b) {
+  const volatile Real product = a * b;
+  return product;
+}
+
 template <class T, class Value>
 LOSSOPS_INLINE void write_if_wanted(T* array, int64_t row, Value value) {
   if (array != nullptr) {
@@ -71,6 +78,7 @@ LOSSOPS_INLINE void record_for_pairs(const Batch<Real>& batch, int64_t row,
   const Sums& sums = summary.sums;
   if (batch.pair_sums != nullptr) {
     batch.pair_sums[row].logit = summary.label_logit;
+    batch.pair_sums[row].logit_unit = 1;
     batch.pair_sums[row].of_query = {static_cast<Real>(sums.offset),
                                      static_cast<Real>(sums.sums[Sums::kExp])};
   }

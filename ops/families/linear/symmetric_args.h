@@ -31,6 +31,7 @@ struct PairSums {
   Real logit;
   ExpSum<Real> of_query;
   ExpSum<Real> of_key;
+  Real logit_unit;  // The logit and the offsets are in this unit, which depends on the path.
 };
 
 inline constexpr int64_t kPairSumsSize = sizeof(PairSums<float>) / sizeof(float);
@@ -59,6 +60,7 @@ struct PairGrads {
   ScaledExps<Real> of_queries;
   ScaledExps<Real> of_keys;
   Real* diagonal = nullptr;
+  Real logit_unit = 1;  // The offsets are in this unit.
 };
 
 }  // namespace lossops::linear

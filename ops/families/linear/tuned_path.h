@@ -6,6 +6,10 @@
 #include "ops/dispatch/launch.h"
 #include "ops/families/linear/host.h"
 
+#ifdef LOSSOPS_WITH_CUTLASS
+#include "ops/cuda/runtime.h"
+#endif
+
 namespace lossops::linear {
 
 #ifdef LOSSOPS_WITH_CUTLASS
@@ -35,6 +39,15 @@ inline bool suits_tuned_path(const Call& call, const Options& options) {
   return call.tensor(options.input).scalar_type() == at::kBFloat16 &&
          call.tensor(options.weight).size(0) >= kMinTunedSize &&
          transform.cap.f64 <= kMaxTunedCap && !smooths_unevenly;
+}
+
+// Returns the rows for which G W gives each SM one of cuBLAS's best tiles, 128 x 256, or 0.
+inline int64_t rows_in_a_wave([[maybe_unused]] int64_t width) {
+#ifdef LOSSOPS_WITH_CUTLASS
+  return width > 0 && width % 256 == 0 ? cuda::multiprocessors() / (width / 256) * 128 : 0;
+#else
+  return 0;
+#endif
 }
 
 inline bool is_tma_operand(const Tensor& matrix) {

@@ -44,6 +44,10 @@ struct Factor {
   KernelFlags flags{};  // Their gradient scale is the factor, unless `rows` is defined.
   Tensor rows{};
   Tensor unit{};  // If this is defined, it multiplies either.
+
+  [[nodiscard]] bool is_one() const {
+    return !rows.defined() && !unit.defined() && flags.grad_output.data == nullptr;
+  }
 };
 
 class Upstream {

@@ -5,7 +5,7 @@
 namespace lossops::info_nce {
 namespace {
 
-/// The loss of CLIP and of sentence embeddings: each query must pick its own key out of all keys.
+/// The loss of CLIP and of sentence embeddings: each query must pick out its own key.
 ///
 ///     z    = normalize(query) @ normalize(keys).T / temperature
 ///     loss = cross_entropy(z, arange(N))

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "ops/families/linear/hopper/thread_tile.cuh"
-#include "ops/families/linear/row_scale.cuh"
 
 namespace lossops::linear::hopper {
 
@@ -11,7 +10,7 @@ class ColumnSummer {
   // The keys from `count` on have no softmax.
   template <class Tile>
   static LOSSOPS_INLINE void fetch_offsets(const Tile& tile, const ColumnSums& out, int count) {
-    tile.fetch(tile.shared.offsets,
+    tile.fetch(tile.shared.column_offsets,
                [&](int key) { return key < count ? out.states[key].offset : infinity<float>(); });
   }
 
@@ -19,7 +18,7 @@ class ColumnSummer {
   template <class Tile>
   LOSSOPS_INLINE void add(const Tile& tile, int subtile_row, int subtile_column,
                           const Fragment& logits, float top, const ColumnSums& out) {
-    const ByColumn<float>& offsets = tile.shared.offsets;
+    const ByColumn<float>& offsets = tile.shared.column_offsets;
     if (subtile_row == 0) {
       sums_ = {};
       least_offset_ = infinity<float>();
@@ -28,18 +27,21 @@ class ColumnSummer {
       });
     }
     // A column's largest logit is needed only if it is far above the offset, which is rare.
-    if (top - least_offset_ > kMaxOffsetError) {
+    if (top - least_offset_ > kMaxGap) {
       RowState* states = out.states + tile.column;
       tile.for_each(subtile_row, subtile_column, [&](int i, int, int column) {
-        raise_if(logits[i] - offsets[column] > kMaxOffsetError, &states[column].ordered_max,
+        raise_if(logits[i] - offsets[column] > kMaxGap, &states[column].ordered_max,
                  RowState::ordered(logits[i]));
       });
     }
     tile.for_each(subtile_row, subtile_column, [&](int i, int, int column) {
-      sums_[column % kSubtileColumns / 8 * 2 + column % 2] += exp(logits[i] - offsets[column]);
+      sums_[column % kSubtileColumns / 8 * 2 + column % 2] +=
+          exp2_approx(logits[i] - offsets[column]);
     });
     if (subtile_row == kTileRows / kSubtileRows - 1) {
       write(tile, subtile_column, out);
+    } else {
+      apply([&](auto... sums) { tile.finish_now(sums...); }, sums_);
     }
   }
 

@@ -15,9 +15,8 @@ LOSSOPS_INLINE float coarsely_capped(const LogitTransform& transform, float x) {
 }
 
 enum class Kind : uint8_t {
-  plain,      // There may be a bias.
+  plain,      // There may be a bias or ids.
   capped,     // There is a soft cap, and may be a bias.
-  masked,     // There are ids.
   symmetric,  // There may be ids. The columns are summed too, and E is not stored.
 };
 
@@ -36,28 +35,25 @@ class ExpEpilogue {
     ExpSums out;
   };
 
-  // Returns whether it has written shared memory.
   template <class Tile>
-  LOSSOPS_INLINE bool begin(const Tile& tile, const Args& args) {
+  LOSSOPS_INLINE void begin(const Tile& tile, const Args& args) {
     const Batch<float>& batch = args.batch;
-    scale_ = (kCapped ? batch.transform : batch.logit_transform()).scale.f32;
-    LOSSOPS_UNROLL
-    for (int slot = 0; slot < kSlots; ++slot) {
-      const RowState& state = args.out.states[min(tile.row_of(slot), tile.rows - 1)];
-      sums_[slot] = {state.offset};
-      label_[slot] = tile.row_of(slot) < tile.rows ? state.label - tile.column : -1;
-      max_[slot] = -infinity<float>();
-    }
+    transform_ = kCapped ? batch.transform : batch.logit_transform();
+    transform_.capped = kCapped;
+    transform_ = in_base_two(transform_);
+    exps_ = exp_gaps_ = {};
+    max_ = {-infinity<float>(), -infinity<float>(), -infinity<float>(), -infinity<float>()};
+    tile.fetch(tile.shared.row_offsets, [&](int row) { return args.out.states[row].offset; });
+    tile.fetch(tile.shared.labels, [&](int row) { return args.out.states[row].label; });
     if constexpr (kSumsColumns) {
       ColumnSummer::fetch_offsets(tile, args.out.columns, static_cast<int>(batch.rows));
     }
     if (has_bias(args)) {
-      tile.fetch(tile.shared.offsets, [&](int column) { return batch.bias[column]; });
+      tile.fetch(tile.shared.column_offsets, [&](int column) { return batch.bias[column]; });
     }
     if (has_ids(args)) {
       tile.fetch_ids(batch.key_ids, args.first_row);
     }
-    return kSumsColumns || has_bias(args) || has_ids(args);
   }
 
   // Returns E for the thread's part of a subtile.
@@ -65,35 +61,32 @@ class ExpEpilogue {
   LOSSOPS_INLINE Fragment visit(const Tile& tile, const Args& args, int subtile_row,
                                 int subtile_column, Fragment logits) {
     const auto for_each = [&](auto step) { tile.for_each(subtile_row, subtile_column, step); };
-    LogitTransform transform = args.batch.transform;
-    transform.capped = kCapped;
-    if (has_bias(args)) {
-      for_each([&](int i, int, int column) { logits[i] += tile.shared.offsets[column]; });
+    if (tile.applies(has_bias(args))) {
+      for_each([&](int i, int, int column) { logits[i] += tile.shared.column_offsets[column]; });
     }
     for_each([&](int i, int, int) {
-      logits[i] = kCapped ? coarsely_capped(transform, logits[i]) : scale_ * logits[i];
+      logits[i] = kCapped ? coarsely_capped(transform_, logits[i]) : transform_(logits[i]);
     });
     take_out_labels(tile, args, subtile_row, subtile_column, logits);
-    if (kKind == Kind::masked || (has_ids(args) && tile.has_rows())) {
+    if (tile.applies(has_ids(args))) {
       tile.mask_duplicates(subtile_row, subtile_column, logits, -infinity<float>());
     }
 
     Fragment exps;
     for_each([&](int i, int slot, int) {
       max_[slot] = max(max_[slot], logits[i]);
-      exps[i] = sums_[slot].add(logits[i]) * transform.damping(logits[i]);
+      const float gap = logits[i] - tile.of_slot(tile.shared.row_offsets, slot);
+      const float e = exp2_approx(gap);
+      exps_[slot] += e;
+      exp_gaps_[slot] += e * max(gap, kLowestOffset<float>);  // A gap of -inf adds 0.
+      exps[i] = e * transform_.damping(logits[i]);
     });
-    // Otherwise nvcc puts these sums off until `end`, and spills their terms.
     const int upper = 2 * subtile_row;
-    LOSSOPS_UNROLL
-    for (int slot = upper; slot < upper + 2; ++slot) {
-      asm volatile("" : "+f"(max_[slot]), "+f"(sums_[slot].sums[Sums::kExp]));
-      if constexpr (kSumsGaps) {
-        asm volatile("" : "+f"(sums_[slot].sums[Sums::kExpGap]));
-      }
-    }
+    const int lower = upper + 1;
+    tile.finish_now(max_[upper], max_[lower], exps_[upper], exps_[lower],
+                    kSumsGaps ? exp_gaps_[upper] : 0, kSumsGaps ? exp_gaps_[lower] : 0);
     if constexpr (kSumsColumns) {
-      columns_.add(tile, subtile_row, subtile_column, logits, max(max_[upper], max_[upper + 1]),
+      columns_.add(tile, subtile_row, subtile_column, logits, max(max_[upper], max_[lower]),
                    args.out.columns);
     }
     return exps;
@@ -106,25 +99,19 @@ class ExpEpilogue {
         [&](int row, float top) {
           atomicMax(&args.out.states[row].ordered_max, RowState::ordered(top));
         });
-    tile.write_row_sums(args.out.exps, of_slots(Sums::kExp));
+    tile.write_row_sums(args.out.exps, exps_);
     if constexpr (kSumsGaps) {
-      tile.write_row_sums(args.out.exp_gaps, of_slots(Sums::kExpGap));
+      tile.write_row_sums(args.out.exp_gaps, exp_gaps_);
     }
   }
 
  private:
-  using Sums = RowSums<float>;
-
   static LOSSOPS_INLINE bool has_bias(const Args& args) {
-    return (kKind == Kind::plain || kCapped) && args.batch.bias != nullptr;
+    return !kSumsColumns && args.batch.bias != nullptr;
   }
 
   static LOSSOPS_INLINE bool has_ids(const Args& args) {
-    return kKind == Kind::masked || (kSumsColumns && args.batch.key_ids != nullptr);
-  }
-
-  [[nodiscard]] LOSSOPS_INLINE Array<float, kSlots> of_slots(int sum) const {
-    return {sums_[0].sums[sum], sums_[1].sums[sum], sums_[2].sums[sum], sums_[3].sums[sum]};
+    return !kCapped && args.batch.key_ids != nullptr;
   }
 
   // Records the labels' logits, and leaves -inf in their place and wherever nothing is to be
@@ -133,18 +120,21 @@ class ExpEpilogue {
   LOSSOPS_INLINE void take_out_labels(const Tile& tile, const Args& args, int subtile_row,
                                       int subtile_column, Fragment& logits) const {
     const int first = subtile_column * kSubtileColumns;
+    // These are measured from the thread's first column.
+    const int upper = 2 * subtile_row;
+    const int labels[] = {tile.of_slot(tile.shared.labels, upper) - tile.column,
+                          tile.of_slot(tile.shared.labels, upper + 1) - tile.column};
     const auto may_have_label = [&](int slot) {
-      return label_[slot] >= first && label_[slot] < first + kSubtileColumns;
+      return labels[slot % 2] >= first && labels[slot % 2] < first + kSubtileColumns;
     };
     const auto is_beyond_rows = [&](int slot) {
       return kSumsColumns && tile.row_of(slot) >= tile.rows;
     };
-    const int upper = 2 * subtile_row;
     if (may_have_label(upper) || may_have_label(upper + 1) ||
         first + kSubtileColumns > tile.classes_left || is_beyond_rows(upper + 1)) {
       float label_logits[kSlots] = {};
       tile.for_each(subtile_row, subtile_column, [&](int i, int slot, int column) {
-        const bool is_label = column == label_[slot];
+        const bool is_label = column == labels[slot % 2];
         label_logits[slot] = is_label ? logits[i] : label_logits[slot];
         logits[i] = is_label || column >= tile.classes_left || is_beyond_rows(slot)
                         ? -infinity<float>()
@@ -152,17 +142,17 @@ class ExpEpilogue {
       });
       LOSSOPS_UNROLL
       for (int slot = upper; slot < upper + 2; ++slot) {
-        if (may_have_label(slot) && (label_[slot] & 7) < 2) {
+        if (may_have_label(slot) && (labels[slot % 2] & 7) < 2 && tile.row_of(slot) < tile.rows) {
           args.out.states[tile.row_of(slot)].label_logit = label_logits[slot];
         }
       }
     }
   }
 
-  float scale_;
-  Sums sums_[kSlots];
+  LogitTransform transform_{1, 1, 1, false};
+  Array<float, kSlots> exps_;
+  Array<float, kSlots> exp_gaps_;
   Array<float, kSlots> max_;
-  int label_[kSlots];  // These are measured from the thread's first column.
   ColumnSummer columns_;
 };
 

@@ -1,4 +1,4 @@
-// The products of a head. Those that only info_nce_loss needs are in pair_products.cu.
+// The products that store E.
 #include "ops/families/linear/hopper/exp_epilogue.cuh"
 #include "ops/families/linear/hopper/product.cuh"
 

@@ -16,22 +16,22 @@ class PairGradsEpilogue {
     TileSums weighted_logits;
   };
 
-  // Returns whether it has written shared memory.
   template <class Tile>
-  LOSSOPS_INLINE bool begin(const Tile& tile, const Args& args) {
-    scale_ = args.batch.logit_transform().scale.f32;
+  LOSSOPS_INLINE void begin(const Tile& tile, const Args& args) {
+    scale_ = in_base_two(args.batch.logit_transform()).scale.f32;
     sums_ = {};
-    LOSSOPS_UNROLL
-    for (int slot = 0; slot < kSlots; ++slot) {
-      of_queries_[slot] =
-          args.grads.of_queries[args.first_row + min(tile.row_of(slot), tile.rows - 1)];
-    }
-    tile.fetch(tile.shared.offsets, [&](int key) { return args.grads.of_keys.offsets[key]; });
-    tile.fetch(tile.shared.factors, [&](int key) { return args.grads.of_keys.factors[key]; });
+    const ScaledExps<float>& of_queries = args.grads.of_queries;
+    tile.fetch(tile.shared.row_offsets,
+               [&](int row) { return of_queries.offsets[args.first_row + row]; });
+    tile.fetch(tile.shared.row_factors,
+               [&](int row) { return of_queries.factors[args.first_row + row]; });
+    tile.fetch(tile.shared.column_offsets,
+               [&](int key) { return args.grads.of_keys.offsets[key]; });
+    tile.fetch(tile.shared.column_factors,
+               [&](int key) { return args.grads.of_keys.factors[key]; });
     if (args.batch.key_ids != nullptr) {
       tile.fetch_ids(args.batch.key_ids, args.first_row);
     }
-    return true;
   }
 
   template <class Tile>
@@ -53,18 +53,20 @@ class PairGradsEpilogue {
         logits[i] = column == diagonal(slot) || column >= tile.classes_left ? kMasked : logits[i];
       });
     }
-    if (args.batch.key_ids != nullptr && tile.has_rows()) {
+    if (tile.applies(args.batch.key_ids != nullptr)) {
       tile.mask_duplicates(subtile_row, subtile_column, logits, kMasked);
     }
 
     Fragment grads;
     for_each([&](int i, int slot, int column) {
-      const ScaledExp<float> of_key{tile.shared.offsets[column], tile.shared.factors[column]};
-      grads[i] = of_queries_[slot](logits[i]) + of_key(logits[i]);
+      const SharedValues& shared = tile.shared;
+      const float in_row = exp2_approx(logits[i] - tile.of_slot(shared.row_offsets, slot));
+      const float in_column = exp2_approx(logits[i] - shared.column_offsets[column]);
+      grads[i] = tile.of_slot(shared.row_factors, slot) * in_row +
+                 shared.column_factors[column] * in_column;
       sums_[slot] += grads[i] * logits[i];
     });
-    // Otherwise nvcc puts these sums off until `end`, and spills their terms.
-    asm volatile("" : "+f"(sums_[upper]), "+f"(sums_[upper + 1]));
+    tile.finish_now(sums_[upper], sums_[upper + 1]);
     return grads;
   }
 
@@ -75,7 +77,6 @@ class PairGradsEpilogue {
 
  private:
   float scale_;
-  ScaledExp<float> of_queries_[kSlots];
   Array<float, kSlots> sums_;
 };
 

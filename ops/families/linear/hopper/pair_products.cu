@@ -1,20 +1,14 @@
-// The products that only info_nce_loss needs.
+// The products of the symmetric loss's two passes.
 #include "ops/families/linear/hopper/exp_epilogue.cuh"
 #include "ops/families/linear/hopper/pair_grads_epilogue.cuh"
 #include "ops/families/linear/hopper/product.cuh"
 
 namespace lossops::linear::hopper {
 
-void masked_exp_product(const Batch<float>& batch, const Chunk& chunk, const Matrix& keys,
-                        const ExpSums& sums, const int* condition) {
-  launch_product<ExpEpilogue<Kind::masked, true>>(chunk, keys, {batch, chunk.first, sums},
-                                                  condition);
-}
-
 void pair_sums_product(const Batch<float>& batch, const Chunk& chunk, const Matrix& keys,
                        const ExpSums& sums, const int* condition) {
-  launch_product<ExpEpilogue<Kind::symmetric, false>>(
-      chunk, keys, {batch, chunk.first, sums}, condition);
+  launch_product<ExpEpilogue<Kind::symmetric, false>>(chunk, keys, {batch, chunk.first, sums},
+                                                      condition);
 }
 
 void pair_grads_product(const Batch<float>& batch, const Chunk& chunk, const Matrix& keys,

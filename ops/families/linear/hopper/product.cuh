@@ -27,10 +27,9 @@ struct Callbacks : fusion::EmptyConsumerStoreCallbacks {
   Tile tile;
   const typename Epilogue::Args& args;
   Epilogue epilogue;
-  bool wrote_shared;
 
-  LOSSOPS_INLINE void begin() { wrote_shared = epilogue.begin(tile, args); }
-  [[nodiscard]] LOSSOPS_INLINE bool begin_sync_needed() const { return wrote_shared; }
+  LOSSOPS_INLINE void begin() { epilogue.begin(tile, args); }
+  static LOSSOPS_INLINE bool begin_sync_needed() { return true; }
 
   LOSSOPS_INLINE Fragment visit(const Fragment& products, int /*fragment*/, int subtile_row,
                                 int subtile_column) {

@@ -9,14 +9,28 @@
 //
 // Where a row's largest logit turns out to be far from its offset, the product runs again with that
 // as the offset. The host always launches both runs, and the second usually returns at once.
+//
+// Note [Logits in base 2]
+// The epilogues are bound by their instructions, and the GPU's exponential is a power of 2. So here
+// a logit or an offset is log2(e) times its usual value, which spares a product for each
+// exponential.
 #pragma once
 
-#include "ops/families/linear/args.h"
+#include "ops/families/linear/row_scale.cuh"
 
 namespace lossops::linear::hopper {
 
 inline constexpr int kTileRows = 128;
 inline constexpr int kTileColumns = 192;
+
+inline constexpr float kMaxGap = kMaxOffsetError * kLog2E;
+
+// Returns the transform to logits in base 2.
+LOSSOPS_INLINE LogitTransform in_base_two(LogitTransform transform) {
+  (transform.capped ? transform.cap : transform.scale).f32 *= kLog2E;
+  transform.inverse_cap.f32 *= HopperKernels::kLogitUnit;
+  return transform;
+}
 
 // A float as an integer of the same order, which atomicMax takes. The function is its own inverse.
 LOSSOPS_INLINE int flip_if_negative(int bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
@@ -44,7 +58,7 @@ struct TileSums {
   int tiles;
 };
 
-// The sums of exp(logit - offset) along the columns of a chunk. Each warp of each row of tiles
+// The sums of 2^(logit - offset) along the columns of a chunk. Each warp of each row of tiles
 // writes one part of them.
 inline constexpr int kPartsPerTile = 4;
 
@@ -60,8 +74,8 @@ struct ColumnSums {
 // What the epilogue reads and writes beside E, for the rows of one chunk.
 struct ExpSums {
   RowState* states;
-  TileSums exps;  // These two are as in RowSums.
-  TileSums exp_gaps;
+  TileSums exps;
+  TileSums exp_gaps;  // These are the sums of E * (logit - offset).
   ColumnSums columns;
 };
 
@@ -70,11 +84,7 @@ struct ExpSums {
 void exp_product(const Batch<float>& batch, const Chunk& chunk, const Matrix& weight,
                  const ExpSums& sums, const int* condition);
 
-// Does the same for a batch that has ids.
-void masked_exp_product(const Batch<float>& batch, const Chunk& chunk, const Matrix& keys,
-                        const ExpSums& sums, const int* condition);
-
-// Does the same with or without ids, but sums the columns too, and stores no E.
+// Does the same, but sums the columns too, and stores no E.
 void pair_sums_product(const Batch<float>& batch, const Chunk& chunk, const Matrix& keys,
                        const ExpSums& sums, const int* condition);
 

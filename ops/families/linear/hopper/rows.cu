@@ -1,8 +1,6 @@
 // The small kernels around the products. See Note [Exponentials from the accumulators].
 #include "ops/cuda/launch.cuh"
 #include "ops/families/linear/hopper/products.h"
-#include "ops/families/linear/pair.h"
-#include "ops/families/linear/row_scale.cuh"
 
 namespace lossops::linear {
 namespace hopper {
@@ -39,8 +37,8 @@ __global__ void __launch_bounds__(kThreads)
         dot[0] += x[i] * w[i];
       }
     }
-    offset = anchor_of(batch.logit_transform()(warp.total(dot)[0] +
-                                               (batch.bias == nullptr ? 0 : batch.bias[label])));
+    offset = anchor_of(in_base_two(batch.logit_transform())(
+        warp.total(dot)[0] + (batch.bias == nullptr ? 0 : batch.bias[label])));
   }
   if (warp.lane() == 0) {
     states[row] = {offset, label, offset, RowState::ordered(-infinity<float>())};
@@ -56,7 +54,7 @@ __global__ void __launch_bounds__(kThreads)
   const int row = blockIdx.x * kThreads + threadIdx.x;
   if (row < rows && states[row].label >= 0) {
     const float top = max(states[row].max(), states[row].label_logit);
-    if (is_finite(top) && abs(top - states[row].offset) > kMaxOffsetError) {
+    if (is_finite(top) && abs(top - states[row].offset) > kMaxGap) {
       states[row].offset = top;
       *must_repeat = 1;
     }
@@ -95,9 +93,12 @@ __global__ void __launch_bounds__(kThreads)
     return;
   }
   const RowState state = tiles.states[row];
-  Sums sums{state.offset};
+  const auto natural = [](float logit) {
+    return rounded_product(logit, HopperKernels::kLogitUnit);
+  };
+  Sums sums{natural(state.offset)};
   sums.sums[Sums::kExp] = total_of_row(tiles.exps, row);
-  sums.sums[Sums::kExpGap] = total_of_row(tiles.exp_gaps, row);
+  sums.sums[Sums::kExpGap] = -natural(total_of_row(tiles.exp_gaps, row));
   auto* grads = reinterpret_cast<__nv_bfloat16*>(chunk.grads.address(row));
   const int64_t batch_row = chunk.first + row;
 
@@ -111,31 +112,44 @@ __global__ void __launch_bounds__(kThreads)
     if (warp.lane() == 0) {
       record_ignored(batch, batch_row);
     }
+  } else if (warp.lane() == 0 && batch.pair_sums != nullptr) {
+    PairSums<float>& pair = batch.pair_sums[batch_row];
+    pair.logit = state.label_logit;
+    pair.of_query = {state.offset, sums.sums[Sums::kExp]};
+    pair.logit_unit = HopperKernels::kLogitUnit;
   } else if (warp.lane() == 0) {
+    RowSummary<float> summary{sums, natural(state.max()), natural(state.label_logit)};
     if (batch.objective.smooths_apart) {
-      add_smoothing(sums, batch.classes, batch.transform(batch.product_sums[batch_row]),
-                    state.label_logit);
+      add_smoothing(summary.sums, batch.classes, batch.transform(batch.product_sums[batch_row]),
+                    summary.label_logit);
     }
-    const RowSummary<float> summary{sums, state.max(), state.label_logit};
     const auto coefs = finish_row(batch, batch_row, state.label, summary, /*records=*/true);
-    if (chunk.grads.data != nullptr) {
-      grads[state.label] = record_row_scale(batch, batch_row, coefs, sums, /*to_offset=*/1.0F);
-    }
+    grads[state.label] = record_row_scale(batch, batch_row, coefs, sums, /*to_offset=*/1.0F);
   }
 }
 
-// A thread takes a column, and adds the chunk's parts to its key's sum.
+constexpr int kWarpColumns = 8;
+
+// A warp takes neighbouring columns, and adds the chunk's parts to their keys' sums.
 __global__ void __launch_bounds__(kThreads)
     finish_columns_kernel(const __grid_constant__ Batch<float> batch, int64_t first_row,
                           const __grid_constant__ ColumnSums columns) {
-  const int key = blockIdx.x * kThreads + threadIdx.x;
-  if (key < batch.rows) {
-    ExpSum<float> total{columns.states[key].offset, 0};
+  const int lane = threadIdx.x % cuda::kWarp;
+  const int key = row_of_warp() * kWarpColumns + lane % kWarpColumns;
+  const int parts = key < batch.rows ? columns.parts : 0;
+  float sum = 0;
 #pragma unroll 16
-    for (int part = 0; part < columns.parts; ++part) {
-      total.sum += columns.sums[int64_t{part} * columns.pitch + key];
-    }
-    add_to_key(batch, key, first_row, total);
+  for (int part = lane / kWarpColumns; part < parts; part += cuda::kWarp / kWarpColumns) {
+    sum += columns.sums[int64_t{part} * columns.pitch + key];
+  }
+  for (int distance = kWarpColumns; distance < cuda::kWarp; distance *= 2) {
+    sum += __shfl_xor_sync(cuda::kEveryLane, sum, distance);
+  }
+  if (key < batch.rows && lane < kWarpColumns) {
+    // An offset only ever rises.
+    const float offset = columns.states[key].offset;
+    ExpSum<float>& total = batch.pair_sums[key].of_key;
+    total = {offset, first_row == 0 ? sum : sum + total.sum * exp2_approx(total.offset - offset)};
   }
 }
 
@@ -149,10 +163,13 @@ __global__ void __launch_bounds__(kThreads)
     return;
   }
   const int64_t own = chunk.first + row;
-  const float sum = total_of_row(weighted_logits, row) + diagonal[own] * batch.pair_sums[own].logit;
+  const float sum = total_of_row(weighted_logits, row);
   if (threadIdx.x % cuda::kWarp == 0) {
+    const PairSums<float>& pair = batch.pair_sums[own];
+    const float logit = pair.logit * (pair.logit_unit / HopperKernels::kLogitUnit);
     cuda::write<__nv_bfloat16>(chunk.grads.address(row, own), diagonal[own]);
-    write_if_wanted(batch.scale_grads, own, sum / batch.logit_transform().scale.f32);
+    write_if_wanted(batch.scale_grads, own,
+                    (sum + diagonal[own] * logit) / in_base_two(batch.logit_transform()).scale.f32);
   }
 }
 
@@ -193,7 +210,7 @@ void run_rows(const Batch<float>& batch, const Chunk& chunk, const Matrix& weigh
   const cuda::Scratch flag(sizeof(int));
   const ExpSums sums{states.as<RowState>(), exps.sums(), exp_gaps.sums(), columns};
   int* must_repeat = flag.as<int>();
-  const auto product = sums_columns ? pair_sums_product : batch.key_ids == nullptr ? exp_product : masked_exp_product;
+  const auto product = sums_columns ? pair_sums_product : exp_product;
 
   guess_offsets(batch, chunk, weight, sums.states, must_repeat);
   product(batch, chunk, weight, sums, nullptr);
@@ -224,8 +241,8 @@ void HopperKernels::sum_pairs(const Batch<float>& batch, const Chunk& chunk, con
     guess_offsets(batch, {0, queries, {}}, keys, columns.states, nullptr);
   }
   run_rows(batch, chunk, keys, columns);
-  cuda::launch(finish_columns_kernel, ceil_div<int64_t>(batch.rows, kThreads), kThreads, batch,
-               chunk.first, columns);
+  cuda::launch(finish_columns_kernel, ceil_div<int64_t>(batch.rows, kWarps * kWarpColumns),
+               kThreads, batch, chunk.first, columns);
 }
 
 void HopperKernels::write_pair_grads(const Batch<float>& batch, const Chunk& chunk,

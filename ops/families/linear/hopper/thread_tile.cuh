@@ -5,7 +5,6 @@
 
 #include "ops/cuda/thread_group.cuh"
 #include "ops/families/linear/hopper/products.h"
-#include "ops/families/linear/row.h"
 
 namespace lossops::linear::hopper {
 
@@ -36,13 +35,21 @@ struct ByColumn {
   }
 };
 
-// These are fetched once for a tile, as a load in each subtile would wait for L2. The two warp
-// groups share them, as the ping-pong schedule lets only one run its epilogue at a time.
+template <class T>
+using ByRow = Array<T, kTileRows>;
+
+// These are fetched once for a tile, as a load in each subtile would wait for L2, and registers are
+// too few to hold them. The two warp groups share them, as the ping-pong schedule lets only one run
+// its epilogue at a time.
 struct SharedValues {
-  ByColumn<float> offsets;  // A head has its bias here.
-  ByColumn<float> factors;
-  ByColumn<int64_t> key_ids;
-  int64_t query_ids[kTileRows];
+  ByColumn<float> column_offsets;  // A head has its bias here.
+  ByColumn<float> column_factors;
+  ByColumn<int64_t> column_ids;
+  ByRow<float> row_offsets;
+  ByRow<float> row_factors;
+  ByRow<int64_t> row_ids;
+  ByRow<int> labels;
+  int unread[kEpilogueThreads];  // See ThreadTile::finish_now.
 };
 
 // One step of a reduce-scatter. A lane whose index has `bit` gets the upper half of the values, and
@@ -81,7 +88,9 @@ struct ThreadTile {
     return row + slot / 2 * kSubtileRows + slot % 2 * 8;
   }
 
-  [[nodiscard]] LOSSOPS_INLINE bool has_rows() const { return row < rows; }
+  // Returns whether the thread should apply an option. ptxas predicates the code under a condition
+  // that all threads share, and so issues it even if the option is off. This one stays a branch.
+  [[nodiscard]] LOSSOPS_INLINE bool applies(bool is_on) const { return is_on && row < rows; }
 
   [[nodiscard]] LOSSOPS_INLINE int first_column() const { return column & -8; }
 
@@ -107,21 +116,39 @@ struct ThreadTile {
     }
   }
 
-  // The chunk starts at `first_row` of the batch.
-  LOSSOPS_INLINE void fetch_ids(const int64_t* ids, int64_t first_row) const {
+  // Gives each row `value(row of the chunk)`. A row beyond the chunk repeats the last.
+  template <class T, class Value>
+  LOSSOPS_INLINE void fetch(ByRow<T>& values, Value value) const {
     static_assert(kTileRows == kEpilogueThreads);
     const int own = threadIdx.x % kEpilogueThreads;
-    shared.query_ids[own] = ids[first_row + min((row & -kTileRows) + own, rows - 1)];
-    fetch(shared.key_ids, [&](int key) { return ids[key]; });
+    values[own] = value(min((row & -kTileRows) + own, rows - 1));
+  }
+
+  template <class T>
+  [[nodiscard]] LOSSOPS_INLINE T of_slot(const ByRow<T>& values, int slot) const {
+    return values[(row & (kTileRows - 1)) + (row_of(slot) - row)];
+  }
+
+  // The chunk starts at `first_row` of the batch.
+  LOSSOPS_INLINE void fetch_ids(const int64_t* ids, int64_t first_row) const {
+    fetch(shared.row_ids, [&](int own) { return ids[first_row + own]; });
+    fetch(shared.column_ids, [&](int key) { return ids[key]; });
   }
 
   // Puts `masked` where the query and the key have one id.
   LOSSOPS_INLINE void mask_duplicates(int subtile_row, int subtile_column, Fragment& logits,
                                       float masked) const {
     for_each(subtile_row, subtile_column, [&](int i, int slot, int at) {
-      const int64_t id = shared.query_ids[row % kTileRows + row_of(slot) - row];
-      logits[i] = shared.key_ids[at] == id ? masked : logits[i];
+      logits[i] = shared.column_ids[at] == of_slot(shared.row_ids, slot) ? masked : logits[i];
     });
+  }
+
+  // Left to itself, ptxas puts a sum off until it is needed, and spills its terms. A store that
+  // depends on the sums makes it finish them here.
+  template <class... Sums>
+  LOSSOPS_INLINE void finish_now(Sums... sums) const {
+    volatile int& unread = shared.unread[threadIdx.x % kEpilogueThreads];
+    unread = (__float_as_int(sums) ^ ...);
   }
 
   // The four lanes that share four rows combine their values, and get one row each.

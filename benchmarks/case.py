@@ -50,6 +50,8 @@ class Case:
     own_inputs: int | None = None
     #: A step goes through torch.func.grad, and not torch.autograd.grad.
     transformed: bool = False
+    #: The gradient that reaches each output.
+    upstream: float = 1
     #: The outputs that peers must agree on, and that a step differentiates.
     compared: slice = field(default_factory=lambda: slice(None))
 

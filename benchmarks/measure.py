@@ -29,7 +29,7 @@ class Runner:
         wanted = case.wanted[:1] if peer.yardstick else case.wanted
         self.leaves = [x.detach().requires_grad_(i in wanted) for i, x in enumerate(self.inputs)]
         self.wanted = [self.leaves[i] for i in wanted]
-        self.compared = case.compared
+        self.compared, self.loss_scale = case.compared, case.upstream
         self.upstream: list[Tensor] = []
         self.argnums = wanted if case.transformed else None
         self.inference, self.training = peer.build(), peer.build()
@@ -49,7 +49,7 @@ class Runner:
         outputs = [result] if isinstance(result, Tensor) else list(result)[self.compared]
         if not self.wanted:
             return outputs, ()
-        self.upstream = self.upstream or [torch.ones_like(output) for output in outputs]
+        self.upstream = self.upstream or [torch.full_like(x, self.loss_scale) for x in outputs]
         return outputs, torch.autograd.grad(outputs, self.wanted, self.upstream)
 
     def warm_up(self) -> None:

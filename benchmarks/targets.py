@@ -114,25 +114,20 @@ def _on_cuda(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
     yield Verdict("large, one-pass against compile", gains, 1.2)
     for peer in ("liger", "quack"):
         yield _against("cross-entropy", groups["entropy"], peer, TIE)
-    steps = {
-        row["name"]: ratio(_step_floor(row), time_of(row, "lossops", "step"))
-        for row in groups["logits"]
-        if row.get("floor_target")
-    }
-    yield Verdict("logits, a step's share of the floor", steps, 0.85)
+    for group, least in [("logits", 0.85), ("segmentation", 0.6), ("segmentation-classes", 0.4)]:
+        steps = {
+            row["name"]: ratio(_step_floor(row), time_of(row, "lossops", "step"))
+            for row in groups[group]
+            if row.get("floor_target")
+        }
+        yield Verdict(f"{group}, a step's share of the floor", steps, least)
     yield _against("small", small, "sum", 0.5, "forward")
     yield _against("small", small, "mse", TIE)
     launches = {row["name"]: 2 / counts[-1] for row, counts in _ours(small, "launches")}
     yield Verdict("small, 2 over the launches of a step", dict(launches), 1)
-    sized = _ours(
-        large
-        + [
-            row
-            for name in ("pairs", "detection", "mining", "logits", "tenfold")
-            for row in groups[name]
-        ],
-        "extra_bytes",
-    )
+    others = ("pairs", "detection", "mining", "logits", "tenfold")
+    names = ("large", *others, "segmentation", "segmentation-classes")
+    sized = _ours([row for name in names for row in groups[name]], "extra_bytes")
     memory = {row["name"]: row["bound_bytes"] / extra for row, extra in sized}
     yield Verdict("memory bound over a step's peak", memory, 1)
 
@@ -140,6 +135,8 @@ def _on_cuda(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
 def _on_cpu(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
     yield _against("large", groups["large"], "eager", 1)
     yield _against("logits", groups["logits"], "compile", 1.2)
+    for peer, least in [("compile", 1.5), ("eager", 3)]:
+        yield _against("segmentation", groups["segmentation"], peer, least)
     yield _mean(groups["large"], "lossops", 1.2, "one-pass")
     figures: dict[str, float | None] = {}
     for row, times in _ours(groups["large"], "step_us_by_threads"):

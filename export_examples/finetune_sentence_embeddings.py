@@ -6,9 +6,9 @@ triplets from each batch.
 """
 
 import argparse
+import os
 import re
 import tempfile
-from itertools import pairwise
 from pydoc_data.topics import topics
 
 import torch
@@ -41,7 +41,8 @@ def sentences_on(topic: str) -> list[str]:
 
 
 def pairs() -> Dataset:
-    found = (pair for topic in TOPICS for pair in pairwise(sentences_on(topic)))
+    groups = map(sentences_on, TOPICS)
+    found = (pair for group in groups for pair in zip(group[::2], group[1::2], strict=False))
     return Dataset.from_list([{"anchor": first, "positive": second} for first, second in found])
 
 
@@ -71,6 +72,10 @@ def main() -> None:
     if arguments.steps < 1:
         parser.error("--steps must be at least 1")
 
+    if arguments.device.index:  # The trainer always takes the first GPU that it sees.
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        index = arguments.device.index
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[index] if visible else str(index)
     model = SentenceTransformer(arguments.model, device="cpu")
     model.max_seq_length = MOST_TOKENS
     dataset = labelled_sentences() if arguments.mining else pairs()

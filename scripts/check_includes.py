@@ -16,7 +16,7 @@ LAYERS = [
     ["dispatch"],
     ["families/rows"],
     ["families/pointwise", "families/distance", "families/softmax"],
-    ["families/linear"],
+    ["families/linear", "families/segmentation"],
     ["losses"],
     ["detection/shared"],
     ["detection"],

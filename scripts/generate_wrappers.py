@@ -10,6 +10,8 @@ A module holds the options, and its `forward` takes the tensors. These lines may
     Module: PolyLoss                The module's name. Without it there is only a function.
     Named tuple: LogProbs           The Python type of several results, if not a plain tuple.
     Buffers: weight, pos_weight     Tensors that the module holds.
+    Summed by the module: dice, ce  Results that the module adds up, each times a `<name>_weight`.
+                                    The example's last line then calls `backward` on their sum.
     Passed to forward: ref_offset   Options that the module does not hold.
     Added later: stride             Options that the pickles of an earlier release lack.
     Checked in Python: epsilon      Arguments that have a `check_<name>` in _arguments.py.
@@ -22,7 +24,7 @@ import subprocess
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -107,6 +109,18 @@ class Operator:
     held: list[Argument]
     added_later: list[Argument]
     checked: list[Argument]
+    summed: list[str]
+
+    @property
+    def weights(self) -> list[Argument]:
+        """The options that the module has and the function lacks."""
+        return [
+            Argument("float", f"{x}_weight", "1.0", f"The factor of `{x}`.") for x in self.summed
+        ]
+
+    @property
+    def module_options(self) -> list[Argument]:
+        return self.held + self.weights
 
     @property
     def passed(self) -> list[Argument]:
@@ -147,7 +161,7 @@ def parse_operator(
 ) -> Operator:
     headings = (
         "Args|Returns|Example|Module|Named tuple|Buffers|Passed to forward|Added later|"
-        "Checked in Python"
+        "Checked in Python|Summed by the module"
     )
     overview, *rest = re.split(rf"(?m)^({headings}):", description)
     sections = {
@@ -190,6 +204,7 @@ def parse_operator(
         held=[x for x in arguments.values() if x in buffers or not (x.is_tensor or x in passed)],
         added_later=listed("Added later"),
         checked=listed("Checked in Python"),
+        summed=re.findall(r"\w+", sections.get("Summed by the module", "")),
     )
 
 
@@ -220,12 +235,13 @@ def function_documentation(op: Operator, example: str, python: bool = True) -> s
 
 
 def module_documentation(op: Operator, example: str, python: bool = True) -> str:
+    total = " + ".join(f"{x}_weight * {x}" for x in op.summed)
     parts = [
         op.overview,
         f"This is `{op.name}` as a module.",
-        argument_section("Args" if python else "Options", op.held, python),
+        argument_section("Args" if python else "Options", op.module_options, python),
         argument_section("Args of forward", op.passed, python),
-        section("Returns", op.returns),
+        section("Returns", f"The scalar `{total}`." if total else op.returns),
         section("Example", example),
     ]
     return "\n\n".join(parts)
@@ -242,8 +258,10 @@ def module_example(op: Operator) -> str:
     options = [x for x in call.keywords if x.arg in held]
     inputs = [*call.args, *(x for x in call.keywords if x not in options)]
     construct = f">>> criterion = lossops.{op.module}({', '.join(map(ast.unparse, options))})"
-    forward = f">>> {found[1]}criterion({', '.join(map(ast.unparse, inputs))})"
-    return op.example.replace(found[0], f"{construct}\n{forward}".replace("'", '"'))
+    forward = f"criterion({', '.join(map(ast.unparse, inputs))})"
+    before, _, after = op.example.partition(found[0])
+    rest = f"{forward}.backward()" if op.summed else f"{found[1]}{forward}{after}"
+    return before + f"{construct}\n>>> {rest}".replace("'", '"')
 
 
 # Python
@@ -265,7 +283,9 @@ def python_result(op: Operator) -> str:
 def python_named_tuples(operators: list[Operator]) -> dict[str, str]:
     return {
         op.named_tuple: f"class {op.named_tuple}(NamedTuple):\n"
-        + lines(['"""The results for each row."""', *(f"{x}: Tensor" for x in op.outputs)], 4)
+        + lines(
+            ['"""An operator\'s results, by name."""', *(f"{x}: Tensor" for x in op.outputs)], 4
+        )
         for op in operators
         if op.named_tuple
     }
@@ -306,12 +326,12 @@ def python_module(op: Operator) -> str:
             f"{x.type}({x.name})" if x.type in ("float", "bool") else x.name
         )
 
-    options = [x for x in op.held if x.name != "expected_grad"]
-    hinted = options != op.held
+    options = [x for x in op.module_options if x.name != "expected_grad"]
+    hinted = options != op.module_options
     body = [
         f'"""{module_documentation(op, module_example(op))}\n"""',
         *(f"{x.name}: Tensor | None" for x in op.buffers),
-        f"def __init__(self, {python_parameters(op.held)}) -> None:",
+        f"def __init__(self, {python_parameters(op.module_options)}) -> None:",
         f"    super().__init__({'expected_grad' if hinted else ''})",
         *(f'    check_{x.name}("lossops.{op.module}", {x.name})' for x in op.checked),
         *(f"    {store(x)}" for x in options),
@@ -324,10 +344,12 @@ def python_module(op: Operator) -> str:
             f"    super().__setstate__(state | {{{', '.join(added)}}})",
         ]
     values = (f"self.{x.name}" if x in op.held else x.name for x in op.arguments)
-    body += [
-        f"def forward(self, {python_parameters(op.passed)}) -> {python_result(op)}:",
-        f"    return functional.{op.name}({', '.join(values)})",
-    ]
+    call, result = f"functional.{op.name}({', '.join(values)})", python_result(op)
+    forward = [f"return {call}"]
+    if op.summed:
+        total = " + ".join(f"self.{x}_weight * terms.{x}" for x in op.summed)
+        forward, result = [f"terms = {call}", f"return {total}"], "Tensor"
+    body += [f"def forward(self, {python_parameters(op.passed)}) -> {result}:", lines(forward, 4)]
     return f"class {op.module}({'_HintedLoss' if hinted else '_Loss'}):\n{lines(body, 4)}"
 
 
@@ -479,15 +501,20 @@ def cpp_module(op: Operator) -> str:
             f"void reset() override {{ {lines(map(register, op.buffers))} }}",
         ]
     call = f"lossops::{op.name}({', '.join(map(value, op.arguments))})"
-    members.append(f"{cpp_signature(op, 'forward', op.passed)} {{ return {call}; }}")
+    forward, as_called = f"return {call};", op
+    if op.summed:
+        total = " + ".join(f"options.{x}_weight() * {x}" for x in op.summed)
+        forward = f"const auto [{', '.join(op.outputs)}] = {call}; return {total};"
+        as_called = replace(op, outputs=[""])
+    members.append(f"{cpp_signature(as_called, 'forward', op.passed)} {{ {forward} }}")
     note = "/// This buffer moves with the module. It is undefined if the option is."
     members += [f"{note}\nat::Tensor {x.name};" for x in op.buffers]
     if defaults := [f"{{{i}, {any_default(x)}}}" for i, x in enumerate(op.passed) if x.default]:
         members.append(f"protected:\nFORWARD_HAS_DEFAULT_ARGS({', '.join(defaults)})")
     body = "\n\n".join(members)
-    example = f"lossops::{op.module} criterion;\n{cpp_example(op, 'criterion')}"
+    example = f"lossops::{op.module} criterion;\n{cpp_example(as_called, 'criterion')}"
     return f"""struct {options} {{
-{lines(map(option, op.held))}
+{lines(map(option, op.module_options))}
 }};
 
 {cpp_comment(module_documentation(op, example, python=False))}

@@ -89,6 +89,16 @@ at::Tensor cross_entropy(const at::Tensor& input, const at::Tensor& target,
                                  reduction, label_smoothing, normalizer, expected_grad);
 }
 
+std::tuple<at::Tensor, at::Tensor> dice_cross_entropy(const at::Tensor& input,
+                                                      const at::Tensor& target,
+                                                      const std::optional<at::Tensor>& weight,
+                                                      int64_t ignore_index, bool include_background,
+                                                      bool batch, double smooth, double alpha,
+                                                      double beta) {
+  return dispatch<dice_cross_entropy>("lossops::dice_cross_entropy", input, target, weight,
+                                      ignore_index, include_background, batch, smooth, alpha, beta);
+}
+
 at::Tensor distillation_loss(const at::Tensor& input, const at::Tensor& teacher, double temperature,
                              double beta, const std::optional<at::Tensor>& mask,
                              const std::optional<at::Tensor>& normalizer,
@@ -194,6 +204,13 @@ at::Tensor poly_loss(const at::Tensor& input, const at::Tensor& target, double e
                      const std::optional<at::Tensor>& normalizer) {
   return dispatch<poly_loss>("lossops::poly_loss", input, target, epsilon, weight, ignore_index,
                              reduction, label_smoothing, expected_grad, normalizer);
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> segmentation_sums(
+    const at::Tensor& input, const at::Tensor& target, const std::optional<at::Tensor>& weight,
+    int64_t ignore_index) {
+  return dispatch<segmentation_sums>("lossops::segmentation_sums", input, target, weight,
+                                     ignore_index);
 }
 
 at::Tensor triplet_margin_loss(const at::Tensor& anchor, const at::Tensor& positive,

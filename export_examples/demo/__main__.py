@@ -1,4 +1,4 @@
-"""Trains three models of digits and a language model: first in Python, then in C++."""
+"""Trains four models of digits and a language model: first in Python, then in C++."""
 
 import argparse
 import json
@@ -8,7 +8,15 @@ from pathlib import Path
 import torch
 
 import lossops
-from export_examples.demo import classifier, detector, digits, embedding, language_model, picture
+from export_examples.demo import (
+    classifier,
+    detector,
+    digits,
+    embedding,
+    language_model,
+    picture,
+    segmenter,
+)
 from export_examples.demo.training import Outcome, train
 
 
@@ -43,7 +51,8 @@ def main() -> None:
 
     training, held_out = digits.load_split()
     outcomes = {}
-    tasks = [module.make_task(training, held_out) for module in (classifier, embedding, detector)]
+    modules = (classifier, embedding, detector, segmenter)
+    tasks = [module.make_task(training, held_out) for module in modules]
     for task in [*tasks, language_model.make_task()]:
         print(f"\n{task.name} ({task.losses})", flush=True)
         outcomes[task.name] = train(task, arguments.trainer.resolve(), folder, arguments.device)
@@ -51,8 +60,8 @@ def main() -> None:
     print_quality(list(outcomes.values()))
     quality = {name: outcome.quality for name, outcome in outcomes.items()}
     (folder / "quality.json").write_text(json.dumps(quality, indent=2) + "\n")
-    picture.draw(list(outcomes.values()), outcomes["detector"], folder / "demo.png")
-    print(f"\nLoss curves and detections: {folder / 'demo.png'}")
+    picture.draw(outcomes, folder / "demo.png")
+    print(f"\nLoss curves, detections and masks: {folder / 'demo.png'}")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""Draws the loss curves and some detections."""
+"""Draws the loss curves and some detections and masks."""
 
 from pathlib import Path
 
 import torch
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
@@ -35,17 +36,28 @@ def _draw_detections(axes: Axes, image: Tensor, boxes: Tensor, labels: Tensor) -
             axes.text(x1 + 0.3, y1 + 0.3, str(label), color="tab:red", va="top", weight="bold")
 
 
-def draw(outcomes: list[Outcome], detector: Outcome, path: Path) -> None:
-    figure = Figure(figsize=(12, 6.4), layout="constrained")
-    curves, detections = figure.subfigures(2, 1, squeeze=False, height_ratios=[3, 2]).flat
-    for axes, outcome in zip(curves.subplots(1, len(outcomes)), outcomes, strict=True):
+def _draw_mask(axes: Axes, mask: Tensor) -> None:
+    colours = torch.tensor(colormaps["tab10"](range(digits.CLASSES)))
+    axes.imshow(torch.cat([torch.ones_like(colours[:1]), colours])[mask])
+    axes.set(xticks=[], yticks=[])
+
+
+def draw(outcomes: dict[str, Outcome], path: Path) -> None:
+    figure = Figure(figsize=(14, 8.6), layout="constrained")
+    rows = figure.subfigures(3, 1, squeeze=False, height_ratios=[3, 2, 2])
+    curves, detections, masks = rows.flat
+    for axes, outcome in zip(curves.subplots(1, len(outcomes)), outcomes.values(), strict=True):
         _draw_curve(axes, outcome)
 
-    images = detector.task.held_out[0][:CANVASES_SHOWN]
+    images = outcomes["detector"].task.held_out[0][:CANVASES_SHOWN]
     with torch.no_grad():
-        boxes, labels = detector.model.cpu().detect(images)
+        boxes, labels = outcomes["detector"].model.cpu().detect(images)
+        classes = outcomes["segmenter"].model.cpu().segment(images)
     detections.suptitle("Detections of held-out digits", fontsize=10)
     for index, axes in enumerate(detections.subplots(1, CANVASES_SHOWN)):
         _draw_detections(axes, images[index, 0], boxes[index], labels[index])
+    masks.suptitle("Their segmentation, with a colour for each digit", fontsize=10)
+    for index, axes in enumerate(masks.subplots(1, CANVASES_SHOWN)):
+        _draw_mask(axes, classes[index])
     figure.supxlabel(f"{digits.CREDIT}\n{language_model.CREDIT}", fontsize=8)
     figure.savefig(path, dpi=110)

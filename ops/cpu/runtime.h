@@ -55,5 +55,6 @@ LOSSOPS_INLINE void each_task(int64_t tasks, const Task& task) {
 void prefer_huge_pages(void* data, size_t bytes);
 
 [[noreturn]] void reject_index(IndexName name, int64_t index, int64_t limit);
+[[noreturn]] void reject_fraction(IndexName name, double label);
 
 }  // namespace lossops::cpu

@@ -65,6 +65,10 @@ struct Memory {
   [[noreturn]] static LOSSOPS_INLINE void reject(IndexName name, int64_t index, int64_t limit) {
     reject_index(name, index, limit);
   }
+
+  [[noreturn]] static LOSSOPS_INLINE void reject(IndexName name, double label) {
+    reject_fraction(name, label);
+  }
 };
 
 // The same tile of several operands, to be read.

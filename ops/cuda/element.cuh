@@ -83,4 +83,12 @@ LOSSOPS_INLINE void store(char* at, Type type, Real value) {
   __builtin_unreachable();
 }
 
+[[noreturn]] static __device__ __noinline__ void reject_fraction(IndexName name, double label) {
+  printf("lossops::%s: expected %s to hold whole numbers, but got %g\n", name.op, name.argument,
+         label);
+  __assert_fail("lossops: a label is not a whole number", __FILE__, __LINE__, name.op);
+  __trap();
+  __builtin_unreachable();
+}
+
 }  // namespace lossops::cuda

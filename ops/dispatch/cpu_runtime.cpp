@@ -72,4 +72,10 @@ void reject_index(IndexName name, int64_t index, int64_t limit) {
                            limit, ") or ", name.exception, ", but got ", index));
 }
 
+void reject_fraction(IndexName name, double label) {
+  C10_THROW_ERROR(ValueError, c10::str("lossops::", name.op, ": expected ", name.argument,
+                                       " to hold whole numbers, but got ", label,
+                                       ". Resample labels with nearest-neighbour interpolation"));
+}
+
 }  // namespace lossops::cpu

@@ -17,6 +17,7 @@ namespace lossops {
 
 // Bit i stands for argument i.
 using ArgumentSet = uint32_t;
+inline constexpr ArgumentSet kEveryArgument = ~0U;
 
 constexpr ArgumentSet set_of(std::same_as<TensorArg> auto... arguments) {
   return ((1U << arguments) | ... | 0U);
@@ -41,7 +42,7 @@ struct Output : Buffer {
 
 // Forward saves a stat only if one of the gradients that it `serves` is wanted.
 struct Stat : Buffer {
-  ArgumentSet serves = ~0U;
+  ArgumentSet serves = kEveryArgument;
 };
 
 // What a checked call will do. It depends on no tensor's values or strides.

@@ -1,6 +1,6 @@
 // What every back end does alike at a kernel's start and end: it finds the scale of the gradients,
 // and writes the total. `Memory` reads and writes the device's memory, with static
-// `get<Real>(scalar)` and `put(scalar, x)`, and reports an index out of range with `reject`.
+// `get<Real>(scalar)` and `put(scalar, x)`, and reports a bad index or label with `reject`.
 #pragma once
 
 #include "ops/kernel/args.h"

@@ -6,7 +6,9 @@ Importing the package loads ``liblossops.so``, which registers ``torch.ops.losso
 
 from lossops._library import build_info, cmake_prefix_path, library_path
 from lossops.functional import (
+    DiceCrossEntropy,
     LogProbs,
+    SegmentationSums,
     batch_triplet_loss,
     binary_cross_entropy_with_logits,
     centernet_box_loss,
@@ -15,6 +17,7 @@ from lossops.functional import (
     centernet_targets,
     contrastive_loss,
     cross_entropy,
+    dice_cross_entropy,
     distillation_loss,
     gaussian_focal_loss,
     heatmap_peaks,
@@ -28,6 +31,7 @@ from lossops.functional import (
     margin_ranking_loss,
     poly_focal_loss,
     poly_loss,
+    segmentation_sums,
     triplet_margin_loss,
 )
 from lossops.modules import (
@@ -37,6 +41,7 @@ from lossops.modules import (
     CenterNetLoss,
     ContrastiveLoss,
     CrossEntropyLoss,
+    DiceCrossEntropyLoss,
     DistillationLoss,
     GaussianFocalLoss,
     HingeEmbeddingLoss,
@@ -59,6 +64,8 @@ __all__ = [
     "CenterNetLoss",
     "ContrastiveLoss",
     "CrossEntropyLoss",
+    "DiceCrossEntropy",
+    "DiceCrossEntropyLoss",
     "DistillationLoss",
     "GaussianFocalLoss",
     "HingeEmbeddingLoss",
@@ -70,6 +77,7 @@ __all__ = [
     "MarginRankingLoss",
     "PolyFocalLoss",
     "PolyLoss",
+    "SegmentationSums",
     "TripletMarginLoss",
     "batch_triplet_loss",
     "binary_cross_entropy_with_logits",
@@ -81,6 +89,7 @@ __all__ = [
     "cmake_prefix_path",
     "contrastive_loss",
     "cross_entropy",
+    "dice_cross_entropy",
     "distillation_loss",
     "gaussian_focal_loss",
     "heatmap_peaks",
@@ -95,5 +104,6 @@ __all__ = [
     "margin_ranking_loss",
     "poly_focal_loss",
     "poly_loss",
+    "segmentation_sums",
     "triplet_margin_loss",
 ]

@@ -32,6 +32,7 @@ _centernet_loss = ops.centernet_loss
 _centernet_targets = ops.centernet_targets
 _contrastive_loss = ops.contrastive_loss
 _cross_entropy = ops.cross_entropy
+_dice_cross_entropy = ops.dice_cross_entropy
 _distillation_loss = ops.distillation_loss
 _gaussian_focal_loss = ops.gaussian_focal_loss
 _heatmap_peaks = ops.heatmap_peaks
@@ -45,16 +46,33 @@ _logistic_ranking_loss = ops.logistic_ranking_loss
 _margin_ranking_loss = ops.margin_ranking_loss
 _poly_focal_loss = ops.poly_focal_loss
 _poly_loss = ops.poly_loss
+_segmentation_sums = ops.segmentation_sums
 _triplet_margin_loss = ops.triplet_margin_loss
 
 
+class DiceCrossEntropy(NamedTuple):
+    """An operator's results, by name."""
+
+    dice: Tensor
+    cross_entropy: Tensor
+
+
 class LogProbs(NamedTuple):
-    """The results for each row."""
+    """An operator's results, by name."""
 
     log_prob: Tensor
     entropy: Tensor
     logsumexp: Tensor
     is_top1: Tensor
+
+
+class SegmentationSums(NamedTuple):
+    """An operator's results, by name."""
+
+    intersection: Tensor
+    predicted: Tensor
+    labelled: Tensor
+    cross_entropy: Tensor
 
 
 def batch_triplet_loss(
@@ -561,6 +579,66 @@ def cross_entropy(
         as_tensor(normalizer, [input]),
         None if is_dynamo_compiling() else hint(expected_grad),
     )
+
+
+def dice_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    include_background: bool = True,
+    batch: bool = False,
+    smooth: float = 1e-5,
+    alpha: float = 0.5,
+    beta: float = 0.5,
+) -> DiceCrossEntropy:
+    """The soft Dice or Tversky loss and the cross-entropy, in one read of the logits.
+
+    With `I`, `P` and `L` the intersection, predicted and labelled sums of `segmentation_sums`:
+
+        dice = 1 - mean((I + smooth / 2) / (I + alpha * (P - I) + beta * (L - I) + smooth / 2))
+
+    The mean is over images and classes. With the default `alpha` and `beta` the quotient is
+    `(2 * I + smooth) / (P + L + smooth)`.
+
+    Args:
+        input: Logits, `[B, C, d1, ...]`, with at least 2 classes.
+        target: Labels, `[B, d1, ...]` or `[B, 1, d1, ...]`, as integers or whole floating numbers.
+        weight: The weight of each class in the cross-entropy alone, `[C]`. It gets no gradient.
+        ignore_index: A label whose positions add to nothing.
+        include_background: Whether class 0 is in the mean of `dice`.
+        batch: Whether the sums are first added over the images.
+        smooth: At least 0. It gives a class that is absent, and not predicted, a loss of 0.
+        alpha: The weight of false positives, at least 0.
+        beta: The weight of false negatives, at least 0.
+
+    Returns:
+        The scalars `dice` and `cross_entropy`, which is 0 if no position counts.
+
+    Example:
+        >>> logits = torch.randn(2, 3, 5, 7, requires_grad=True)
+        >>> labels = torch.randint(3, (2, 5, 7))
+        >>> terms = lossops.dice_cross_entropy(logits, labels, include_background=False)
+        >>> (terms.dice + terms.cross_entropy).backward()
+    """
+    if not torch.jit.is_scripting():
+        if has_dtensor(input, target, weight):
+            return on_dtensors(
+                dice_cross_entropy,
+                input,
+                target,
+                weight,
+                ignore_index,
+                include_background,
+                batch,
+                smooth,
+                alpha,
+                beta,
+            )
+    dice, cross_entropy = _dice_cross_entropy(
+        input, target, weight, ignore_index, include_background, batch, smooth, alpha, beta
+    )
+    return DiceCrossEntropy(dice, cross_entropy)
 
 
 def distillation_loss(
@@ -1316,6 +1394,43 @@ def poly_loss(
         None if is_dynamo_compiling() else hint(expected_grad),
         as_tensor(normalizer, [input]),
     )
+
+
+def segmentation_sums(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, ignore_index: int = -100
+) -> SegmentationSums:
+    """The sums that overlap losses are made of, and the cross-entropy, in one read of the logits.
+
+    With `p = softmax(input, 1)`, and sums over the positions of an image that are not ignored:
+
+        intersection[b, c] = sum of p[c] where the label is c
+        predicted[b, c]    = sum of p[c]
+        labelled[b, c]     = count of the label c
+
+    Args:
+        input: Logits, `[B, C, d1, ...]`, with at least 2 classes.
+        target: Labels, `[B, d1, ...]` or `[B, 1, d1, ...]`, as integers or whole floating numbers.
+        weight: The weight of each class in the cross-entropy, `[C]`. It gets no gradient.
+        ignore_index: A label whose positions add to nothing.
+
+    Returns:
+        The three sums, of which `labelled` is int64, and `cross_entropy`, the mean as in
+        `F.cross_entropy`, or 0 if no position counts.
+
+    Example:
+        >>> logits = torch.randn(2, 3, 5, 7, requires_grad=True)
+        >>> labels = torch.randint(3, (2, 5, 7))
+        >>> sums = lossops.segmentation_sums(logits, labels)
+        >>> iou = sums.intersection / (sums.predicted + sums.labelled - sums.intersection)
+        >>> (1 - iou.mean()).backward()
+    """
+    if not torch.jit.is_scripting():
+        if has_dtensor(input, target, weight):
+            return on_dtensors(segmentation_sums, input, target, weight, ignore_index)
+    intersection, predicted, labelled, cross_entropy = _segmentation_sums(
+        input, target, weight, ignore_index
+    )
+    return SegmentationSums(intersection, predicted, labelled, cross_entropy)
 
 
 def triplet_margin_loss(

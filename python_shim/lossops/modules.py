@@ -443,6 +443,83 @@ class CrossEntropyLoss(_HintedLoss):
         )
 
 
+class DiceCrossEntropyLoss(_Loss):
+    """The soft Dice or Tversky loss and the cross-entropy, in one read of the logits.
+
+    With `I`, `P` and `L` the intersection, predicted and labelled sums of `segmentation_sums`:
+
+        dice = 1 - mean((I + smooth / 2) / (I + alpha * (P - I) + beta * (L - I) + smooth / 2))
+
+    The mean is over images and classes. With the default `alpha` and `beta` the quotient is
+    `(2 * I + smooth) / (P + L + smooth)`.
+
+    This is `dice_cross_entropy` as a module.
+
+    Args:
+        weight: The weight of each class in the cross-entropy alone, `[C]`. It gets no gradient.
+        ignore_index: A label whose positions add to nothing.
+        include_background: Whether class 0 is in the mean of `dice`.
+        batch: Whether the sums are first added over the images.
+        smooth: At least 0. It gives a class that is absent, and not predicted, a loss of 0.
+        alpha: The weight of false positives, at least 0.
+        beta: The weight of false negatives, at least 0.
+        dice_weight: The factor of `dice`.
+        cross_entropy_weight: The factor of `cross_entropy`.
+
+    Args of forward:
+        input: Logits, `[B, C, d1, ...]`, with at least 2 classes.
+        target: Labels, `[B, d1, ...]` or `[B, 1, d1, ...]`, as integers or whole floating numbers.
+
+    Returns:
+        The scalar `dice_weight * dice + cross_entropy_weight * cross_entropy`.
+
+    Example:
+        >>> logits = torch.randn(2, 3, 5, 7, requires_grad=True)
+        >>> labels = torch.randint(3, (2, 5, 7))
+        >>> criterion = lossops.DiceCrossEntropyLoss(include_background=False)
+        >>> criterion(logits, labels).backward()
+    """
+
+    weight: Tensor | None
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        ignore_index: int = -100,
+        include_background: bool = True,
+        batch: bool = False,
+        smooth: float = 1e-5,
+        alpha: float = 0.5,
+        beta: float = 0.5,
+        dice_weight: float = 1.0,
+        cross_entropy_weight: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.register_buffer("weight", weight)
+        self.ignore_index = ignore_index
+        self.include_background = bool(include_background)
+        self.batch = bool(batch)
+        self.smooth = float(smooth)
+        self.alpha = float(alpha)
+        self.beta = float(beta)
+        self.dice_weight = float(dice_weight)
+        self.cross_entropy_weight = float(cross_entropy_weight)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        terms = functional.dice_cross_entropy(
+            input,
+            target,
+            self.weight,
+            self.ignore_index,
+            self.include_background,
+            self.batch,
+            self.smooth,
+            self.alpha,
+            self.beta,
+        )
+        return self.dice_weight * terms.dice + self.cross_entropy_weight * terms.cross_entropy
+
+
 class DistillationLoss(_HintedLoss):
     """The divergence of a student's softmax from a teacher's, with neither of them stored.
 

@@ -113,6 +113,18 @@ TEST(Modules, InfoNCEMatchesATenInChunksOrWhole) {
   }
 }
 
+TEST(Modules, DiceAndCrossEntropyMatchATen) {
+  const at::Tensor logits = at::randn({2, 3, 40});
+  const at::Tensor labels = at::randint(3, {2, 40}, at::kLong);
+  const at::Tensor p = logits.softmax(1);
+  const at::Tensor one_hot = at::one_hot(labels, 3).transpose(1, 2);
+  const at::Tensor dice = 1 - (2 * (p * one_hot).sum(2) / (p + one_hot).sum(2)).mean();
+  DiceCrossEntropyLoss criterion(DiceCrossEntropyLossOptions().smooth(0).dice_weight(2));
+  EXPECT_TRUE(
+      at::allclose(criterion(logits, labels), 2 * dice + at::cross_entropy_loss(logits, labels)));
+  EXPECT_TRUE(at::allclose(std::get<1>(segmentation_sums(logits, labels)), p.sum(2)));
+}
+
 TEST(Functions, LogProbsMatchATen) {
   const at::Tensor hidden = at::randn({5, 3});
   const at::Tensor weight = at::randn({4, 3});

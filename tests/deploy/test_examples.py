@@ -22,7 +22,7 @@ def test_the_demo_reaches_its_quality(folder):
     run("python -m export_examples.demo --output .", folder, **IN_CHECKOUT)
     quality = json.loads((folder / "quality.json").read_text())
     targets = {"classifier": 0.95, "embedding": 0.95, "detector": 0.90, "language": 0.18}
-    for name, least in targets.items():
+    for name, least in (targets | {"segmenter": 0.85}).items():
         assert quality[name]["untrained"] < quality[name]["after Python"]
         assert quality[name]["after Python"] < quality[name]["after C++"]
         assert quality[name]["after C++"] >= least

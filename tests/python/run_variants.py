@@ -16,7 +16,6 @@ from table import FORMS, OPERATORS
 
 import lossops
 
-
 #: This says whether the call that is running may take the tuned path.
 may_be_tuned = False
 

@@ -18,6 +18,7 @@ LEFT_TO_TEST_ALL = {
     "distributed.md": set(),
     "embeddings.md": set(),
     "language_models.md": set(),
+    "segmentation.md": set(),
     "trainers.md": {"trainer"},
 }
 

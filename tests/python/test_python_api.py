@@ -73,7 +73,7 @@ def test_a_module_passes_on_every_option_scripted_or_not(op, device):
         call = calls.move(call, device)
         inputs = {key: value for key, value in call.items() if key not in options}
         for variant in (module, torchscript.script(module)):
-            assert_same_bits(variant(**inputs), op(**call))
+            assert_same_bits(variant(**inputs), op.of_module(op(**call)))
 
 
 @pytest.mark.operators(that=lambda op: op.takes_hint)

@@ -55,6 +55,18 @@ def test_in_batch_negatives_match(options, columns):
     assert compare(RANKING, options, columns)
 
 
+def test_a_learned_scale_gets_its_gradient():
+    scale, columns = torch.nn.Parameter(torch.tensor(20.0)), torch.randn(2, 6, 4)
+    found, expected = (
+        torch.autograd.grad(
+            getattr(library, RANKING)(None, scale).compute_loss_from_embeddings(columns, None),
+            scale,
+        )
+        for library in (fused, losses)
+    )
+    torch.testing.assert_close(found, expected)
+
+
 def test_matryoshka_may_wrap_the_loss():
     wrap = partial(losses.MatryoshkaLoss, matryoshka_dims=[8, 4])
     assert compare(RANKING, {}, 2, wrap=wrap)
@@ -87,5 +99,5 @@ def test_triplet_losses_match_even_if_an_anchor_has_no_positive(name, metric):
     ],
 )
 def test_what_lossops_cannot_compute_is_left_to_the_library(name, options, blamed):
-    with pytest.warns(UserWarning, match=f"lossops cannot compute {blamed}="):
+    with pytest.warns(UserWarning, match=f"lossops cannot compute .*{blamed}"):
         assert not compare(name, options, 2, torch.arange(24) % 4)

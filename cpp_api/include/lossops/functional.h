@@ -269,6 +269,37 @@ LOSSOPS_API at::Tensor cross_entropy(const at::Tensor& input, const at::Tensor& 
                                      const std::optional<at::Tensor>& normalizer = std::nullopt,
                                      std::optional<double> expected_grad = std::nullopt);
 
+/// The soft Dice or Tversky loss and the cross-entropy, in one read of the logits.
+///
+/// With `I`, `P` and `L` the intersection, predicted and labelled sums of `segmentation_sums`:
+///
+///     dice = 1 - mean((I + smooth / 2) / (I + alpha * (P - I) + beta * (L - I) + smooth / 2))
+///
+/// The mean is over images and classes. With the default `alpha` and `beta` the quotient is
+/// `(2 * I + smooth) / (P + L + smooth)`.
+///
+/// Args:
+///     input: Logits, `[B, C, d1, ...]`, with at least 2 classes.
+///     target: Labels, `[B, d1, ...]` or `[B, 1, d1, ...]`, as integers or whole floating numbers.
+///     weight: The weight of each class in the cross-entropy alone, `[C]`. It gets no gradient.
+///     ignore_index: A label whose positions add to nothing.
+///     include_background: Whether class 0 is in the mean of `dice`.
+///     batch: Whether the sums are first added over the images.
+///     smooth: At least 0. It gives a class that is absent, and not predicted, a loss of 0.
+///     alpha: The weight of false positives, at least 0.
+///     beta: The weight of false negatives, at least 0.
+///
+/// Returns:
+///     The scalars `dice` and `cross_entropy`, which is 0 if no position counts.
+///
+/// Example:
+///     auto results = lossops::dice_cross_entropy(input, target);
+LOSSOPS_API std::tuple<at::Tensor, at::Tensor> dice_cross_entropy(
+    const at::Tensor& input, const at::Tensor& target,
+    const std::optional<at::Tensor>& weight = std::nullopt, int64_t ignore_index = -100,
+    bool include_background = true, bool batch = false, double smooth = 1e-5, double alpha = 0.5,
+    double beta = 0.5);
+
 /// The divergence of a student's softmax from a teacher's, with neither of them stored.
 ///
 /// With `p = softmax(input / temperature)`, `q` the teacher's, and `m = beta * q + (1 - beta) * p`:
@@ -670,6 +701,30 @@ LOSSOPS_API at::Tensor poly_loss(const at::Tensor& input, const at::Tensor& targ
                                  double label_smoothing = 0.0,
                                  std::optional<double> expected_grad = std::nullopt,
                                  const std::optional<at::Tensor>& normalizer = std::nullopt);
+
+/// The sums that overlap losses are made of, and the cross-entropy, in one read of the logits.
+///
+/// With `p = softmax(input, 1)`, and sums over the positions of an image that are not ignored:
+///
+///     intersection[b, c] = sum of p[c] where the label is c
+///     predicted[b, c]    = sum of p[c]
+///     labelled[b, c]     = count of the label c
+///
+/// Args:
+///     input: Logits, `[B, C, d1, ...]`, with at least 2 classes.
+///     target: Labels, `[B, d1, ...]` or `[B, 1, d1, ...]`, as integers or whole floating numbers.
+///     weight: The weight of each class in the cross-entropy, `[C]`. It gets no gradient.
+///     ignore_index: A label whose positions add to nothing.
+///
+/// Returns:
+///     The three sums, of which `labelled` is int64, and `cross_entropy`, the mean as in
+///     `F.cross_entropy`, or 0 if no position counts.
+///
+/// Example:
+///     auto results = lossops::segmentation_sums(input, target);
+LOSSOPS_API std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> segmentation_sums(
+    const at::Tensor& input, const at::Tensor& target,
+    const std::optional<at::Tensor>& weight = std::nullopt, int64_t ignore_index = -100);
 
 /// The triplet loss: an anchor should be nearer to its positive than to its negative.
 ///

@@ -383,6 +383,72 @@ struct CrossEntropyLossImpl : detail::LossModule<CrossEntropyLossImpl, CrossEntr
 };
 TORCH_MODULE(CrossEntropyLoss);
 
+struct DiceCrossEntropyLossOptions {
+  TORCH_ARG(at::Tensor, weight);
+  TORCH_ARG(int64_t, ignore_index) = -100;
+  TORCH_ARG(bool, include_background) = true;
+  TORCH_ARG(bool, batch) = false;
+  TORCH_ARG(double, smooth) = 1e-5;
+  TORCH_ARG(double, alpha) = 0.5;
+  TORCH_ARG(double, beta) = 0.5;
+  TORCH_ARG(double, dice_weight) = 1.0;
+  TORCH_ARG(double, cross_entropy_weight) = 1.0;
+};
+
+/// The soft Dice or Tversky loss and the cross-entropy, in one read of the logits.
+///
+/// With `I`, `P` and `L` the intersection, predicted and labelled sums of `segmentation_sums`:
+///
+///     dice = 1 - mean((I + smooth / 2) / (I + alpha * (P - I) + beta * (L - I) + smooth / 2))
+///
+/// The mean is over images and classes. With the default `alpha` and `beta` the quotient is
+/// `(2 * I + smooth) / (P + L + smooth)`.
+///
+/// This is `dice_cross_entropy` as a module.
+///
+/// Options:
+///     weight: The weight of each class in the cross-entropy alone, `[C]`. It gets no gradient.
+///     ignore_index: A label whose positions add to nothing.
+///     include_background: Whether class 0 is in the mean of `dice`.
+///     batch: Whether the sums are first added over the images.
+///     smooth: At least 0. It gives a class that is absent, and not predicted, a loss of 0.
+///     alpha: The weight of false positives, at least 0.
+///     beta: The weight of false negatives, at least 0.
+///     dice_weight: The factor of `dice`.
+///     cross_entropy_weight: The factor of `cross_entropy`.
+///
+/// Args of forward:
+///     input: Logits, `[B, C, d1, ...]`, with at least 2 classes.
+///     target: Labels, `[B, d1, ...]` or `[B, 1, d1, ...]`, as integers or whole floating numbers.
+///
+/// Returns:
+///     The scalar `dice_weight * dice + cross_entropy_weight * cross_entropy`.
+///
+/// Example:
+///     lossops::DiceCrossEntropyLoss criterion;
+///     auto result = criterion(input, target);
+struct DiceCrossEntropyLossImpl
+    : detail::LossModule<DiceCrossEntropyLossImpl, DiceCrossEntropyLossOptions> {
+  explicit DiceCrossEntropyLossImpl(DiceCrossEntropyLossOptions initial_options = {})
+      : LossModule(std::move(initial_options)) {
+    DiceCrossEntropyLossImpl::reset();
+  }
+
+  void reset() override { weight = register_buffer("weight", detail::copy_of(options.weight())); }
+
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& target) {
+    const auto [dice, cross_entropy] = lossops::dice_cross_entropy(
+        input, target, detail::if_defined(weight), options.ignore_index(),
+        options.include_background(), options.batch(), options.smooth(), options.alpha(),
+        options.beta());
+    return options.dice_weight() * dice + options.cross_entropy_weight() * cross_entropy;
+  }
+
+  /// This buffer moves with the module. It is undefined if the option is.
+  at::Tensor weight;
+};
+TORCH_MODULE(DiceCrossEntropyLoss);
+
 struct DistillationLossOptions {
   TORCH_ARG(double, temperature) = 1.0;
   TORCH_ARG(double, beta) = 0.0;

@@ -153,7 +153,7 @@ struct Kernels {
   // is either those vectors or, if it `is_grad`, the gradient of their unit vectors.
   static void normalize_rows(const Scaling<Real>& scaling, const Matrix& vectors, bool is_grad);
 
-  // These take products. See Note [The symmetric loss].
+  // These are the steps of Note [The symmetric loss], in order. The first follows `run_rows`.
   static void sum_columns(const Batch<Real>& batch, const Chunk& chunk);
   static void finish_pairs(const Batch<Real>& batch, const PairGrads<Real>& grads);
   static void write_pair_grads(const Batch<Real>& batch, const Chunk& chunk,

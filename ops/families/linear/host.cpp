@@ -76,8 +76,10 @@ void plan_stats(const Call& call, Plan& plan, const Options& options) {
            serves(options.weight)},
       Stat{{flat(sums_weight * classes * kBiasColumns), real}, serves(options.bias)}};
   if (options.scale || options.is_symmetric) {
-    plan.stats.push_back({{{rows}, real}, serves(options.scale)});
-    plan.stats.push_back({{{rows * kPairSumsSize}, real}, options.is_symmetric ? ~0U : 0});
+    plan.stats.resize(kPairSums + 1);
+    plan.stats[kScaleGrads] = {{{rows}, real}, serves(options.scale)};
+    plan.stats[kPairSums] = {{{rows * kPairSumsSize}, real},
+                             options.is_symmetric ? kEveryArgument : 0};
   }
 }
 

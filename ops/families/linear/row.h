@@ -77,10 +77,9 @@ LOSSOPS_INLINE void record_for_pairs(const Batch<Real>& batch, int64_t row,
   using Sums = RowSums<V>;
   const Sums& sums = summary.sums;
   if (batch.pair_sums != nullptr) {
-    batch.pair_sums[row].logit = summary.label_logit;
-    batch.pair_sums[row].logit_unit = 1;
-    batch.pair_sums[row].of_query = {static_cast<Real>(sums.offset),
-                                     static_cast<Real>(sums.sums[Sums::kExp])};
+    batch.pair_sums[row].record_row(
+        summary.label_logit,
+        {static_cast<Real>(sums.offset), static_cast<Real>(sums.sums[Sums::kExp])}, 1);
   }
   if (batch.scale_grads != nullptr) {
     // The loss's derivative by log(scale) is the softmax's mean of logit - label_logit.

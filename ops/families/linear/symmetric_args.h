@@ -32,6 +32,13 @@ struct PairSums {
   ExpSum<Real> of_query;
   ExpSum<Real> of_key;
   Real logit_unit;  // The logit and the offsets are in this unit, which depends on the path.
+
+  // This leaves `of_key` alone, as earlier chunks may have added to it.
+  LOSSOPS_INLINE void record_row(Real own_logit, ExpSum<Real> negatives, Real unit) {
+    logit = own_logit;
+    of_query = negatives;
+    logit_unit = unit;
+  }
 };
 
 inline constexpr int64_t kPairSumsSize = sizeof(PairSums<float>) / sizeof(float);

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from lossops._arguments import autocast_dtype
-from lossops._dtensor import classes
+from lossops._dtensor import classes, segmentation
+from lossops._dtensor.axes import SEGMENTATION
 from lossops._dtensor.divisors import divisor_of
 from lossops._dtensor.sharding import Call, Sharding, tensors_of
 
@@ -67,6 +68,8 @@ def run(function: Function, values: tuple[object, ...]) -> object:
     local = call | {key: sharding.local(key, x) for key, x in tensors_of(call).items()}
     if sharding.class_ranks.mesh_dims:
         results = classes.run(name, local, sharding)
+    elif name in SEGMENTATION and sharding.batch_ranks.mesh_dims:
+        results = segmentation.run(name, local, sharding.batch_ranks, len(call["input"]))
     elif not is_reduced or not sharding.batch_ranks.mesh_dims:
         results = _as_tuple(function(**local))
     elif call.get("reduction") == "sum":
@@ -76,7 +79,7 @@ def run(function: Function, values: tuple[object, ...]) -> object:
         results = tuple(_mean(function, local, sharding, 0 if terms is None else terms.numel()))
 
     pairs = zip(results, _as_tuple(expected), strict=True)
-    joined = [sharding.joined(x, whole, is_reduced) for x, whole in pairs]
+    joined = [sharding.joined(x, whole) for x, whole in pairs]
     if isinstance(expected, Tensor):
         return joined[0]
     return type(expected)(*joined) if hasattr(expected, "_fields") else tuple(joined)

@@ -9,6 +9,7 @@ Axis = int | str | None
 
 #: These compare every row with every other.
 ACROSS_ROWS = ("batch_triplet_loss", "info_nce_loss")
+SEGMENTATION = ("segmentation_sums", "dice_cross_entropy")
 _WITH_CLASSES_SECOND = ("cross_entropy", "poly_loss")
 _WITH_CLASS_WEIGHTS = (*_WITH_CLASSES_SECOND, "linear_cross_entropy")
 _WITH_CLASSES_LAST = ("log_probs",)
@@ -18,7 +19,7 @@ _WITH_FEATURES_LAST = (
 )
 _ON_IMAGES = (
     *("centernet_loss", "centernet_box_loss", "centernet_targets", "centernet_decode"),
-    *("heatmap_peaks", "indexed_l1_loss"),
+    *("heatmap_peaks", "indexed_l1_loss", *SEGMENTATION),
 )
 
 
@@ -31,6 +32,8 @@ def axes_of(operator: str, argument: str, tensor: Tensor) -> list[Axis]:
     dims = tensor.dim()
     if operator in ACROSS_ROWS or argument == "normalizer":
         return [None] * dims
+    if operator in SEGMENTATION and argument == "weight":
+        return [None]
     if operator in _ON_IMAGES:
         return [0, *[None] * (dims - 1)]
     if argument == "linear_weight":

@@ -122,10 +122,10 @@ class Sharding:
             local.register_hook(partial(_refuse_create_graph, self.operator))
         return local
 
-    def joined(self, result: Tensor, whole: Tensor, is_reduced: bool) -> DTensor:
+    def joined(self, result: Tensor, whole: Tensor) -> DTensor:
         """Returns a local result as a DTensor that has the shape of `whole`."""
         placements = [
-            Shard(axis % whole.dim()) if isinstance(axis, int) and not is_reduced else Replicate()
+            Shard(axis % whole.dim()) if isinstance(axis, int) and whole.dim() else Replicate()
             for axis in self.split
         ]
         return DTensor.from_local(

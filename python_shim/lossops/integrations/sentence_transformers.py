@@ -23,10 +23,10 @@ __all__ = [
 ]
 
 
-def _warn_not_fused(loss: torch.nn.Module, option: str) -> None:
+def _warn_not_fused(loss: torch.nn.Module, what: str) -> None:
     warnings.warn(
-        f"{type(loss).__name__}: lossops cannot compute {option}={getattr(loss, option)!r}, so "
-        "sentence-transformers computes this loss itself",
+        f"{type(loss).__name__}: lossops cannot compute {what}, so sentence-transformers computes "
+        "this loss itself",
         stacklevel=2,
     )
 
@@ -42,12 +42,12 @@ class MultipleNegativesRankingLoss(losses.MultipleNegativesRankingLoss):  # type
     def _unsupported_option(self) -> str | None:
         others = set(self.directions) - {"query_to_doc"}
         if self.similarity_fct not in (util.cos_sim, util.pytorch_cos_sim, util.dot_score):
-            return "similarity_fct"
+            return "a similarity_fct other than cos_sim and dot_score"
         if others - {"doc_to_query"}:
-            return "directions"
+            return "directions other than query_to_doc and doc_to_query"
         if others and self.partition_mode != "per_direction":
-            return "partition_mode"
-        return "hardness_mode" if self.hardness_mode and self.hardness_strength > 0 else None
+            return 'both directions unless partition_mode is "per_direction"'
+        return "a hardness_mode" if self.hardness_mode and self.hardness_strength > 0 else None
 
     def compute_loss_from_embeddings(self, embeddings: list[Tensor], labels: Tensor) -> Tensor:
         if option := self._unsupported_option():
@@ -55,9 +55,11 @@ class MultipleNegativesRankingLoss(losses.MultipleNegativesRankingLoss):  # type
         # The library has its own message for a single column.
         if option or len(embeddings) < 2:
             return super().compute_loss_from_embeddings(embeddings, labels)
+        is_learned = isinstance(self.scale, Tensor)
         loss = partial(
             lossops.info_nce_loss,
-            temperature=1 / self.scale,
+            temperature=1.0 if is_learned else 1 / self.scale,
+            scale=self.scale.to(embeddings[0].device) if is_learned else None,
             normalize=self.similarity_fct is not util.dot_score,
         )
         queries, *documents = embeddings
@@ -78,7 +80,7 @@ def _distance_of(metric: Any) -> str | None:
 
 
 class _Mined(torch.nn.Module):
-    """Computes one of the library's triplet losses, before which it stands among the bases."""
+    """A mixin that has `batch_triplet_loss` compute one of the library's triplet losses."""
 
     def _options(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -86,7 +88,7 @@ class _Mined(torch.nn.Module):
     def compute_loss_from_embeddings(self, embeddings: list[Tensor], labels: Tensor) -> Tensor:
         distance = _distance_of(self.distance_metric)
         if distance is None:
-            _warn_not_fused(self, "distance_metric")
+            _warn_not_fused(self, "a distance_metric other than the library's own")
             return super().compute_loss_from_embeddings(embeddings, labels)  # type: ignore[misc]
         # The library takes labels of any type, and as a column.
         labels = labels.unique(return_inverse=True)[1] if labels.is_floating_point() else labels

@@ -35,6 +35,8 @@ class Operator:
     differentiable: bool = True
     #: False if it returns values for each row to build a loss from, and so has no module.
     is_loss: bool = True
+    #: The operator's results -> what its module returns with default options.
+    of_module: Callable = lambda results: results
     #: It is of the linear family, and so follows autocast and leaves sums to the BLAS.
     has_head: bool = False
     #: A call with any mix of types -> the nearest that the operator takes.

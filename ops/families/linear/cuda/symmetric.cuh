@@ -29,8 +29,8 @@ __global__ void __launch_bounds__(kColumnWarps* cuda::kWarp)
       const int64_t row = min(first + i, rows - 1);
       const int64_t query = chunk.first + row;
       const Real product = cuda::read<Real>(chunk.input.address(row) + key * sizeof(Real));
-      const bool is_own = ids == nullptr ? query == key : ids[query] == ids[key];
-      logits[i] = is_own || first + i >= rows ? -infinity<Real>() : scale * product;
+      const bool is_left_out = ids == nullptr ? query == key : ids[query] == ids[key];
+      logits[i] = is_left_out || first + i >= rows ? -infinity<Real>() : scale * product;
     }
     ExpSum<Real> part{own.offset, 0};
     LOSSOPS_UNROLL

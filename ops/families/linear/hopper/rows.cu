@@ -113,10 +113,8 @@ __global__ void __launch_bounds__(kThreads)
       record_ignored(batch, batch_row);
     }
   } else if (warp.lane() == 0 && batch.pair_sums != nullptr) {
-    PairSums<float>& pair = batch.pair_sums[batch_row];
-    pair.logit = state.label_logit;
-    pair.of_query = {state.offset, sums.sums[Sums::kExp]};
-    pair.logit_unit = HopperKernels::kLogitUnit;
+    batch.pair_sums[batch_row].record_row(state.label_logit, {state.offset, sums.sums[Sums::kExp]},
+                                          HopperKernels::kLogitUnit);
   } else if (warp.lane() == 0) {
     RowSummary<float> summary{sums, natural(state.max()), natural(state.label_logit)};
     if (batch.objective.smooths_apart) {

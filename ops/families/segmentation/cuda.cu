@@ -1,0 +1,233 @@
+// The segmentation family's kernels on CUDA. A block takes one part of an image.
+#include "ops/families/segmentation/cuda/staged_tile.cuh"
+#include "ops/families/segmentation/totals.h"
+
+namespace lossops::segmentation {
+namespace {
+
+using cuda::Memory;
+
+constexpr int kThreads = 256;
+constexpr int kMaxThreads = 512;
+// While one block waits for its tile, the others on its SM work on theirs. Four fit.
+constexpr int kTileBytes = 47 << 10;
+constexpr int kMaxPositions = 1024;
+constexpr int64_t kMaxScratchBytes = 6'000'000;
+
+// Beside its tile, forward keeps an intersection and a predicted sum for each item, and counts.
+int forward_bytes(const Partition& partition) {
+  return partition.items() * sizeof(double2) + partition.layout.classes * sizeof(int);
+}
+
+template <class T, class Real>
+__global__ void __launch_bounds__(kMaxThreads, sizeof(Real) == 4 ? 2 : 1)
+    part_sums_kernel(const __grid_constant__ Images<Real> images,
+                     const __grid_constant__ Partition partition,
+                     const __grid_constant__ Parts<Real> parts) {
+  extern __shared__ __align__(kPackBytes) char shared[];
+  StagedTile<T, Real> tile(images, partition, shared);
+  auto* of_item = reinterpret_cast<double2*>(shared + tile.bytes(partition));
+  int* counts = reinterpret_cast<int*>(of_item + partition.items());
+  const int classes = images.classes();
+  for (int item = threadIdx.x; item < partition.items(); item += blockDim.x) {
+    of_item[item] = {0, 0};
+    if (item < classes) {
+      counts[item] = 0;
+    }
+  }
+
+  Array<double, 1> loss{};
+  tile.for_each_tile([&] {
+    tile.template along_classes</*kWeighs=*/false>(
+        nullptr, [&](int label, T&, const RowSoftmax<Real>& softmax, Real) {
+          loss[0] += mul_no_nan(images.weight_of(label), softmax.nll);
+          atomicAdd(counts + label, 1);
+          return Real(0);
+        });
+    tile.template along_positions</*kWrites=*/false>([&](int item, int column, auto walk) {
+      Real intersection = 0;
+      Real predicted = 0;
+      walk([&](T logit, const Position<Real>& position) {
+        const Real e = position.exp_of(static_cast<Real>(logit));
+        predicted += e * position.factor;
+        intersection = position.label == column ? intersection + e * position.factor : intersection;
+      });
+      of_item[item] = {of_item[item].x + intersection, of_item[item].y + predicted};
+    });
+  });
+
+  loss = cuda::ThreadGroup(blockDim.x).total(loss);  // Its barrier also orders the sums.
+  if (threadIdx.x == 0) {
+    parts.losses[blockIdx.x] = loss[0];
+  }
+  for (int column = threadIdx.x; column < classes; column += blockDim.x) {
+    double2 sums{0, 0};
+    for (int item = column; item < partition.items(); item += classes) {
+      sums = {sums.x + of_item[item].x, sums.y + of_item[item].y};
+    }
+    parts.sums[int64_t{blockIdx.x} * classes + column] = {
+        static_cast<Real>(sums.x), static_cast<Real>(sums.y), counts[column]};
+  }
+}
+
+// A group of at most a warp takes a class of an image.
+template <class Real>
+__global__ void __launch_bounds__(kThreads)
+    class_sums_kernel(const __grid_constant__ Images<Real> images,
+                      const __grid_constant__ Parts<Real> parts,
+                      const __grid_constant__ ClassSums<Real> sums, int group_size) {
+  const cuda::ThreadGroup group(group_size);
+  add_parts(images, parts, sums, int64_t{blockIdx.x} * group.per_block() + group.index(), group);
+}
+
+template <class Real>
+__global__ void __launch_bounds__(kMaxThreads)
+    totals_kernel(const __grid_constant__ Images<Real> images,
+                  const __grid_constant__ Parts<Real> parts,
+                  const __grid_constant__ Results<Real> results) {
+  write_totals<Memory>(images, parts, results, cuda::ThreadGroup(blockDim.x));
+}
+
+// Beside its tile, backward keeps two upstream gradients for each class.
+template <class Real>
+int backward_bytes(const Partition& partition) {
+  return 2 * partition.layout.classes * sizeof(Real);
+}
+
+template <class T, class Real>
+__global__ void __launch_bounds__(kMaxThreads, sizeof(Real) == 4 ? 2 : 1)
+    gradient_kernel(const __grid_constant__ Images<Real> images,
+                    const __grid_constant__ Partition partition,
+                    const __grid_constant__ Upstream upstream) {
+  extern __shared__ __align__(kPackBytes) char shared[];
+  StagedTile<T, Real> tile(images, partition, shared);
+  auto* by_predicted = reinterpret_cast<Real*>(shared + tile.bytes(partition));
+  Real* by_intersection = by_predicted + images.classes();
+  for (int column = threadIdx.x; column < images.classes(); column += blockDim.x) {
+    by_predicted[column] = upstream.of<Memory, Real>(upstream.by_predicted, tile.image(), column);
+    by_intersection[column] =
+        upstream.of<Memory, Real>(upstream.by_intersection, tile.image(), column);
+  }
+  const Real scale = gradient_scale<Memory, Real>(upstream.cross_entropy);
+
+  tile.for_each_tile([&] {
+    tile.template along_classes</*kWeighs=*/true>(
+        by_predicted,
+        [&](int label, T& logit, const RowSoftmax<Real>& softmax, Real weighted_rest) {
+          const PositionGrads<Real> grads(softmax, weighted_rest,
+                                          by_predicted[label] + by_intersection[label],
+                                          scale * images.weight_of(label));
+          logit = static_cast<T>(grads.of_label);
+          return grads.shift;
+        });
+    tile.template along_positions</*kWrites=*/true>([&](int /*item*/, int column, auto walk) {
+      const Real own = by_predicted[column];
+      walk([&](T& logit, const Position<Real>& position) {
+        const Real p = position.exp_of(static_cast<Real>(logit)) * position.factor;
+        const T grad = static_cast<T>(p * (own + position.shift));
+        logit = position.label == column ? logit : grad;
+      });
+    });
+    tile.store();
+  });
+}
+
+// A kernel that has a block for each part.
+template <class T, class Real, class Last>
+class PartsLaunch {
+ public:
+  // `own_bytes` gives the shared memory that the kernel takes beside its tile.
+  PartsLaunch(void (*kernel)(Images<Real>, Partition, Last), const Images<Real>& images,
+              int (*own_bytes)(const Partition&))
+      : kernel_(reinterpret_cast<const void*>(kernel)), images_(images) {
+    const int classes = images.classes();
+    const int most_bytes = cuda::shared_bytes_per_block() - kStaticBytes;
+    // With many classes few blocks fit on an SM, so each needs more threads.
+    partition_.threads = sizeof(Real) == 4 && classes > kThreads ? kMaxThreads : kThreads;
+    partition_.slices = std::max(partition_.threads / classes, 1);
+    // A tile has a whole number of positions for each thread, or a power of two below one each.
+    int positions =
+        std::min<int>(kTileBytes / (classes * sizeof(T) + sizeof(Position<Real>)), kMaxPositions);
+    do {
+      positions = positions >= partition_.threads
+                      ? positions - positions % partition_.threads
+                      : cuda::power_of_two_below(positions, kMaxThreads);
+      partition_.layout = layout_of(positions, classes, images.loop.column_major, sizeof(T));
+      shared_bytes_ = StagedTile<T, Real>::bytes(partition_) + own_bytes(partition_);
+      positions /= 2;
+    } while (shared_bytes_ > most_bytes && positions > 0);
+
+    const int64_t resident =
+        cuda::multiprocessors() *
+        cuda::blocks_that_fit(kernel_, partition_.threads, shared_bytes_, most_bytes);
+    const int64_t blocks =
+        std::min<int64_t>(resident, kMaxScratchBytes / (classes * sizeof(PartSums<Real>)));
+    partition_.tiles = images.tiles(partition_.layout.positions);
+    partition_.parts = static_cast<int>(std::max<int64_t>(
+        std::min(blocks / std::max<int64_t>(images.count, 1), partition_.tiles), 1));
+  }
+
+  [[nodiscard]] int parts() const { return partition_.parts; }
+
+  void run(Last last) {
+    void* arguments[] = {const_cast<Images<Real>*>(&images_), &partition_, &last};
+    if (images_.count > 0) {
+      cuda::check(cudaLaunchKernel(kernel_, images_.count * parts(), partition_.threads, arguments,
+                                   shared_bytes_, cuda::current_stream()));
+    }
+  }
+
+ private:
+  static constexpr int kStaticBytes = 512;  // A block's reduction takes no more than this.
+
+  const void* kernel_;
+  const Images<Real>& images_;
+  Partition partition_{};
+  int shared_bytes_;
+};
+
+// Calls `visit` with the type of the logits.
+template <class Real, class Visit>
+void with_logit_type(const Images<Real>& images, Visit visit) {
+  if constexpr (sizeof(Real) == 8) {
+    visit.template operator()<double>();
+  } else if (images.loop.inputs[0].type == Type::f16) {
+    visit.template operator()<__half>();
+  } else if (images.loop.inputs[0].type == Type::bf16) {
+    visit.template operator()<__nv_bfloat16>();
+  } else {
+    visit.template operator()<float>();
+  }
+}
+
+}  // namespace
+
+template <Backend kBackendTag, class Real>
+void Kernels<kBackendTag, Real>::forward(const Images<Real>& images, const Results<Real>& results) {
+  with_logit_type(images, [&]<class T>() {
+    PartsLaunch<T, Real, Parts<Real>> launch(part_sums_kernel<T, Real>, images, forward_bytes);
+    const int64_t blocks = images.count * launch.parts();
+    const cuda::Scratch sums(blocks * images.classes() * sizeof(PartSums<Real>));
+    const cuda::Scratch losses(blocks * sizeof(double));
+    const Parts<Real> parts{launch.parts(), sums.as<PartSums<Real>>(), losses.as<double>()};
+    launch.run(parts);
+    const int group = cuda::power_of_two_below(parts.count, cuda::kWarp);
+    cuda::launch(class_sums_kernel<Real>,
+                 ceil_div<int64_t>(images.count * images.classes(), kThreads / group), kThreads,
+                 images, parts, results.sums, group);
+    cuda::launch(totals_kernel<Real>, 1, kMaxThreads, images, parts, results);
+  });
+}
+
+template <Backend kBackendTag, class Real>
+void Kernels<kBackendTag, Real>::backward(const Images<Real>& images, const Upstream& upstream) {
+  with_logit_type(images, [&]<class T>() {
+    PartsLaunch<T, Real, Upstream>(gradient_kernel<T, Real>, images, backward_bytes<Real>)
+        .run(upstream);
+  });
+}
+
+template struct Kernels<kBackend, float>;
+template struct Kernels<kBackend, double>;
+
+}  // namespace lossops::segmentation

@@ -131,11 +131,14 @@ def test_a_label_that_is_not_whole_is_refused(op, label):
 def test_a_label_that_is_not_whole_stops_a_kernel():
     code = (
         "import torch, lossops; torch.set_default_device('cuda');"
-        "print(lossops.dice_cross_entropy(torch.ones(1, 2, 3), torch.full((1, 3), 0.5)))"
+        "lossops.dice_cross_entropy(torch.ones(1, 2, 3), torch.full((1, 3), 0.5));"
+        "torch.cuda.synchronize()"
     )
     result = processes.python("-c", code, check=False)
     assert result.returncode != 0
-    assert "dice_cross_entropy: expected target to hold whole numbers, but got 0.5" in result.stdout
+    assert (
+        "dice_cross_entropy: expected target to hold whole numbers, but got 0.5" in result.stdout
+    ), result.stdout
 
 
 def test_more_than_two_to_the_24_positions_of_one_class(device):

@@ -13,8 +13,8 @@
 
 namespace lossops::segmentation {
 
-// A block's shared memory holds the sums of this many classes on every GPU.
-inline constexpr int64_t kMaxClasses = 2048;
+// A block has threads and shared memory for this many classes on every GPU.
+inline constexpr int64_t kMaxClasses = 1024;
 
 // Neighbouring positions of one image, with all their classes.
 struct Tile {

@@ -9,15 +9,14 @@ using cuda::Memory;
 
 constexpr int kThreads = 256;
 constexpr int kMaxThreads = 512;
-// While one block waits for its tile, the others on its SM work on theirs. Four fit.
-constexpr int kTileBytes = 47 << 10;
+static_assert(kMaxThreads * kOwnClasses >= kMaxClasses);
+constexpr int kTileBytes =
+    68 << 10;  // This is for both buffers, so three blocks fit on an H100's SM.
 constexpr int kMaxPositions = 1024;
 constexpr int64_t kMaxScratchBytes = 6'000'000;
 
-// Beside its tile, forward keeps an intersection and a predicted sum for each item, and counts.
-int forward_bytes(const Partition& partition) {
-  return partition.items() * sizeof(double2) + partition.layout.classes * sizeof(int);
-}
+// Beside its tile, forward keeps a count for each class.
+int forward_bytes(const Partition& partition) { return partition.layout.classes * sizeof(int); }
 
 template <class T, class Real>
 __global__ void __launch_bounds__(kMaxThreads, sizeof(Real) == 4 ? 2 : 1)
@@ -26,16 +25,13 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Real) == 4 ? 2 : 1)
                      const __grid_constant__ Parts<Real> parts) {
   extern __shared__ __align__(kPackBytes) char shared[];
   StagedTile<T, Real> tile(images, partition, shared);
-  auto* of_item = reinterpret_cast<double2*>(shared + tile.bytes(partition));
-  int* counts = reinterpret_cast<int*>(of_item + partition.items());
+  int* counts = reinterpret_cast<int*>(shared + tile.bytes(partition));
   const int classes = images.classes();
-  for (int item = threadIdx.x; item < partition.items(); item += blockDim.x) {
-    of_item[item] = {0, 0};
-    if (item < classes) {
-      counts[item] = 0;
-    }
+  for (int column = threadIdx.x; column < classes; column += blockDim.x) {
+    counts[column] = 0;
   }
 
+  Array<double, 2> totals[kOwnClasses] = {};  // Each is an intersection and a predicted sum.
   Array<double, 1> loss{};
   tile.for_each_tile([&] {
     tile.template along_classes</*kWeighs=*/false>(
@@ -44,29 +40,42 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Real) == 4 ? 2 : 1)
           atomicAdd(counts + label, 1);
           return Real(0);
         });
-    tile.template along_positions</*kWrites=*/false>([&](int item, int column, auto walk) {
-      Real intersection = 0;
-      Real predicted = 0;
-      walk([&](T logit, const Position<Real>& position) {
-        const Real e = position.exp_of(static_cast<Real>(logit));
-        predicted += e * position.factor;
-        intersection = position.label == column ? intersection + e * position.factor : intersection;
-      });
-      of_item[item] = {of_item[item].x + intersection, of_item[item].y + predicted};
-    });
+    Array<Real, 2> sums[kOwnClasses] = {};
+    tile.template along_positions</*kWrites=*/false>(
+        [&](int i, T logit, const Position<Real>& position) {
+          const Real e = position.exp_of(static_cast<Real>(logit));
+          const Real intersection = sums[i][0] + e * position.factor;
+          const Real predicted = sums[i][1] + e * position.factor;
+          sums[i] = {position.label == tile.own_class(i) ? intersection : sums[i][0],
+                     position.label >= 0 ? predicted : sums[i][1]};
+        });
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kOwnClasses; ++i) {
+      totals[i] = {totals[i][0] + sums[i][0], totals[i][1] + sums[i][1]};
+    }
   });
 
-  loss = cuda::ThreadGroup(blockDim.x).total(loss);  // Its barrier also orders the sums.
+  loss = cuda::ThreadGroup(blockDim.x).total(loss);
   if (threadIdx.x == 0) {
     parts.losses[blockIdx.x] = loss[0];
   }
+  // The slices' totals take the place of the tile.
+  auto* of_slice = reinterpret_cast<Array<double, 2>*>(shared);
+  LOSSOPS_UNROLL
+  for (int i = 0; i < kOwnClasses; ++i) {
+    if (tile.slice() < partition.slices && tile.own_class(i) < classes) {
+      of_slice[tile.slice() * classes + tile.own_class(i)] = totals[i];
+    }
+  }
+  __syncthreads();
   for (int column = threadIdx.x; column < classes; column += blockDim.x) {
-    double2 sums{0, 0};
-    for (int item = column; item < partition.items(); item += classes) {
-      sums = {sums.x + of_item[item].x, sums.y + of_item[item].y};
+    Array<double, 2> sums{};
+    for (int slice = 0; slice < partition.slices; ++slice) {
+      const Array<double, 2> own = of_slice[slice * classes + column];
+      sums = {sums[0] + own[0], sums[1] + own[1]};
     }
     parts.sums[int64_t{blockIdx.x} * classes + column] = {
-        static_cast<Real>(sums.x), static_cast<Real>(sums.y), counts[column]};
+        static_cast<Real>(sums[0]), static_cast<Real>(sums[1]), counts[column]};
   }
 }
 
@@ -120,14 +129,14 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Real) == 4 ? 2 : 1)
           logit = static_cast<T>(grads.of_label);
           return grads.shift;
         });
-    tile.template along_positions</*kWrites=*/true>([&](int /*item*/, int column, auto walk) {
-      const Real own = by_predicted[column];
-      walk([&](T& logit, const Position<Real>& position) {
-        const Real p = position.exp_of(static_cast<Real>(logit)) * position.factor;
-        const T grad = static_cast<T>(p * (own + position.shift));
-        logit = position.label == column ? logit : grad;
-      });
-    });
+    const Real own[] = {by_predicted[tile.own_class(0)],
+                        by_predicted[min(tile.own_class(1), images.classes() - 1)]};
+    tile.template along_positions</*kWrites=*/true>(
+        [&](int i, T& logit, const Position<Real>& position) {
+          const Real p = position.exp_of(static_cast<Real>(logit)) * position.factor;
+          const T grad = static_cast<T>(position.label < 0 ? 0 : p * (own[i] + position.shift));
+          logit = position.label == tile.own_class(i) ? logit : grad;
+        });
     tile.store();
   });
 }
@@ -143,11 +152,14 @@ class PartsLaunch {
     const int classes = images.classes();
     const int most_bytes = cuda::shared_bytes_per_block() - kStaticBytes;
     // With many classes few blocks fit on an SM, so each needs more threads.
-    partition_.threads = sizeof(Real) == 4 && classes > kThreads ? kMaxThreads : kThreads;
-    partition_.slices = std::max(partition_.threads / classes, 1);
+    partition_.threads = classes > kThreads ? kMaxThreads : kThreads;
+    partition_.columns = ceil_div(classes, kOwnClasses);
+    const int slices = partition_.threads / partition_.columns;
+    partition_.run = images.loop.column_major ? cuda::power_of_two_below(slices, 4) : 1;
+    partition_.slices = slices - slices % partition_.run;
     // A tile has a whole number of positions for each thread, or a power of two below one each.
-    int positions =
-        std::min<int>(kTileBytes / (classes * sizeof(T) + sizeof(Position<Real>)), kMaxPositions);
+    int positions = std::min<int>(kTileBytes / (2 * classes * sizeof(T) + sizeof(Position<Real>)),
+                                  kMaxPositions);
     do {
       positions = positions >= partition_.threads
                       ? positions - positions % partition_.threads

@@ -7,7 +7,7 @@ from table import poly_loss
 from table._row import Bad
 
 #: Above this many classes the operators take the slow path.
-MOST_CLASSES = 2048
+MOST_CLASSES = 1024
 
 
 def sums(input, target, weight=None, ignore_index=-100, **_):

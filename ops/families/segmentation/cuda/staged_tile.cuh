@@ -10,34 +10,39 @@ namespace lossops::segmentation {
 template <class Real>
 struct alignas(kPackBytes) Position {
   Real offset;
-  Real factor;  // This is 0 if the position is ignored.
-  Real shift;   // See PositionGrads.
-  int label;
+  Real factor;
+  Real shift;  // See PositionGrads.
+  int label;   // This is -1 if the position is ignored.
 
-  // The bound drops a NaN, which the factor brings back unless the position is ignored.
-  [[nodiscard]] LOSSOPS_INLINE Real exp_of(Real logit) const {
-    return exp(-max(offset - logit, Real(-80)));
-  }
+  [[nodiscard]] LOSSOPS_INLINE Real exp_of(Real logit) const { return exp(logit - offset); }
 };
+
+// Along the positions a thread takes this many classes, which share its loads of each Position.
+inline constexpr int kOwnClasses = 2;
 
 // How a launch divides its work. All of it is the same for every block.
 struct Partition {
   TileLayout layout;
   int threads;
-  int slices;  // Along the positions, this many threads share a class.
-  int parts = 1;
-  int64_t tiles = 0;  // Each image has this many.
-
-  [[nodiscard]] LOSSOPS_ANYWHERE int items() const { return layout.classes * slices; }
+  // Along the positions, the threads form `slices` rows of `columns`. Neighbouring threads go down
+  // `run` slices, and then to the next column, which spreads the loads of a planar tile over banks.
+  int columns;
+  int slices;
+  int run;
+  int parts;
+  int64_t tiles;  // Each image has this many.
 };
 
 template <class T, class Real>
 class StagedTile {
  public:
-  // Returns the bytes that this takes at the start of a block's dynamic shared memory.
+  // Returns the bytes that this takes at the start of a block's dynamic shared memory. Forward
+  // reuses them for two doubles for each class of each thread.
   static LOSSOPS_ANYWHERE int bytes(const Partition& partition) {
-    return partition.layout.positions * sizeof(Position<Real>) + partition.threads * sizeof(Sums) +
-           round_up<int>(partition.layout.elements() * sizeof(T), kPackBytes);
+    const int own = partition.layout.positions * sizeof(Position<Real>) +
+                    partition.threads * sizeof(Sums) +
+                    2 * buffer_elements(partition.layout) * sizeof(T);
+    return ::max(own, partition.threads * kOwnClasses * int{sizeof(double2)});
   }
 
   LOSSOPS_INLINE StagedTile(const Images<Real>& images, const Partition& partition, char* shared)
@@ -47,20 +52,44 @@ class StagedTile {
         positions_(reinterpret_cast<Position<Real>*>(shared)),
         shares_(reinterpret_cast<Sums*>(positions_ + layout_.positions)),
         logits_(reinterpret_cast<T*>(shares_ + partition.threads)),
-        slice_(threadIdx.x / layout_.classes) {}
+        column_(threadIdx.x / partition.run % partition.columns),
+        slice_(threadIdx.x / (partition.run * partition.columns) * partition.run +
+               threadIdx.x % partition.run) {}
 
   [[nodiscard]] LOSSOPS_INLINE int64_t image() const { return blockIdx.x / partition_.parts; }
 
-  // Calls `visit()` for each tile of the block's part, once it is loaded.
+  // Along the positions, the thread has these classes and this slice. Either may not exist.
+  [[nodiscard]] LOSSOPS_INLINE int own_class(int i) const {
+    return column_ + i * partition_.columns;
+  }
+  [[nodiscard]] LOSSOPS_INLINE int slice() const { return slice_; }
+
+  // Calls `visit()` for each tile of the block's part, while the next one comes into the other
+  // buffer.
   template <class Visit>
   LOSSOPS_INLINE void for_each_tile(Visit visit) {
-    for (int64_t index = blockIdx.x % partition_.parts; index < partition_.tiles;
-         index += partition_.parts) {
-      tile_ = images_.tile(image(), index, layout_.positions);
-      TileCopy<T>(layout_, images_.loop.inputs[0], tile_.input, tile_.positions)
-          .start_load(logits_);
+    const int64_t own_image = image();
+    Tile next{};
+    T* other = logits_ + buffer_elements(layout_);
+    const auto start_load = [&](int64_t index) {
+      if (index < partition_.tiles) {
+        next = images_.tile(own_image, index, layout_.positions);
+        TileCopy<T>(layout_, images_.loop.inputs[0], next.input, next.positions).start_load(other);
+        prefetch_labels(next);
+      }
+      __pipeline_commit();
+    };
+    int64_t index = blockIdx.x % partition_.parts;
+    start_load(index);
+    while (index < partition_.tiles) {
+      tile_ = next;
+      T* const loaded = other;
+      other = logits_;
+      logits_ = loaded;
       load_labels();
-      __pipeline_wait_prior(0);
+      index += partition_.parts;
+      start_load(index);
+      __pipeline_wait_prior(1);
       __syncthreads();
       visit();
       __syncthreads();
@@ -106,45 +135,46 @@ class StagedTile {
     __syncthreads();
   }
 
-  // Calls `visit(item, class, walk)` for the thread's items, each of which is a class and a slice
-  // of the positions. `walk(step)` calls `step(logit, position)` along that slice. With `kWrites`,
-  // the step may change the logit.
-  template <bool kWrites, class Visit>
-  LOSSOPS_INLINE void along_positions(Visit visit) const {
+  // Calls `step(i, logit, position)` for each of the thread's classes along its slice. With
+  // `kWrites`, the step may change the logit.
+  template <bool kWrites, class Step>
+  LOSSOPS_INLINE void along_positions(Step step) const {
+    static_assert(kOwnClasses == 2);
     const int slices = partition_.slices;
     const int stride = slices * layout_.position_stride();
-    LOSSOPS_NO_UNROLL
-    for (int item = threadIdx.x; item < partition_.items(); item += partition_.threads) {
-      const int column = item - slice_ * layout_.classes;
-      visit(item, column, [&](auto step) {
-        T* logit = &of_class(logits_ + slice_ * layout_.position_stride(), column);
-        const Position<Real>* position = positions_ + slice_;
-        const auto walk_by = [&]<int kCount>() {
-          LOSSOPS_NO_UNROLL
-          while (position < positions_ + tile_.positions - (kCount - 1) * slices) {
-            // All loads come first, as they could not pass a store.
-            T values[kCount];
-            Position<Real> positions[kCount];
-            LOSSOPS_UNROLL
-            for (int i = 0; i < kCount; ++i) {
-              values[i] = logit[i * stride];
-              positions[i] = position[i * slices];
-            }
-            LOSSOPS_UNROLL
-            for (int i = 0; i < kCount; ++i) {
-              step(values[i], positions[i]);
-              if constexpr (kWrites) {
-                logit[i * stride] = values[i];
-              }
-            }
-            logit += kCount * stride;
-            position += kCount * slices;
+    // A second class that does not exist repeats the first, whose store comes last.
+    const bool has_both = own_class(1) < layout_.classes;
+    const int apart = has_both ? partition_.columns * layout_.class_stride() : 0;
+    T* logit = &of_class(logits_ + slice_ * layout_.position_stride(), column_);
+    const Position<Real>* position = positions_ + slice_;
+    const Position<Real>* end = positions_ + (slice_ < slices ? tile_.positions : 0);
+    const auto walk_by = [&]<int kCount>() {
+      LOSSOPS_NO_UNROLL
+      while (position + (kCount - 1) * slices < end) {
+        // All loads come first, as they could not pass a store.
+        T values[kCount][kOwnClasses];
+        Position<Real> positions[kCount];
+        LOSSOPS_UNROLL
+        for (int k = 0; k < kCount; ++k) {
+          values[k][0] = logit[k * stride];
+          values[k][1] = logit[k * stride + apart];
+          positions[k] = position[k * slices];
+        }
+        LOSSOPS_UNROLL
+        for (int k = 0; k < kCount; ++k) {
+          step(0, values[k][0], positions[k]);
+          step(1, values[k][1], positions[k]);
+          if constexpr (kWrites) {
+            logit[k * stride + apart] = values[k][1];
+            logit[k * stride] = values[k][0];
           }
-        };
-        walk_by.template operator()<4>();
-        walk_by.template operator()<1>();
-      });
-    }
+        }
+        logit += kCount * stride;
+        position += kCount * slices;
+      }
+    };
+    walk_by.template operator()<3>();
+    walk_by.template operator()<1>();
   }
 
   // Writes the tile as its gradient.
@@ -154,6 +184,10 @@ class StagedTile {
   }
 
  private:
+  static LOSSOPS_ANYWHERE int buffer_elements(const TileLayout& layout) {
+    return round_up<int>(layout.elements(), kPackBytes / sizeof(T));
+  }
+
   struct alignas(2 * sizeof(Real)) Sums : Array<Real, 2> {};  // These are the rest, and weighted.
 
   [[nodiscard]] LOSSOPS_INLINE T& of_class(T* logits, int column) const {
@@ -190,6 +224,15 @@ class StagedTile {
     return sums;
   }
 
+  LOSSOPS_INLINE void prefetch_labels(const Tile& tile) const {
+    const int64_t stride = images_.loop.target.strides[0];
+    // A cache line has at least this many labels, unless they are strided.
+    constexpr int kLabels = cuda::kLineBytes / sizeof(int64_t);
+    if (const int position = threadIdx.x * kLabels; position < tile.positions) {
+      cuda::prefetch(tile.target + position * stride);
+    }
+  }
+
   // Each position starts as an ignored one.
   LOSSOPS_INLINE void load_labels() const {
     const Operand& target = images_.loop.target;
@@ -224,6 +267,7 @@ class StagedTile {
   Position<Real>* positions_;
   Sums* shares_;
   T* logits_;
+  int column_;
   int slice_;
   Tile tile_;
 };

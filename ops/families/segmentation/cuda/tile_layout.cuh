@@ -56,12 +56,11 @@ class TileCopy {
     packed_ = has_packs ? length_ / kWidth * kWidth : 0;
   }
 
-  // The packs are there after `__pipeline_wait_prior(0)`.
+  // The caller commits the asynchronous copies, and waits for them.
   LOSSOPS_INLINE void start_load(T* tile) const {
     for_each<kWidth>(0, packed_, [&](int index, const char* at) {
       __pipeline_memcpy_async(tile + index, at, kPackBytes);
     });
-    __pipeline_commit();
     for_each<1>(packed_, length_, [&](int index, const char* at) {
       tile[index] = __ldg(reinterpret_cast<const T*>(at));
     });

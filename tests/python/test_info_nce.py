@@ -104,6 +104,19 @@ def test_a_scale_of_100_with_wrong_pairs(path, chunk_size, symmetric):
     check(call)
 
 
+@one_chunk_and_several
+def test_positives_may_lie_near_each_other_or_far_apart(path, chunk_size):
+    """The tuned path treats the two kinds of tile differently."""
+    call = batch(path, scale=torch.tensor(100.0), chunk_size=chunk_size, symmetric=True, extra=90)
+    flips = torch.where(
+        torch.arange(700) < 400, torch.randint(17, 23, (700,)), torch.randint(64, (700,))
+    )
+    is_flipped = (torch.rand(700, 64).argsort(1) < flips[:, None]).to(path)
+    call["query"] = call["keys"][:700].where(~is_flipped, -call["keys"][:700])
+    for reduction in ("mean", "none"):
+        check(call | {"reduction": reduction})
+
+
 @both_ways
 def test_a_confident_pair_keeps_its_small_loss_and_gradient(path, symmetric):
     call = batch(path, scale=torch.tensor(60.0), reduction="none", symmetric=symmetric)

@@ -26,7 +26,7 @@ struct Tile {
 
 template <class Real>
 struct Images {
-  const char* name;  // Errors name this operator.
+  bool is_for_dice;  // This says which operator errors name.
   int64_t count;
   KernelArgs loop;  // This describes the first image, whose positions are the rows.
   // These step between images, in bytes.
@@ -62,7 +62,8 @@ struct Images {
   // Returns -1 if the position is ignored.
   template <class Memory, class T>
   [[nodiscard]] LOSSOPS_INLINE int checked_label(T stored) const {
-    const IndexName what{name, "target", "ignore_index"};
+    const IndexName what{is_for_dice ? "dice_cross_entropy" : "segmentation_sums", "target",
+                         "ignore_index"};
     int64_t label = 0;
     if constexpr (std::is_integral_v<T>) {
       label = static_cast<int64_t>(stored);

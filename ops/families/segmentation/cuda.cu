@@ -9,9 +9,10 @@ using cuda::Memory;
 
 constexpr int kThreads = 256;
 constexpr int kMaxThreads = 512;
+constexpr int kTotalThreads = 1024;
 static_assert(kMaxThreads * kOwnClasses >= kMaxClasses);
 constexpr int kTileBytes =
-    68 << 10;  // This is for both buffers, so three blocks fit on an H100's SM.
+    72 << 10;  // This is for both buffers, so three blocks fit on an H100's SM.
 constexpr int kMaxPositions = 1024;
 constexpr int64_t kMaxScratchBytes = 6'000'000;
 
@@ -89,11 +90,17 @@ __global__ void __launch_bounds__(kThreads)
   add_parts(images, parts, sums, int64_t{blockIdx.x} * group.per_block() + group.index(), group);
 }
 
+// The one block first makes the class sums too, if it is given a group's size for that.
 template <class Real>
-__global__ void __launch_bounds__(kMaxThreads)
+__global__ void __launch_bounds__(kTotalThreads)
     totals_kernel(const __grid_constant__ Images<Real> images,
                   const __grid_constant__ Parts<Real> parts,
-                  const __grid_constant__ Results<Real> results) {
+                  const __grid_constant__ Results<Real> results, int group_size) {
+  if (group_size > 0) {
+    const cuda::ThreadGroup group(group_size);
+    add_parts(images, parts, results.sums, group.index(), group);
+    __syncthreads();
+  }
   write_totals<Memory>(images, parts, results, cuda::ThreadGroup(blockDim.x));
 }
 
@@ -224,10 +231,13 @@ void Kernels<kBackendTag, Real>::forward(const Images<Real>& images, const Resul
     const Parts<Real> parts{launch.parts(), sums.as<PartSums<Real>>(), losses.as<double>()};
     launch.run(parts);
     const int group = cuda::power_of_two_below(parts.count, cuda::kWarp);
+    const int64_t count = images.count * images.classes();
+    const bool fits_a_block = count * group <= kTotalThreads;
     cuda::launch(class_sums_kernel<Real>,
-                 ceil_div<int64_t>(images.count * images.classes(), kThreads / group), kThreads,
-                 images, parts, results.sums, group);
-    cuda::launch(totals_kernel<Real>, 1, kMaxThreads, images, parts, results);
+                 fits_a_block ? 0 : ceil_div<int64_t>(count, kThreads / group), kThreads, images,
+                 parts, results.sums, group);
+    cuda::launch(totals_kernel<Real>, 1, kTotalThreads, images, parts, results,
+                 fits_a_block ? group : 0);
   });
 }
 

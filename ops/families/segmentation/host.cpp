@@ -2,8 +2,6 @@
 
 #include <ATen/ops/arange.h>
 
-#include <cstring>
-
 #include "ops/families/softmax/host.h"
 
 namespace lossops::segmentation {
@@ -38,7 +36,7 @@ Images<Real> images_of(const Invocation& invocation, const Arguments& at) {
   const auto stride_of = [](const Tensor& x) {
     return x.defined() ? x.stride(0) * x.element_size() : 0;
   };
-  return {call.schema().name().c_str() + std::strlen("lossops::"),
+  return {call.schema().name() == "lossops::dice_cross_entropy",
           input.size(0),
           loop,
           stride_of(input),

@@ -29,8 +29,8 @@ LOSSOPS_INLINE void add_parts(const Images<Real>& images, const Parts<Real>& par
   const bool exists = index < images.count * classes;
   const int64_t first = index / classes * parts.count * classes + index % classes;
   Array<double, 3> sums{};
-  for (int64_t part = group.lane(); exists && part < parts.count; part += group.size()) {
-    const PartSums<Real> own = parts.sums[first + part * classes];
+  for (int part = group.lane(); exists && part < parts.count; part += group.size()) {
+    const PartSums<Real> own = parts.sums[first + int64_t{part} * classes];
     sums = {sums[0] + own.intersection, sums[1] + own.predicted, sums[2] + own.labelled};
   }
   sums = group.total(sums);

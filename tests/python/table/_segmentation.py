@@ -63,6 +63,8 @@ def extremes(multiprocessors):
         for call in (images(shape, ignored=-100), images(shape, torch.float32, channel=True)):
             yield calls.cast(call, torch.float16, ["input"])
             yield call | {"input": call["input"].mT.contiguous().mT}
+    for shape in [(3, 400, 7), (2, 5, 30)]:
+        yield from (calls.cast(images(shape), dtype) for dtype in calls.FLOATS)
     call = images((2, 40, 300), torch.float16)
     yield call | {"input": 30 * call["input"]}
 

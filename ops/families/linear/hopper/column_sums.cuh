@@ -1,7 +1,7 @@
 // The sums along columns that the symmetric loss adds to the epilogue of exp_epilogue.cuh.
 #pragma once
 
-#include "ops/families/linear/hopper/thread_tile.cuh"
+#include "ops/families/linear/hopper/pair_offsets.cuh"
 
 namespace lossops::linear::hopper {
 
@@ -9,15 +9,19 @@ class ColumnSummer {
  public:
   // The keys from `count` on have no softmax.
   template <class Tile>
-  static LOSSOPS_INLINE void fetch_offsets(const Tile& tile, const ColumnSums& out, int count) {
-    tile.fetch(tile.shared.column_offsets,
-               [&](int key) { return key < count ? out.states[key].offset : infinity<float>(); });
+  static LOSSOPS_INLINE void fetch_offsets(const Tile& tile, const ExpSums& out, int count) {
+    fetch_pair_offsets(
+        tile, [&](int row) { return out.states[row].offset; },
+        [&](int key) { return key < count ? out.columns.states[key].offset : infinity<float>(); },
+        [](int /*key*/) { return 1.0F; });
   }
 
-  // No logit of the subtile is above `top`.
-  template <class Tile>
+  // No logit of the subtile is above `top`. `add_to_row(index, slot)` is called for each logit, and
+  // returns its power against the row's offset.
+  template <class Tile, class AddToRow>
   LOSSOPS_INLINE void add(const Tile& tile, int subtile_row, int subtile_column,
-                          const Fragment& logits, float top, const ColumnSums& out) {
+                          const Fragment& logits, float top, const ColumnSums& out,
+                          AddToRow add_to_row) {
     const ByColumn<float>& offsets = tile.shared.column_offsets;
     if (subtile_row == 0) {
       sums_ = {};
@@ -34,10 +38,19 @@ class ColumnSummer {
                  RowState::ordered(logits[i]));
       });
     }
-    tile.for_each(subtile_row, subtile_column, [&](int i, int, int column) {
-      sums_[column % kSubtileColumns / 8 * 2 + column % 2] +=
-          exp2_approx(logits[i] - offsets[column]);
-    });
+    const auto sum_of = [&](int column) -> float& {
+      return sums_[column % kSubtileColumns / 8 * 2 + column % 2];
+    };
+    if (has_near_offsets(tile)) {
+      tile.for_each(subtile_row, subtile_column, [&](int i, int slot, int column) {
+        sum_of(column) += add_to_row(i, slot) * tile.of_slot(tile.shared.row_ratios, slot);
+      });
+    } else {
+      tile.for_each(subtile_row, subtile_column, [&](int i, int slot, int column) {
+        add_to_row(i, slot);
+        sum_of(column) += exp2_approx(logits[i] - offsets[column]);
+      });
+    }
     if (subtile_row == kTileRows / kSubtileRows - 1) {
       write(tile, subtile_column, out);
     } else {
@@ -56,11 +69,15 @@ class ColumnSummer {
   // Eight lanes of a warp share each column. Lane i ends with columns 2i and 2i + 1 of the subtile.
   template <class Tile>
   LOSSOPS_INLINE void write(const Tile& tile, int subtile_column, const ColumnSums& out) const {
-    const Array<float, 2> own = halved(halved(halved(sums_, 16, Add()), 8, Add()), 4, Add());
+    Array<float, 2> own = halved(halved(halved(sums_, 16, Add()), 8, Add()), 4, Add());
+    const int pair = subtile_column * kSubtileColumns / 2 + threadIdx.x % cuda::kWarp;
+    if (has_near_offsets(tile)) {
+      const auto ratios = tile.shared.column_ratios.items[pair];
+      own = {own[0] * ratios[0], own[1] * ratios[1]};
+    }
     const int part =
         tile.row / kTileRows * kPartsPerTile + threadIdx.x / cuda::kWarp % kPartsPerTile;
-    const int column =
-        tile.first_column() + subtile_column * kSubtileColumns + 2 * (threadIdx.x % cuda::kWarp);
+    const int column = tile.first_column() + 2 * pair;
     if (part < out.parts && column < out.pitch) {
       *reinterpret_cast<float2*>(out.sums + int64_t{part} * out.pitch + column) = {own[0], own[1]};
     }

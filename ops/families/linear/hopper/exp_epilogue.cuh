@@ -43,10 +43,11 @@ class ExpEpilogue {
     transform_ = in_base_two(transform_);
     exps_ = exp_gaps_ = {};
     max_ = {-infinity<float>(), -infinity<float>(), -infinity<float>(), -infinity<float>()};
-    tile.fetch(tile.shared.row_offsets, [&](int row) { return args.out.states[row].offset; });
     tile.fetch(tile.shared.labels, [&](int row) { return args.out.states[row].label; });
     if constexpr (kSumsColumns) {
-      ColumnSummer::fetch_offsets(tile, args.out.columns, static_cast<int>(batch.rows));
+      ColumnSummer::fetch_offsets(tile, args.out, static_cast<int>(batch.rows));
+    } else {
+      tile.fetch(tile.shared.row_offsets, [&](int row) { return args.out.states[row].offset; });
     }
     if (has_bias(args)) {
       tile.fetch(tile.shared.column_offsets, [&](int column) { return batch.bias[column]; });
@@ -72,23 +73,27 @@ class ExpEpilogue {
       tile.mask_duplicates(subtile_row, subtile_column, logits, -infinity<float>());
     }
 
-    Fragment exps;
-    for_each([&](int i, int slot, int) {
-      max_[slot] = max(max_[slot], logits[i]);
+    for_each([&](int i, int slot, int) { max_[slot] = max(max_[slot], logits[i]); });
+    const auto add_to_row = [&](int i, int slot) {
       const float gap = logits[i] - tile.of_slot(tile.shared.row_offsets, slot);
       const float e = exp2_approx(gap);
       exps_[slot] += e;
       exp_gaps_[slot] += e * max(gap, kLowestOffset<float>);  // A gap of -inf adds 0.
-      exps[i] = e * transform_.damping(logits[i]);
-    });
+      return e;
+    };
     const int upper = 2 * subtile_row;
     const int lower = upper + 1;
-    tile.finish_now(max_[upper], max_[lower], exps_[upper], exps_[lower],
-                    kSumsGaps ? exp_gaps_[upper] : 0, kSumsGaps ? exp_gaps_[lower] : 0);
+    Fragment exps{};
     if constexpr (kSumsColumns) {
       columns_.add(tile, subtile_row, subtile_column, logits, max(max_[upper], max_[lower]),
-                   args.out.columns);
+                   args.out.columns, add_to_row);
+    } else {
+      for_each([&](int i, int slot, int) {
+        exps[i] = add_to_row(i, slot) * transform_.damping(logits[i]);
+      });
     }
+    tile.finish_now(max_[upper], max_[lower], exps_[upper], exps_[lower],
+                    kSumsGaps ? exp_gaps_[upper] : 0, kSumsGaps ? exp_gaps_[lower] : 0);
     return exps;
   }
 

@@ -1,7 +1,7 @@
 // The epilogue of the second pass of Note [The symmetric loss]. It writes G but for the diagonal.
 #pragma once
 
-#include "ops/families/linear/hopper/thread_tile.cuh"
+#include "ops/families/linear/hopper/pair_offsets.cuh"
 
 namespace lossops::linear::hopper {
 
@@ -21,14 +21,13 @@ class PairGradsEpilogue {
     scale_ = in_base_two(args.batch.logit_transform()).scale.f32;
     sums_ = {};
     const ScaledExps<float>& of_queries = args.grads.of_queries;
-    tile.fetch(tile.shared.row_offsets,
-               [&](int row) { return of_queries.offsets[args.first_row + row]; });
+    const auto key_factor = [&](int key) { return args.grads.of_keys.factors[key]; };
+    fetch_pair_offsets(
+        tile, [&](int row) { return of_queries.offsets[args.first_row + row]; },
+        [&](int key) { return args.grads.of_keys.offsets[key]; }, key_factor);
     tile.fetch(tile.shared.row_factors,
                [&](int row) { return of_queries.factors[args.first_row + row]; });
-    tile.fetch(tile.shared.column_offsets,
-               [&](int key) { return args.grads.of_keys.offsets[key]; });
-    tile.fetch(tile.shared.column_factors,
-               [&](int key) { return args.grads.of_keys.factors[key]; });
+    tile.fetch(tile.shared.column_factors, key_factor);
     if (args.batch.key_ids != nullptr) {
       tile.fetch_ids(args.batch.key_ids, args.first_row);
     }
@@ -58,14 +57,25 @@ class PairGradsEpilogue {
     }
 
     Fragment grads;
-    for_each([&](int i, int slot, int column) {
-      const SharedValues& shared = tile.shared;
-      const float in_row = exp2_approx(logits[i] - tile.of_slot(shared.row_offsets, slot));
-      const float in_column = exp2_approx(logits[i] - shared.column_offsets[column]);
-      grads[i] = tile.of_slot(shared.row_factors, slot) * in_row +
-                 shared.column_factors[column] * in_column;
-      sums_[slot] += grads[i] * logits[i];
-    });
+    const SharedValues& shared = tile.shared;
+    const auto write = [&](auto grad_of) {
+      for_each([&](int i, int slot, int column) {
+        const float in_row = exp2_approx(logits[i] - tile.of_slot(shared.row_offsets, slot));
+        grads[i] = grad_of(i, slot, column, in_row, tile.of_slot(shared.row_factors, slot));
+        sums_[slot] += grads[i] * logits[i];
+      });
+    };
+    if (has_near_offsets(tile)) {
+      write([&](int, int slot, int column, float in_row, float factor) {
+        return in_row *
+               (factor + tile.of_slot(shared.row_ratios, slot) * shared.column_ratios[column]);
+      });
+    } else {
+      write([&](int i, int, int column, float in_row, float factor) {
+        const float in_column = exp2_approx(logits[i] - shared.column_offsets[column]);
+        return in_row * factor + in_column * shared.column_factors[column];
+      });
+    }
     tile.finish_now(sums_[upper], sums_[upper + 1]);
     return grads;
   }

@@ -49,6 +49,10 @@ struct SharedValues {
   ByRow<float> row_factors;
   ByRow<int64_t> row_ids;
   ByRow<int> labels;
+  // See Note [One exponential for both]. Each warp has a byte of `are_far`.
+  ByColumn<float> column_ratios;
+  ByRow<float> row_ratios;
+  uint32_t are_far;
   int unread[kEpilogueThreads];  // See ThreadTile::finish_now.
 };
 

@@ -40,7 +40,7 @@ class StagedTile {
   // reuses them for two doubles for each class of each thread.
   static LOSSOPS_ANYWHERE int bytes(const Partition& partition) {
     const int own = partition.layout.positions * sizeof(Position<Real>) +
-                    partition.threads * sizeof(Sums) +
+                    shares(partition) * sizeof(Sums) +
                     2 * buffer_elements(partition.layout) * sizeof(T);
     return ::max(own, partition.threads * kOwnClasses * int{sizeof(double2)});
   }
@@ -51,7 +51,7 @@ class StagedTile {
         layout_(partition.layout),
         positions_(reinterpret_cast<Position<Real>*>(shared)),
         shares_(reinterpret_cast<Sums*>(positions_ + layout_.positions)),
-        logits_(reinterpret_cast<T*>(shares_ + partition.threads)),
+        logits_(reinterpret_cast<T*>(shares_ + shares(partition))),
         column_(threadIdx.x / partition.run % partition.columns),
         slice_(threadIdx.x / (partition.run * partition.columns) * partition.run +
                threadIdx.x % partition.run) {}
@@ -184,6 +184,11 @@ class StagedTile {
   }
 
  private:
+  // Threads exchange their sums only if several share a position.
+  static LOSSOPS_ANYWHERE int shares(const Partition& partition) {
+    return partition.layout.positions < partition.threads ? partition.threads : 0;
+  }
+
   static LOSSOPS_ANYWHERE int buffer_elements(const TileLayout& layout) {
     return round_up<int>(layout.elements(), kPackBytes / sizeof(T));
   }

@@ -22,7 +22,10 @@ AnyCase = Case | heads.Head | language_models.Workload
 
 #: Run in this order. "entropy" is last, as its profiler slows every later launch.
 LAST_GROUPS = ["sweep", "tenfold", "training", "entropy"]
-ON_REQUEST = {"cuda": ["sweep", "tenfold", "training"], "cpu": LAST_GROUPS}
+ON_REQUEST = {
+    "cuda": ["sweep", "tenfold", "training"],
+    "cpu": [*LAST_GROUPS, "segmentation-classes"],
+}
 #: The host's timing is far noisier than the device's.
 REPEATS = {"sweep": 3, "small": 41}
 

@@ -13,6 +13,8 @@ from benchmarks.case import Case, Function, Inputs, channels_last, dense
 #: Each shape is images, classes and then positions. The CPU has a sixteenth of the first of those.
 SHAPES = [(2, 14, 128, 128, 128), (2, 118, 128, 128, 128), (16, 19, 512, 1024)]
 CLASSES = [2, 3, 4, 8, 16, 32, 64, 150, 256, 257, 512, 1000]
+#: Its planes are not aligned for vector loads.
+ODD_SHAPE = (16, 19, 513, 513)
 SMOOTH = 1e-5
 
 
@@ -65,6 +67,5 @@ def cases() -> Iterator[Case]:
     for layout in (dense, channels_last):
         for shape in SHAPES:
             yield _case("segmentation", layout, shape)
-        for classes in CLASSES:
-            case = _case("segmentation-classes", layout, (2, classes, 2**16 // classes, 1024))
-            yield replace(case, peers=("eager",), goals={})
+        for shape in [*((2, count, 2**16 // count, 1024) for count in CLASSES), ODD_SHAPE]:
+            yield replace(_case("segmentation-classes", layout, shape), peers=("eager",), goals={})

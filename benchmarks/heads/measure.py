@@ -11,7 +11,7 @@ from benchmarks import timing
 from benchmarks.case import Function
 from benchmarks.heads.cases import Head
 from benchmarks.heads.contestants import OPTIONS, OTHERS, OURS
-from benchmarks.heads.pairs import Pairs
+from benchmarks.heads.pairs import Builders, Pairs
 from benchmarks.measure import Record, recording_errors
 
 #: Rounding each logit to bfloat16 costs a gradient about a fifth of this, by norm.
@@ -32,6 +32,9 @@ class Problem:
         self.padded = F.pad(self.weight.detach(), (0, 0, 0, -classes % 128))
         self.by_logits = self.padded.new_zeros(tokens, len(self.padded))
         self.exact = self._solve()
+        self.ours: Builders
+        self.options: Builders
+        self.others: Builders
         self.ours, self.options, self.others = (
             {name: partial(build, case.size) for name, build in builders.items()}
             for builders in (OURS, OPTIONS, OTHERS)

@@ -1,6 +1,6 @@
 """info_nce_loss's inputs and contestants. A contestant takes queries, keys and a scale."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import torch
@@ -10,6 +10,8 @@ from torch import Tensor
 import lossops
 from benchmarks.case import Function
 from benchmarks.heads.cases import Head
+
+Builders = Mapping[str, Callable[[], Function]]
 
 SCALE = 20.0
 #: The bare products run on blocks of this many pairs, as all of a larger batch's would not fit.
@@ -49,12 +51,12 @@ class Pairs:
         self.units = [F.normalize(x.detach()[:BLOCK]) for x in self.inputs[:2]]
         self.by_logits = (SCALE * self.units[0] @ self.units[1].T).softmax(1)
 
-        self.ours: dict[str, Callable[[], Function]] = {"lossops": lambda: _ours(symmetric)}
-        self.options: dict[str, Callable[[], Function]] = {
+        self.ours: Builders = {"lossops": lambda: _ours(symmetric)}
+        self.options: Builders = {
             "key_ids": lambda: _ours(symmetric, torch.randint(pairs, (pairs,))),
             "symmetric": lambda: _ours(symmetric=True),
         }
-        self.others: dict[str, Callable[[], Function]] = {
+        self.others: Builders = {
             "eager": lambda: partial(_eager, symmetric=symmetric),
             "compile": lambda: _compiled(symmetric),
         }

@@ -5,6 +5,7 @@ Inputs are made on the CPU and copied, so that nearly every kernel launched is o
 """
 
 import argparse
+import re
 import subprocess
 import sys
 import traceback
@@ -55,7 +56,7 @@ def run_shard(options):
     """Returns whether no call raised."""
     passed = True
     for name, op, cases in this_shard(options):
-        if options.only not in name:
+        if not re.search(options.only, name):
             continue
         count = 0
         try:
@@ -116,7 +117,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shard", type=int, default=0)
     parser.add_argument("--shards", type=int, default=1)
-    parser.add_argument("--only", default="", help="run the forms whose operator.form has this")
+    parser.add_argument("--only", default="", help="a regular expression for operator.form")
     parser.add_argument("--every", type=int, default=1, help="take only every Nth shape of a form")
     parser.add_argument(
         "--short", action="store_true", help="only kernel coverage and the extremes"

@@ -127,6 +127,27 @@ def test_a_label_that_is_not_whole_is_refused(op, label):
         op(**call)
 
 
+@both_operators
+def test_a_label_that_is_not_whole_is_refused_on_the_slow_path(op):
+    call = images((2, MOST_CLASSES + 1, 3), torch.float32)
+    check(op, call)
+    call["target"][1, 2] = 0.5
+    with pytest.raises(RuntimeError, match=f"lossops::{op}: expected target to hold whole numbers"):
+        op(**call)
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        torch.vmap(lambda x, y: op(input=x, target=y))(call["input"][None], call["target"][None])
+
+
+def test_a_large_upstream_gradient_beside_a_wrong_position(device):
+    call = {"input": torch.tensor([[[0.0, 1.0], [68.0, 0.0]]]), "target": torch.tensor([[0, 0]])}
+    upstream = [torch.full((1, 2), 1e15, device=device).cumsum(1)]
+    found, expected = (
+        calls.step(lambda f=f, **call: f(**call)[1], calls.move(call, device), ["input"], upstream)
+        for f in (SUMS, SUMS.reference)
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e9)
+
+
 @pytest.mark.cuda
 def test_a_label_that_is_not_whole_stops_a_kernel():
     code = (

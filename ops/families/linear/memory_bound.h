@@ -21,8 +21,8 @@ inline c10::SymInt rows_within_bound(const Call& call, const Options& options,
   // Unit vectors take 2 bytes for each element of x, and the room of a row of G for each column.
   const c10::SymInt spare =
       call.tensor(options.input).sym_numel() * (spare_bytes - (options.normalizes ? 2 : 0));
-  const c10::SymInt rows = (spare + kSpareBytes) / row_bytes + kBaseRows -
-                           (options.normalizes ? weight.sym_size(1) : c10::SymInt(0));
+  c10::SymInt rows = (spare + kSpareBytes) / row_bytes + kBaseRows -
+                     (options.normalizes ? weight.sym_size(1) : c10::SymInt(0));
   if (options.target.defined()) {
     return rows;
   }

@@ -181,7 +181,7 @@ class Pipeline {
   // Replaces x and the weight with their unit vectors, if the call asks for those.
   void normalize_operands() {
     const auto unit_vectors = [&](const Tensor& vectors) {
-      const Tensor out = input_.new_empty(vectors.sizes());
+      Tensor out = input_.new_empty(vectors.sizes());
       Kernels<kBackendTag, Real>::normalize_rows(scaling_of(out, vectors, {}, {}, {}),
                                                  view_of<2>(vectors), /*is_grad=*/false);
       return out;

@@ -12,7 +12,7 @@ constexpr int kMaxThreads = 512;
 constexpr int kTotalThreads = 1024;
 static_assert(kMaxThreads * kOwnClasses >= kMaxClasses);
 constexpr int kTileBytes =
-    72 << 10;  // This is for both buffers, so three blocks fit on an H100's SM.
+    72 << 10;  // This is for both buffers. About three blocks fit on an H100's SM.
 constexpr int kMaxPositions = 1024;
 constexpr int64_t kMaxScratchBytes = 6'000'000;
 
@@ -136,8 +136,8 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(Real) == 4 ? 2 : 1)
           logit = static_cast<T>(grads.of_label);
           return grads.shift;
         });
-    const Real own[] = {by_predicted[tile.own_class(0)],
-                        by_predicted[min(tile.own_class(1), images.classes() - 1)]};
+    const Real own[kOwnClasses] = {by_predicted[tile.own_class(0)],
+                                   by_predicted[min(tile.own_class(1), images.classes() - 1)]};
     tile.template along_positions</*kWrites=*/true>(
         [&](int i, T& logit, const Position<Real>& position) {
           const Real p = position.exp_of(static_cast<Real>(logit)) * position.factor;
@@ -179,8 +179,10 @@ class PartsLaunch {
     const int64_t resident =
         cuda::multiprocessors() *
         cuda::blocks_that_fit(kernel_, partition_.threads, shared_bytes_, most_bytes);
+    // With few parts for each image, one wave of blocks could leave many SMs short of work.
+    const int waves = images.count > resident / 8 ? 4 : 1;
     const int64_t blocks =
-        std::min<int64_t>(resident, kMaxScratchBytes / (classes * sizeof(PartSums<Real>)));
+        std::min<int64_t>(waves * resident, kMaxScratchBytes / (classes * sizeof(PartSums<Real>)));
     partition_.tiles = images.tiles(partition_.layout.positions);
     partition_.parts = static_cast<int>(std::max<int64_t>(
         std::min(blocks / std::max<int64_t>(images.count, 1), partition_.tiles), 1));

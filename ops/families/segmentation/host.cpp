@@ -2,6 +2,9 @@
 
 #include <ATen/ops/arange.h>
 
+#include <ATen/ops/_assert_async.h>
+
+#include "ops/dispatch/transforms.h"
 #include "ops/families/softmax/host.h"
 
 namespace lossops::segmentation {
@@ -11,6 +14,20 @@ namespace {
 Tensor labels_of(const Call& call, const Arguments& at) {
   const Tensor& target = call.tensor(at.target);
   return target.dim() == call.tensor(at.input).dim() ? target.squeeze(1) : target;
+}
+
+// Returns the labels as int64, for the composite. Under a transform no value can be asserted, so a
+// label that is not whole also becomes one that is out of range.
+Tensor whole_labels(const Call& call, const Arguments& at) {
+  const Tensor labels = labels_of(call, at);
+  if (!labels.is_floating_point()) {
+    return labels.to(at::kLong);
+  }
+  const Tensor is_whole = labels.frac().eq(0);
+  if (is_plain(is_whole)) {
+    at::_assert_async(is_whole.all(), call.prefix() + "expected target to hold whole numbers");
+  }
+  return labels.to(at::kLong).where(is_whole, INT64_MAX);
 }
 
 template <class Real>
@@ -111,7 +128,7 @@ void backward(const Invocation& invocation, const Arguments& at, const Upstream&
 
 std::pair<SumTensors, Tensor> composite(const Call& call, const Plan& plan, const Arguments& at) {
   // From here on the labels are [B, 1, positions], and the logits [B, C, positions].
-  Tensor labels = labels_of(call, at).to(at::kLong).flatten(1).unsqueeze(1);
+  Tensor labels = whole_labels(call, at).flatten(1).unsqueeze(1);
   const Tensor ignored = labels.eq(call.integer(at.ignore_index));
   labels = labels.masked_fill(ignored, 0);
   const Tensor log_p =

@@ -69,7 +69,7 @@ def run(function: Function, values: tuple[object, ...]) -> object:
     if sharding.class_ranks.mesh_dims:
         results = classes.run(name, local, sharding)
     elif name in SEGMENTATION and sharding.batch_ranks.mesh_dims:
-        results = segmentation.run(name, local, sharding.batch_ranks, len(call["input"]))
+        results = segmentation.run(name, local, sharding.batch_ranks, len(on_meta["input"]))
     elif not is_reduced or not sharding.batch_ranks.mesh_dims:
         results = _as_tuple(function(**local))
     elif call.get("reduction") == "sum":

@@ -9,6 +9,7 @@ from lossops._dtensor.sharding import Call
 
 
 def _dice_terms(call: Call, intersection: Tensor, predicted: Tensor, labelled: Tensor) -> Tensor:
+    """This is ops/families/segmentation/dice.h, which no operator applies to given sums."""
     misses = call["alpha"] * (predicted - intersection) + call["beta"] * (labelled - intersection)
     total = intersection + call["smooth"] / 2 + misses
     return (misses / total.where(total != 0, 1))[..., 0 if call["include_background"] else 1 :]

@@ -121,7 +121,7 @@ class StagedTile {
         sums = add_groups(sums, lanes);
       }
       if (group == 0 && label >= 0) {
-        if (!(sums[0] < Real(1e30))) {
+        if (!(sums[0] < Real(kMaxRest))) {
           for (int column = 0; column < layout_.classes; ++column) {
             offset = max(offset, static_cast<Real>(of_class(logits, column)));
           }
@@ -184,6 +184,9 @@ class StagedTile {
   }
 
  private:
+  // Up to this, the rest times any likely upstream gradient is far from float32's overflow.
+  static constexpr double kMaxRest = 1e18;
+
   // Threads exchange their sums only if several share a position.
   static LOSSOPS_ANYWHERE int shares(const Partition& partition) {
     return partition.layout.positions < partition.threads ? partition.threads : 0;

@@ -8,6 +8,7 @@ import argparse
 import re
 import subprocess
 import sys
+import time
 import traceback
 
 import torch
@@ -127,7 +128,10 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(1)
     _replacement = replace_cublas() if options.no_cublas else None
-    return 0 if (run_and_list_kernels if options.list_kernels else run_shard)(options) else 1
+    passed = (run_and_list_kernels if options.list_kernels else run_shard)(options)
+    # Autograd's thread aborts the process if it frees the last graph while Python shuts down.
+    time.sleep(1)
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":

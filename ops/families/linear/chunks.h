@@ -30,7 +30,9 @@ class Chunks {
   // has one empty chunk.
   void for_each(bool tuned, bool writes_grads, const Tensor& kept,
                 c10::function_ref<void(const Chunk&)> step, GradsVisitor visit) {
-    const int64_t rows = chunk_rows(tuned);
+    // A tuned pass that stores nothing has room for larger chunks, and so fewer launches.
+    const int64_t rows =
+        chunk_rows(tuned) * (tuned && !writes_grads && !options_.chunk_size ? 2 : 1);
     const at::ScalarType real = invocation_.plan.losses.type;
     const bool in_place = !tuned && input_.scalar_type() == real;
     const auto own = [&](Tensor& matrix, at::ScalarType type, int64_t count) {

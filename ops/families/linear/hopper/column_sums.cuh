@@ -10,10 +10,19 @@ class ColumnSummer {
   // The keys from `count` on have no softmax.
   template <class Tile>
   static LOSSOPS_INLINE void fetch_offsets(const Tile& tile, const ExpSums& out, int count) {
+    float least = infinity<float>();
+    const auto column_offset = [&](int key) {
+      const float offset = key < count ? out.columns.states[key].offset : infinity<float>();
+      least = fminf(least, offset);
+      return offset;
+    };
     fetch_pair_offsets(
-        tile, [&](int row) { return out.states[row].offset; },
-        [&](int key) { return key < count ? out.columns.states[key].offset : infinity<float>(); },
+        tile, [&](int row) { return out.states[row].offset; }, column_offset,
         [](int /*key*/) { return 1.0F; });
+    const int ordered = __reduce_min_sync(cuda::kEveryLane, RowState::ordered(least));
+    if (threadIdx.x % cuda::kWarp == 0) {
+      tile.shared.least_column_offsets[warp()] = __int_as_float(flip_if_negative(ordered));
+    }
   }
 
   // No logit of the subtile is above `top`. `add_to_row(index, slot)` is called for each logit, and
@@ -25,10 +34,10 @@ class ColumnSummer {
     const ByColumn<float>& offsets = tile.shared.column_offsets;
     if (subtile_row == 0) {
       sums_ = {};
-      least_offset_ = infinity<float>();
-      tile.for_each(0, subtile_column, [&](int, int slot, int column) {
-        least_offset_ = slot == 0 ? fminf(least_offset_, offsets[column]) : least_offset_;
-      });
+    }
+    if (subtile_row == 0 && subtile_column == 0) {
+      const Array<float, kPartsPerTile> least = tile.shared.least_column_offsets;
+      least_offset_ = fminf(fminf(least[0], least[1]), fminf(least[2], least[3]));
     }
     // A column's largest logit is needed only if it is far above the offset, which is rare.
     if (top - least_offset_ > kMaxGap) {
@@ -59,6 +68,8 @@ class ColumnSummer {
   }
 
  private:
+  static LOSSOPS_INLINE int warp() { return threadIdx.x / cuda::kWarp % kPartsPerTile; }
+
   // This is atomicMax with no branch around it, as so many branches would spill.
   static LOSSOPS_INLINE void raise_if(bool condition, int* at, int value) {
     asm volatile("{.reg .pred p; setp.ne.s32 p, %0, 0; @p red.global.max.s32 [%1], %2;}"
@@ -75,8 +86,7 @@ class ColumnSummer {
       const auto ratios = tile.shared.column_ratios.items[pair];
       own = {own[0] * ratios[0], own[1] * ratios[1]};
     }
-    const int part =
-        tile.row / kTileRows * kPartsPerTile + threadIdx.x / cuda::kWarp % kPartsPerTile;
+    const int part = tile.row / kTileRows * kPartsPerTile + warp();
     const int column = tile.first_column() + 2 * pair;
     if (part < out.parts && column < out.pitch) {
       *reinterpret_cast<float2*>(out.sums + int64_t{part} * out.pitch + column) = {own[0], own[1]};

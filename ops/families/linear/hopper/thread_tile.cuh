@@ -53,7 +53,8 @@ struct SharedValues {
   ByColumn<float> column_ratios;
   ByRow<float> row_ratios;
   uint32_t are_far;
-  int unread[kEpilogueThreads];  // See ThreadTile::finish_now.
+  Array<float, kPartsPerTile> least_column_offsets;  // Each warp has one here too.
+  int unread[kEpilogueThreads];                      // See ThreadTile::finish_now.
 };
 
 // One step of a reduce-scatter. A lane whose index has `bit` gets the upper half of the values, and

@@ -58,27 +58,44 @@ class TileCopy {
 
   // The caller commits the asynchronous copies, and waits for them.
   LOSSOPS_INLINE void start_load(T* tile) const {
-    for_each<kWidth>(0, packed_, [&](int index, const char* at) {
-      __pipeline_memcpy_async(tile + index, at, kPackBytes);
+    for_each<kWidth, 1>(0, packed_, [&](const auto& places) {
+      __pipeline_memcpy_async(tile + places[0].index, places[0].at, kPackBytes);
     });
-    for_each<1>(packed_, length_, [&](int index, const char* at) {
-      tile[index] = __ldg(reinterpret_cast<const T*>(at));
+    // Each of these loads is waited for, so several go out before the first is stored.
+    constexpr int kAtOnce = 8;
+    for_each<1, kAtOnce>(packed_, length_, [&](const auto& places) {
+      T values[kAtOnce];
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) {
+        values[i] = __ldg(reinterpret_cast<const T*>(places[i].at));
+      }
+      LOSSOPS_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) {
+        tile[places[i].index] = values[i];
+      }
     });
   }
 
   LOSSOPS_INLINE void store(const T* tile) const {
-    for_each<kWidth>(0, packed_, [&](int index, char* at) {
-      __stcs(reinterpret_cast<uint4*>(at), *reinterpret_cast<const uint4*>(tile + index));
+    for_each<kWidth, 1>(0, packed_, [&](const auto& places) {
+      __stcs(reinterpret_cast<uint4*>(places[0].at),
+             *reinterpret_cast<const uint4*>(tile + places[0].index));
     });
-    for_each<1>(packed_, length_, [&](int index, char* at) { cuda::write(at, tile[index]); });
+    for_each<1, 1>(packed_, length_,
+                   [&](const auto& places) { cuda::write(places[0].at, tile[places[0].index]); });
   }
 
  private:
   static constexpr int kWidth = kPackBytes / sizeof(T);
 
-  // Calls `visit(index in the tile, address)` for every `kStep` elements of [begin, end) of each
-  // line.
-  template <int kStep, class Visit>
+  struct Place {
+    int index;  // This is in the tile.
+    char* at;
+  };
+
+  // Shows `visit` a place for every `kStep` elements of [begin, end) of each line, `kAtOnce` at a
+  // time. The last may be repeated.
+  template <int kStep, int kAtOnce, class Visit>
   LOSSOPS_INLINE void for_each(int begin, int end, Visit visit) const {
     if (begin == end) {
       return;
@@ -96,13 +113,20 @@ class TileCopy {
     const int lines_at_once = blockDim.x >> lane_bits;
     LOSSOPS_NO_UNROLL
     for (int step = threadIdx.x & ((1 << lane_bits) - 1); step < steps; step += 1 << lane_bits) {
-      int index = first_line * pitch + begin + step * kStep;
-      char* at = first_ + first_line * line_stride + (begin / kStep + step) * step_bytes;
-#pragma unroll 4
-      for (int line = first_line; line < lines; line += lines_at_once) {
-        visit(index, at);
-        index += lines_at_once * pitch;
-        at += lines_at_once * line_stride;
+      Place next{first_line * pitch + begin + step * kStep,
+                 first_ + first_line * line_stride + (begin / kStep + step) * step_bytes};
+#pragma unroll(kAtOnce == 1 ? 4 : 1)
+      for (int line = first_line; line < lines;) {
+        Array<Place, kAtOnce> places;
+        LOSSOPS_UNROLL
+        for (int i = 0; i < kAtOnce; ++i) {
+          places[i] = next;
+          line += lines_at_once;
+          if (kAtOnce == 1 || line < lines) {
+            next = {next.index + lines_at_once * pitch, next.at + lines_at_once * line_stride};
+          }
+        }
+        visit(places);
       }
     }
   }

@@ -66,8 +66,7 @@ struct Images {
                          "ignore_index"};
     int64_t label = 0;
     if constexpr (std::is_integral_v<T>) {
-      // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 label is a number, and may be
-      // negative.
+      // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 label is a signed number.
       label = static_cast<int64_t>(stored);
     } else {
       constexpr T kBeyondInt64 = 0x1p63;

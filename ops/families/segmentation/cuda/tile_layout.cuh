@@ -62,7 +62,7 @@ class TileCopy {
       __pipeline_memcpy_async(tile + places[0].index, places[0].at, kPackBytes);
     });
     // Each of these loads is waited for, so several go out before the first is stored.
-    constexpr int kAtOnce = 8;
+    constexpr int kAtOnce = 5;
     for_each<1, kAtOnce>(packed_, length_, [&](const auto& places) {
       T values[kAtOnce];
       LOSSOPS_UNROLL

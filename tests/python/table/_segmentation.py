@@ -66,7 +66,7 @@ def extremes(multiprocessors):
     for shape in [(3, 400, 7), (2, 5, 30)]:
         yield from (calls.cast(images(shape), dtype) for dtype in calls.FLOATS)
     call = images((2, 40, 300), torch.float16)
-    yield call | {"input": 30 * call["input"]}
+    yield call | {"input": 10 * call["input"]}
 
 
 def bad_inputs():

@@ -29,8 +29,8 @@ void Kernels<kBackendTag, Real>::normalize_rows(const Scaling<Real>& scaling, co
 
 template <Backend kBackendTag, class Real>
 void Kernels<kBackendTag, Real>::sum_columns(const Batch<Real>& batch, const Chunk& chunk) {
-  cpu::each_task(ceil_div<int64_t>(batch.rows, cpu::kTaskColumns), [&](int64_t task) {
-    cpu::sum_task_columns(batch, chunk, task * cpu::kTaskColumns);
+  cpu::each_task(ceil_div<int64_t>(batch.rows, cpu::kTaskColumns<Real>), [&](int64_t task) {
+    cpu::sum_task_columns(batch, chunk, task * cpu::kTaskColumns<Real>);
   });
 }
 

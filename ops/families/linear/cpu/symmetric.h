@@ -29,17 +29,19 @@ struct NegativeTile {
   }
 };
 
-// A task sums this many columns, through all rows of the chunk.
-inline constexpr int kTaskColumns = 256;
+// A task sums this many columns, through all rows of the chunk. They must fit in one tile.
+template <class Real>
+inline constexpr int kTaskColumns = min(256, (kTileVectors * Vec<Real>::kLanes));
 
 template <class Real>
 __attribute__((flatten)) void sum_task_columns(const linear::Batch<Real>& batch,
                                                const linear::Chunk& chunk, int64_t first) {
   using V = Vec<Real>;
   constexpr int64_t kSerialRows = 256;  // A longer sum in float32 would lose digits.
-  const TileShape shape{static_cast<int>(min<int64_t>(kTaskColumns, batch.rows - first)), 1, false};
+  const TileShape shape{static_cast<int>(min<int64_t>(kTaskColumns<Real>, batch.rows - first)), 1,
+                        false};
   for (int64_t start = 0; start < chunk.input.rows(); start += kSerialRows) {
-    linear::ExpSum<V> sums[kTaskColumns / V::kLanes];
+    linear::ExpSum<V> sums[kTaskColumns<Real> / V::kLanes];
     for (linear::ExpSum<V>& sum : sums) {
       sum = {V(kLowestOffset<Real>), V(0)};
     }

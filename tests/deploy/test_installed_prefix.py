@@ -39,10 +39,11 @@ class LearnedInputs(torch.nn.Module):
     def __init__(self, op):
         super().__init__()
         self.op, self.call = op, op.example(DEVICE)
-        self.inputs = torch.nn.ParameterDict({name: self.call[name] for name in op.predictions})
+        self.inputs = torch.nn.ParameterList(self.call[name] for name in op.predictions)
 
     def forward(self):
-        return calls.total(self.op(**self.call | dict(self.inputs)))
+        learned = dict(zip(self.op.predictions, self.inputs, strict=True))
+        return calls.total(self.op(**self.call | learned))
 
 
 @pytest.fixture(scope="module")

@@ -56,7 +56,7 @@ def test_in_batch_negatives_match(options, columns):
 
 
 def test_a_learned_scale_gets_its_gradient():
-    scale, columns = torch.nn.Parameter(torch.tensor(20.0)), torch.randn(2, 6, 4)
+    scale, columns = torch.nn.Parameter(torch.tensor(20.0)), list(torch.randn(2, 6, 4))
     found, expected = (
         torch.autograd.grad(
             getattr(library, RANKING)(None, scale).compute_loss_from_embeddings(columns, None),

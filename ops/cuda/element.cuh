@@ -4,9 +4,9 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include <cassert>
 #include <cstdio>
 
+#include "ops/cuda/assert_fail.cuh"
 #include "ops/kernel/args.h"
 #include "ops/math/math.h"
 

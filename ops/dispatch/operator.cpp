@@ -301,7 +301,8 @@ Tensors Operator::call_backward(c10::ArrayRef<c10::IValue> arguments, const Tens
 BackwardCall::BackwardCall(const Operator& op, const torch::jit::Stack& stack)
     : call(op.call_on(stack, /*trailing=*/1)), grad_outputs(op.handle.schema().returns().size()) {
   const auto own = torch::jit::last(stack, op.backward.schema().arguments().size());
-  saved = own[1].toTensorVector();
+  // AOTInductor passes an empty list as None.
+  saved = own[1].isNone() ? Tensors() : own[1].toTensorVector();
   wanted = own[2].toInt();
   const auto given = own[0].toListRef();
   const ArgumentSet used = own.back().toInt() & ((1 << grad_outputs.size()) - 1);

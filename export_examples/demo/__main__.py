@@ -3,20 +3,14 @@
 import argparse
 import json
 import random
+import warnings
 from pathlib import Path
 
 import torch
 
 import lossops
-from export_examples.demo import (
-    classifier,
-    detector,
-    digits,
-    embedding,
-    language_model,
-    picture,
-    segmenter,
-)
+from export_examples.demo import digits, language_model, picture
+from export_examples.demo.all_tasks import make_tasks
 from export_examples.demo.training import Outcome, train
 
 
@@ -43,17 +37,16 @@ def print_quality(outcomes: list[Outcome]) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
+    # The demo uses TorchScript on purpose, as it needs no minutes of compiling.
+    warnings.filterwarnings("ignore", r"`torch\.jit\.\w+` is (deprecated|not supported)")
     folder = arguments.output
     folder.mkdir(parents=True, exist_ok=True)
     random.seed(arguments.seed)
     torch.manual_seed(arguments.seed)
     print(f"{digits.CREDIT}\n{language_model.CREDIT}\nTraining on {arguments.device}")
 
-    training, held_out = digits.load_split()
     outcomes = {}
-    modules = (classifier, embedding, detector, segmenter)
-    tasks = [module.make_task(training, held_out) for module in modules]
-    for task in [*tasks, language_model.make_task()]:
+    for task in make_tasks():
         print(f"\n{task.name} ({task.losses})", flush=True)
         outcomes[task.name] = train(task, arguments.trainer.resolve(), folder, arguments.device)
 

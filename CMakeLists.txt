@@ -9,6 +9,7 @@ option(LOSSOPS_BUILD_TESTS "Build the C++ tests" OFF)
 option(LOSSOPS_BUILD_EXAMPLES "Build the programs in export_examples" OFF)
 option(LOSSOPS_BUILD_BENCHMARKS "Build the C++ benchmarks" OFF)
 option(LOSSOPS_SANITIZE "Build host code with AddressSanitizer and UBSan" OFF)
+option(LOSSOPS_PREBUILT "Build for `make wheel`: the kernels apart, to serve any build of torch" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -9,13 +9,14 @@ ARGS ?=
 # From version 21, clang-tidy skips torch's headers, which makes it several times faster.
 RUN_CLANG_TIDY ?= $(lastword run-clang-tidy $(sort $(wildcard /usr/bin/run-clang-tidy-2?)))
 
-.PHONY: build demo test test-all test-packaging bench sanitize wrappers lint clean
+.PHONY: build wheel demo test test-all test-packaging test-wheel bench sanitize wrappers lint clean
 .NOTPARALLEL:
 
 ifneq ($(MAKECMDGOALS),clean)
 goals := $(patsubst wrappers,lint,$(patsubst sanitize,test,$(MAKECMDGOALS:test-%=test)))
 groups := build $(filter demo test bench lint,$(goals))
 groups += $(if $(filter test test-all bench,$(MAKECMDGOALS)),peers)
+groups += $(if $(filter wheel test-wheel test-all,$(MAKECMDGOALS)),wheel)
 python := $(shell $(PYTHON) scripts/prepare_python.py $(BUILD) $(groups))
 $(if $(python),,$(error Could not prepare a Python environment from $(PYTHON)))
 export PATH := $(dir $(python)):$(PATH)
@@ -40,6 +41,9 @@ build: | $(cutlass)
 	$(configure) -B $(BUILD)
 	$(compile) --target lossops
 
+wheel: | $(cutlass)
+	$(python) scripts/build_wheel.py --build $(BUILD)/wheel --cutlass $(cutlass) --jobs $(JOBS)
+
 demo: | $(cutlass)
 	$(configure) -B $(BUILD) -DLOSSOPS_BUILD_EXAMPLES=ON
 	$(compile) --target lossops_train
@@ -51,12 +55,15 @@ test: | $(cutlass)
 	env ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
 	$(python) -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadgroup $(tier) $(ARGS)
 
-# The tests marked `slow` too, and then the packaging routes.
-test-all: tier := -m "not rebuild"
-test-all: test test-packaging
+# The tests marked `slow` too, and then the packaging routes and the prebuilt wheel.
+test-all: tier := -m "not rebuild and not wheel"
+test-all: test test-packaging test-wheel
 
 test-packaging: build
 	$(python) -m pytest tests/deploy -m rebuild $(ARGS)
+
+test-wheel: build wheel
+	$(python) -m pytest tests/deploy -m wheel $(ARGS)
 
 bench: build
 	$(python) -m benchmarks $(ARGS)

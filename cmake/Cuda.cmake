@@ -31,7 +31,8 @@ function(_lossops_nvcc_obstacle nvcc out)
   string(REGEX MATCH "release ([0-9]+)" _ "${banner}")
   set(nvcc_major "${CMAKE_MATCH_1}")
   file(STRINGS "${c10_cuda}" runtime REGEX "^libcudart.*\\.so\\.[0-9]+" LIMIT_COUNT 1)
-  if(nvcc_major AND runtime MATCHES "\\.so\\.([0-9]+)" AND NOT CMAKE_MATCH_1 EQUAL nvcc_major)
+  if(NOT LOSSOPS_PREBUILT AND nvcc_major AND runtime MATCHES "\\.so\\.([0-9]+)"
+     AND NOT CMAKE_MATCH_1 EQUAL nvcc_major)
     set(${out} "nvcc is for CUDA ${nvcc_major} and torch for CUDA ${CMAKE_MATCH_1}" PARENT_SCOPE)
   elseif(NOT CMAKE_CUDA_COMPILER)
     # check_language would cache a failure, and would not pass CMAKE_CUDA_HOST_COMPILER on.

@@ -31,9 +31,25 @@ target_link_libraries(lossops PUBLIC lossops::torch PRIVATE ${CMAKE_DL_LIBS})
 # A program that only loads a saved model names no symbol of ours, and --as-needed would drop us.
 target_link_options(lossops INTERFACE
   "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:lossops::lossops>,--pop-state")
+target_link_options(lossops PRIVATE "LINKER:--no-undefined")
+
+# The kernels go into the same library, except in the prebuilt wheel.
+set(kernel_library lossops)
+if(LOSSOPS_PREBUILT)
+  set(kernel_library lossops_kernels)
+  add_library(lossops_kernels SHARED)
+  target_link_libraries(lossops PRIVATE lossops_kernels)
+  # The kernels call back for threads, streams and errors, so each library exports to the other.
+  # Both have copies of the inline functions, and each keeps to its own.
+  target_link_options(lossops_kernels PRIVATE "LINKER:-Bsymbolic" "LINKER:-z,now")
+  target_link_options(lossops PRIVATE "LINKER:-Bsymbolic")
+  set_target_properties(lossops_kernels PROPERTIES LINKER_LANGUAGE CXX)
+endif()
+set(libraries lossops ${kernel_library})
+list(REMOVE_DUPLICATES libraries)
 set(exports "${CMAKE_CURRENT_LIST_DIR}/exports.map")
-target_link_options(lossops PRIVATE "LINKER:--version-script=${exports}" "LINKER:--no-undefined")
-set_property(TARGET lossops APPEND PROPERTY LINK_DEPENDS "${exports}")
+set_property(TARGET ${libraries} APPEND PROPERTY LINK_OPTIONS "LINKER:--version-script=${exports}")
+set_property(TARGET ${libraries} APPEND PROPERTY LINK_DEPENDS "${exports}")
 
 # Every back end compiles each kernels.cpp. A cpu.cpp or a cuda.cu is for one kind of device.
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" "${ops}/kernels.cpp")
@@ -56,7 +72,7 @@ foreach(isa IN LISTS LOSSOPS_ISAS)
   # Optimised in every build type: at -O0, shared inline functions are emitted with wide instructions.
   target_compile_options(lossops_${isa} PRIVATE
     -O2 -fno-math-errno -fno-trapping-math -Wno-psabi ${${isa}_flags})
-  target_sources(lossops PRIVATE $<TARGET_OBJECTS:lossops_${isa}>)
+  target_sources(${kernel_library} PRIVATE $<TARGET_OBJECTS:lossops_${isa}>)
 endforeach()
 
 if(LOSSOPS_WITH_CUDA)
@@ -73,15 +89,17 @@ if(LOSSOPS_WITH_CUDA)
   set(cuda_flags
     --expt-relaxed-constexpr --extended-lambda -UNDEBUG -Xfatbin=-compress-all -Xcompiler=-Wall,-Wextra)
   target_compile_options(lossops_cuda PRIVATE ${cuda_flags})
-  if(LOSSOPS_CUDA_ARCHITECTURES STREQUAL "75-real;80;90-real")
-    # In this default, 8.0 and 9.0 can come from one PTX, which spares nvcc's slowest stage a run.
+  if(LOSSOPS_CUDA_ARCHITECTURES MATCHES "^75-real;80((;[0-9]+-real)+)$")
+    # The kernels use nothing newer than 8.0, so its PTX also gives the later machine code. That spares
+    # nvcc's slowest stage a run for each.
+    string(REGEX REPLACE ";([0-9]+)-real" ",sm_\\1" later "${CMAKE_MATCH_1}")
     set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES 75-real)
     target_compile_options(lossops_cuda PRIVATE
-      "--generate-code=arch=compute_80,code=[sm_80,sm_90,compute_80]")
+      "--generate-code=arch=compute_80,code=[sm_80${later},compute_80]")
   else()
     set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES "${LOSSOPS_CUDA_ARCHITECTURES}")
   endif()
-  target_sources(lossops PRIVATE $<TARGET_OBJECTS:lossops_cuda>)
+  target_sources(${kernel_library} PRIVATE $<TARGET_OBJECTS:lossops_cuda>)
 
   if(LOSSOPS_CUTLASS_VERSION)
     add_library(lossops_hopper OBJECT ${hopper_sources})
@@ -92,7 +110,7 @@ if(LOSSOPS_WITH_CUDA)
     # With CUTLASS's assertions, ptxas makes each wgmma wait for the one before.
     list(FILTER hopper_sources INCLUDE REGEX "_products\\.cu$")
     set_source_files_properties(${hopper_sources} PROPERTIES COMPILE_OPTIONS -DNDEBUG)
-    target_sources(lossops PRIVATE $<TARGET_OBJECTS:lossops_hopper>)
+    target_sources(${kernel_library} PRIVATE $<TARGET_OBJECTS:lossops_hopper>)
     target_compile_definitions(lossops_host PRIVATE LOSSOPS_WITH_CUTLASS)
   endif()
 
@@ -105,9 +123,11 @@ if(LOSSOPS_WITH_CUDA)
   target_sources(lossops_host PRIVATE "${ops}/dispatch/cuda/errors.cpp")
   target_compile_definitions(lossops_host PRIVATE LOSSOPS_WITH_CUDA)
   target_link_libraries(lossops_host PRIVATE CUDA::toolkit)
+  target_link_libraries(lossops PRIVATE "${LOSSOPS_TORCH_ROOT}/lib/libc10_cuda.so")
   # With a static runtime the library needs nothing but torch where it is deployed.
-  target_link_libraries(lossops PRIVATE
-    "${LOSSOPS_TORCH_ROOT}/lib/libc10_cuda.so" CUDA::cudart_static)
+  foreach(library IN LISTS libraries)
+    target_link_libraries(${library} PRIVATE CUDA::cudart_static)
+  endforeach()
 endif()
 
 # See Note [Loading under another torch] in ops/startup/torch_version_check.cpp.

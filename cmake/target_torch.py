@@ -41,7 +41,8 @@ def dynamic_metadata(
     _settings: Mapping[str, object], _project: Mapping[str, object]
 ) -> dict[str, list[str]]:
     folder = find_torch()
-    if folder is None:
+    # scripts/build_wheel.py sets the variable, as its wheel serves every supported version.
+    if folder is None or "LOSSOPS_PREBUILT" in os.environ:
         return {"dependencies": [_SUPPORTED_TORCH]}
     major, minor, *_ = runpy.run_path(str(folder / "version.py"))["__version__"].split(".")
     return {"dependencies": [f"torch=={major}.{minor}.*"]}

@@ -16,8 +16,9 @@
 #include "ops/cuda/runtime.h"
 
 // This is the static variable in c10::cuda::warning_state(). That function is inline, so a call to
-// it would give this library, which exports nothing of torch's, a copy that torch never sets.
-extern c10::cuda::WarningState torch_warning_state asm(
+// it would give this library, which exports nothing of torch's, a copy that torch never sets. It
+// is weak because the prebuilt library also runs under a CPU-only torch, which lacks it.
+[[gnu::weak]] extern c10::cuda::WarningState torch_warning_state asm(
     "_ZZN3c104cuda13warning_stateEvE14warning_state_");
 #endif
 
@@ -33,6 +34,9 @@ bool all_tensors(const Call& call, Predicate predicate) {
 
 bool may_wait_for([[maybe_unused]] at::Device device) {
 #ifdef LOSSOPS_WITH_CUDA
+  if (&torch_warning_state == nullptr) {
+    return true;
+  }
   return torch_warning_state.get_sync_debug_mode() == c10::cuda::SyncDebugMode::L_DISABLED &&
          !(device.is_cuda() && cuda::capture_id(device.index()) != 0);
 #else

@@ -25,12 +25,18 @@ namespace {
     "\", "
     "\"cutlass\": \"" LOSSOPS_CUTLASS_VERSION
     "\", "
-    "\"why_no_cutlass\": \"" LOSSOPS_WHY_NO_CUTLASS "\"}";
+    "\"why_no_cutlass\": \"" LOSSOPS_WHY_NO_CUTLASS
+#if LOSSOPS_PREBUILT
+    "\", \"prebuilt\": true}";
+#else
+    "\"}";
+#endif
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(lossops, library) {
   library.def("_cpu_isa() -> str", [] { return std::string(cpu::isa_name()); });
+  library.def("_version() -> str", [] { return std::string(LOSSOPS_VERSION); });
 }
 
 }  // namespace lossops

@@ -42,6 +42,15 @@ std::string minor_version(uint64_t abi_version) {
   std::_Exit(EXIT_FAILURE);
 }
 
+bool is_loaded(const char* library) { return dlopen(library, RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
+
+// The prebuilt library also serves a CPU-only torch, which has no tensor that could reach
+// c10::cuda. That namespace is mangled as 3c104cuda.
+bool is_unreachable(const std::string& name) {
+  return name.find("3c104cuda") != std::string::npos && !is_loaded("libc10_cuda.so") &&
+         !is_loaded("libc10_hip.so");
+}
+
 [[gnu::constructor(101)]] void check_torch() {
   const std::string loaded =
       aoti_torch_abi_version != nullptr ? minor_version(aoti_torch_abi_version()) : "2.8 or older";
@@ -51,7 +60,7 @@ std::string minor_version(uint64_t abi_version) {
   std::string_view names = imports_record + sizeof(LOSSOPS_IMPORTS_MARKER) - 1;
   while (!names.empty()) {
     const std::string name(names.substr(0, names.find(' ')));
-    if (dlsym(RTLD_DEFAULT, name.c_str()) == nullptr) {
+    if (dlsym(RTLD_DEFAULT, name.c_str()) == nullptr && !is_unreachable(name)) {
       refuse("a torch that lacks " + name);
     }
     names.remove_prefix(name.size() + 1);

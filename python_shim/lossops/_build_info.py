@@ -31,6 +31,12 @@ class BuildInfo:
     #: The version that the linear losses' tuned path was built with, or else why it was not.
     cutlass: str = ""
     why_no_cutlass: str = ""
+    #: Whether this is the wheel of `make wheel`, which serves torch with any CUDA or with none.
+    prebuilt: bool = False
+
+
+def minor_version(version: str) -> str:
+    return ".".join(version.split(".")[:2])
 
 
 def _read_record(library: Path, marker: bytes) -> str:
@@ -51,9 +57,9 @@ def read_build_info(library: Path) -> BuildInfo:
 
 def check_compatible(built: BuildInfo) -> None:
     """Raises ImportError if the running torch cannot load a library that was built so."""
-    same_torch = built.torch.split(".")[:2] == torch.__version__.split(".")[:2]
+    same_torch = minor_version(built.torch) == minor_version(torch.__version__)
     same_cuda = built.cuda.split(".")[0] == (torch.version.cuda or "").split(".")[0]
-    if same_torch and (same_cuda or not built.cuda):
+    if same_torch and (same_cuda or not built.cuda or (built.prebuilt and not torch.version.hip)):
         return
     raise ImportError(
         f"lossops was built for {_describe(built.torch, built.cuda)}, but this process has "
@@ -66,7 +72,8 @@ def check_imports(library: Path, built: BuildInfo) -> None:
     # A lookup in torch's extension module also searches the libraries that it links.
     running = ctypes.CDLL(torch._C.__file__)
     for name in _read_record(library, _IMPORTS_MARKER).split():
-        if not hasattr(running, name):
+        # A CPU-only torch has no tensor that could reach c10::cuda, mangled as 3c104cuda.
+        if not hasattr(running, name) and (torch.version.cuda or "3c104cuda" not in name):
             raise ImportError(
                 f"lossops was built for torch {built.torch}, but this process has a torch that "
                 f"lacks {name}. {_REBUILD}"

@@ -1,5 +1,6 @@
-// Trains a saved TorchScript model with no Python in the process. Linking lossops::lossops is all
-// it takes for the model to find its operators: nothing here names one.
+// Trains a saved model with no Python in the process. Linking lossops::lossops is all it takes for
+// the model to find its operators: nothing here names one.
+#include <lossops/compiled_step.h>
 #include <torch/optim/adam.h>
 #include <torch/script.h>
 
@@ -17,9 +18,10 @@ namespace {
 
 constexpr const char* kUsage =
     "usage: lossops_train MODEL DATA OUTPUT STEPS BATCH_SIZE LEARNING_RATE DEVICE\n"
-    "  MODEL   a TorchScript module whose forward takes a batch and returns the loss\n"
+    "  MODEL   a TorchScript module whose forward takes a batch and returns the loss,\n"
+    "          or a .pt2 package from lossops.aoti.compile_step\n"
     "  DATA    a tuple of tensors from torch.save; a batch takes the same rows of each\n"
-    "  OUTPUT  where the trained module is saved\n";
+    "  OUTPUT  where the trained module is saved, or for a package its weights\n";
 
 struct Schedule {
   int64_t steps;
@@ -37,12 +39,40 @@ Number parse_positive(const std::string& name, const std::string& text) {
   return number;
 }
 
-std::vector<c10::IValue> draw_batch(const std::vector<at::Tensor>& data, int64_t size) {
+// This gives a TorchScript module the interface of lossops::CompiledStep.
+class ScriptedStep {
+ public:
+  ScriptedStep(const std::string& path, at::Device device)
+      : module_(torch::jit::load(path, device)) {
+    module_.train();
+  }
+
+  [[nodiscard]] std::vector<at::Tensor> parameters() const {
+    std::vector<at::Tensor> parameters;
+    for (const at::Tensor& parameter : module_.parameters()) {
+      parameters.push_back(parameter);
+    }
+    return parameters;
+  }
+
+  at::Tensor operator()(const std::vector<at::Tensor>& batch) {
+    at::Tensor loss = module_.forward({batch.begin(), batch.end()}).toTensor();
+    loss.backward();
+    return loss;
+  }
+
+  void save(const std::string& path) const { module_.save(path); }
+
+ private:
+  torch::jit::Module module_;
+};
+
+std::vector<at::Tensor> draw_batch(const std::vector<at::Tensor>& data, int64_t size) {
   const at::Tensor rows = at::randint(data[0].size(0), {size}, data[0].options().dtype(at::kLong));
-  std::vector<c10::IValue> batch;
+  std::vector<at::Tensor> batch;
   batch.reserve(data.size());
   for (const at::Tensor& tensor : data) {
-    batch.emplace_back(tensor.index_select(0, rows));
+    batch.push_back(tensor.index_select(0, rows));
   }
   return batch;
 }
@@ -55,22 +85,19 @@ double learning_rate_at(int64_t step, const Schedule& schedule) {
   return schedule.learning_rate * warm_up * (1 - progress);
 }
 
-void train(torch::jit::Module& model, const std::vector<at::Tensor>& data,
-           const Schedule& schedule) {
-  std::vector<at::Tensor> parameters;
-  for (const at::Tensor& parameter : model.parameters()) {
-    parameters.push_back(parameter);
-  }
-  torch::optim::Adam optimizer(parameters);
-  model.train();
+template <class Step>
+void train(Step model, const std::string& data_path, const std::string& output_path,
+           const Schedule& schedule, at::Device device) {
+  const std::vector<at::Tensor> data = examples::load_tensors(data_path, device);
+  torch::optim::Adam optimizer(model.parameters());
   for (int64_t step = 0; step < schedule.steps; ++step) {
     optimizer.param_groups()[0].options().set_lr(learning_rate_at(step, schedule));
-    const at::Tensor loss = model.forward(draw_batch(data, schedule.batch_size)).toTensor();
     optimizer.zero_grad();
-    loss.backward();
+    const at::Tensor loss = model(draw_batch(data, schedule.batch_size));
     optimizer.step();
     std::cout << "step " << step + 1 << " loss " << loss.item<double>() << '\n' << std::flush;
   }
+  model.save(output_path);
 }
 
 }  // namespace
@@ -86,8 +113,10 @@ int main(int argc, char** argv) {
                             .learning_rate = parse_positive<double>("LEARNING_RATE", argv[6])};
     const at::Device device{std::string(argv[7])};
     at::manual_seed(0);
-    torch::jit::Module model = torch::jit::load(argv[1], device);
-    train(model, examples::load_tensors(argv[2], device), schedule);
-    model.save(argv[3]);
+    if (const std::string model = argv[1]; model.ends_with(".pt2")) {
+      train(lossops::CompiledStep(model, device), argv[2], argv[3], schedule, device);
+    } else {
+      train(ScriptedStep(model, device), argv[2], argv[3], schedule, device);
+    }
   });
 }

@@ -19,7 +19,8 @@ def folder(tmp_path):
 
 @pytest.mark.slow
 def test_the_demo_reaches_its_quality(folder):
-    run("python -m export_examples.demo --output .", folder, **IN_CHECKOUT)
+    done = run("python -m export_examples.demo --output .", folder, **IN_CHECKOUT)
+    assert "Warning" not in done.stderr
     quality = json.loads((folder / "quality.json").read_text())
     targets = {"classifier": 0.95, "embedding": 0.95, "detector": 0.90, "language": 0.18}
     for name, least in (targets | {"segmenter": 0.85}).items():
@@ -35,6 +36,7 @@ def test_the_demo_reaches_its_quality(folder):
         ("", "usage: lossops_train"),
         ("model.pt data.pt out.pt ten 4 0.1 cpu", "STEPS must be a positive number, not 'ten'"),
         ("absent.pt data.pt out.pt 10 4 0.1 cpu", "absent.pt"),
+        ("absent.pt2 data.pt out.pt 10 4 0.1 cpu", "cannot open absent.pt2"),
     ],
 )
 def test_the_trainer_explains_bad_arguments(folder, arguments, message):

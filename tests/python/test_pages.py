@@ -12,7 +12,8 @@ from harness.processes import TESTS
 LEFT_TO_TEST_ALL = {
     "deployment.md": {
         *("pip-folder", "pip-git", "pip-sdist", "pip-wheel", "cmake-build", "subdirectory"),
-        *("aoti", "language-model"),
+        *("aoti", "language-model", "pip-prebuilt"),
+        *("compile_step.py", "trainer-build", "train-compiled", "own_trainer.cpp"),
     },
     "detection.md": set(),
     "distributed.md": set(),
@@ -54,7 +55,7 @@ def test_every_example_of_a_page_is_run(page):
             if page in strings or (page, path.parent.name) == ("deployment.md", "deploy"):
                 named |= strings
                 marks = {x.attr for x in nodes if isinstance(x, ast.Attribute)}
-                named_in_make_test |= set() if marks & {"slow", "rebuild"} else strings
+                named_in_make_test |= set() if marks & {"slow", "rebuild", "wheel"} else strings
     assert examples - named == set()
     assert examples - named_in_make_test == LEFT_TO_TEST_ALL[page]
 

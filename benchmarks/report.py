@@ -4,13 +4,16 @@ import argparse
 import itertools
 import json
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.targets import Row, floor_shares, lead_over, speedup, time_of, verdicts
+from benchmarks.targets import Row, floor_shares, speedup, time_of, verdicts
 
 Table = list[list[str]]
-MODES = ("forward", "step")
+MODES = ("step", "forward")
+#: These contestants are lossops itself, with an `expected_grad`.
+HINTED = ("one-pass", "wrong-hint")
 
 
 def save(results: dict[str, Any], path: Path) -> None:
@@ -32,23 +35,24 @@ def _time(microseconds: float | None) -> str:
     return f"{microseconds:,.{0 if microseconds >= 100 else 1}f}" if microseconds else ""
 
 
-def _times(row: Row, peer: str) -> str:
-    return " / ".join(filter(None, (_time(time_of(row, peer, mode)) for mode in MODES)))
+def _percent(share: float | None) -> str:
+    return f"{100 * share:.0f}" if share else ""
 
 
-def _shares(row: Row, separator: str = " / ") -> str:
-    return separator.join(f"{100 * share:.0f}" for share in floor_shares(row) if share)
+def _cell(row: Row, peer: str, mode: str) -> str:
+    """A time, and a speed-up that is higher the better lossops does."""
+    gain = speedup(row, "lossops", mode, peer) if peer in HINTED else speedup(row, peer, mode)
+    return _time(time_of(row, peer, mode)) + (f" ({gain:.2f}x)" if gain else "")
 
 
-def _line(row: Row, peers: list[str]) -> dict[str, str]:
-    line = {
-        row["group"]: row["name"],
-        "lossops": _times(row, "lossops"),
-        "% of floor": _shares(row),
-    }
-    for peer in peers:
-        gain = lead_over(row, peer)
-        line[peer] = _times(row, peer) + (f" ({gain:.2f}x)" if gain else "")
+def _line(row: Row, peers: list[str], mode: str) -> dict[str, str]:
+    line = {f"{row['group']}, {mode}": row["name"], "lossops": _time(time_of(row, "lossops", mode))}
+    forward_share, backward_share = map(_percent, floor_shares(row))
+    if mode == "forward":
+        cells = {peer: _cell(row, peer, mode) for peer in peers if peer not in HINTED}
+        return line | {"% of floor": forward_share} | cells
+    line["backward, % of floor"] = backward_share
+    line |= {peer: _cell(row, peer, mode) for peer in peers}
     ours = row["peers"].get("lossops", {})
     line["launches"] = " / ".join(map(str, ours.get("launches", [])))
     threads = ours.get("step_us_by_threads", {})
@@ -87,19 +91,14 @@ def _model_line(row: Row) -> dict[str, str]:
     return line
 
 
-def _table(rows: list[Row]) -> Table:
-    peers = [*dict.fromkeys(peer for row in rows for peer in row["peers"] if peer != "lossops")]
-    if rows[0]["group"] == "transformers":
-        lines = [_model_line(row) for row in rows]
-    else:
-        lines = [_head_line(row) if "limits" in row else _line(row, peers) for row in rows]
+def _table(lines: list[dict[str, str]]) -> Table:
     columns = [*dict.fromkeys(key for line in lines for key, cell in line.items() if cell)]
     return [columns] + [[line.get(key, "") for key in columns] for line in lines]
 
 
 def _sweep_point(row: Row) -> str:
     gain = speedup(row, "eager")
-    figure = _shares(row, "/") or (
+    figure = "/".join(filter(None, map(_percent, floor_shares(row)))) or (
         f"{gain:.1f}x" if gain else _time(time_of(row, "lossops", "step"))
     )
     return f"{row['name'].partition(' @ ')[2]}:{figure}{'!' if gain and gain < 1 else ''}"
@@ -115,9 +114,23 @@ def _sweep_table(rows: list[Row]) -> Table:
     return [["sweep", legend]] + [[name, " ".join(map(_sweep_point, of))] for name, of in series]
 
 
+def _group_tables(rows: list[Row]) -> Iterator[Table]:
+    if rows[0]["group"] == "sweep":
+        yield _sweep_table(rows)
+    elif rows[0]["group"] == "transformers":
+        yield _table([*map(_model_line, rows)])
+    elif "limits" in rows[0]:
+        yield _table([*map(_head_line, rows)])
+    else:
+        peers = [*dict.fromkeys(x for row in rows for x in row["peers"] if x != "lossops")]
+        for mode in MODES:
+            if timed := [row for row in rows if any(time_of(row, x, mode) for x in row["peers"])]:
+                yield _table([_line(row, peers, mode) for row in timed])
+
+
 def _tables(results: dict[str, Any]) -> list[Table]:
     groups = itertools.groupby(results["rows"], lambda row: row["group"])
-    return [(_sweep_table if name == "sweep" else _table)(list(rows)) for name, rows in groups]
+    return [table for _, rows in groups for table in _group_tables(list(rows))]
 
 
 def _heading(machine: dict[str, Any]) -> str:
@@ -125,7 +138,7 @@ def _heading(machine: dict[str, Any]) -> str:
     return (
         f"{machine['hardware']}{threads}, torch {machine['versions']['torch']}; "
         f"read {machine['read_gb_s']:,.0f} GB/s, copy {machine['copy_gb_s']:,.0f} GB/s.\n"
-        "Forward / step in µs; in brackets, that step's time over lossops'."
+        "Times in µs; in brackets, lossops' speed-up over the peer, or the hint's over no hint."
     )
 
 

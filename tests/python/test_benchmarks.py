@@ -102,3 +102,13 @@ def test_targets_are_ratios_to_the_floor_and_to_the_peers():
     lines = [" ".join(str(verdict).split()) for verdict in verdicts([row], "cuda")]
     assert "met large, lossops against eager: 8.00 (mean of 1 rows), target 7" in lines
     assert "MISSED 1/2 large, share of the floor: 0.50 (row, backward), target 0.9" in lines
+
+
+def test_a_higher_speed_up_is_always_better_for_lossops():
+    peers = {"lossops": {"forward_us": 100, "step_us": 300}, "one-pass": {"step_us": 200}}
+    peers["compile"] = {"forward_us": 90, "step_us": 600}
+    machine = {"device": "cuda", "hardware": "", "read_gb_s": 1, "copy_gb_s": 1}
+    rows = [{"group": "large", "name": "loss", "peers": peers}]
+    lines = report.markdown({"machine": machine | {"versions": {"torch": ""}}, "rows": rows})
+    assert "| loss | 300 | 200 (1.50x) | 600 (2.00x) |" in lines
+    assert "| loss | 100 | 90.0 (0.90x) |" in lines

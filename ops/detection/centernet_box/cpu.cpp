@@ -14,23 +14,25 @@ Sums run_chunk(const BoxLoss& loss, const ObjectTable& table, const Chunk& chunk
   alignas(kVectorBytes) float target_tile[kChunkElements];
   const bool drawn = table.draw(chunk, target_tile);
   const bool dense = map.is_dense(loss.logits) && map.is_dense(loss.grad);
-  const int64_t run = dense ? map.elements() : map.channels_last ? map.channels : map.width;
+  // A few channels would not fill a vector, so each is taken by itself along a line of the map.
+  const bool by_channel = !dense && map.channels_last && map.channels < Vec<float>::kLanes;
+  const bool along_channels = map.channels_last && !by_channel;
+  const int64_t step = by_channel ? map.channels : 1;
+  const int64_t line = dense ? map.elements() : along_channels ? map.channels : step * map.width;
 
   // Absent logits read as 0, whose derivatives are finite. See Note [Unused outputs].
   const bool unused = loss.flags.gradients && gradient_scale<Memory, double>(loss.flags) == 0;
 
   BoundFormula<BoxLoss::Focal> bound{};
   KernelArgs& args = bound.args;
-  Sums sums{};
-  for (int64_t done = 0; done < chunk.count; done += args.cols) {
-    const int64_t first = chunk.first() + done;
+  const auto sum_run = [&](int64_t begin, int64_t end) {
     const auto bind = [&](Operand& operand, const View& view) {
-      operand.data = map.at(view, chunk.image, first).data;
-      operand.col_stride = dense ? view.bytes : view.strides[map.channels_last ? 1 : 3];
+      operand.data = map.at(view, chunk.image, chunk.first() + begin).data;
+      operand.col_stride = dense ? view.bytes : view.strides[along_channels ? 1 : 3];
       operand.type = view.type;
       operand.bytes = view.bytes;
     };
-    args.cols = min(chunk.count - done, run - first % run);
+    args.cols = ceil_div(end - begin, step);
     if (!unused) {
       bind(args.inputs[0], loss.logits);
     }
@@ -38,10 +40,18 @@ Sums run_chunk(const BoxLoss& loss, const ObjectTable& table, const Chunk& chunk
       bind(args.grads[0], loss.grad);
     }
     if (drawn) {
-      args.inputs[1].data = reinterpret_cast<char*>(target_tile + done);
-      args.inputs[1].col_stride = sizeof(float);
+      args.inputs[1].data = reinterpret_cast<char*>(target_tile + begin);
+      args.inputs[1].col_stride = step * int64_t{sizeof(float)};
     }
-    sums.losses += run_pointwise(loss.flags, bound).losses;
+    return run_pointwise(loss.flags, bound).losses;
+  };
+
+  Sums sums{};
+  for (int64_t begin = 0, end = 0; begin < chunk.count; begin = end) {
+    end = min<int64_t>(chunk.count, begin + line - (chunk.first() + begin) % line);
+    for (int64_t first = begin; first < min(begin + step, end); ++first) {
+      sums.losses += sum_run(first, end);
+    }
   }
   return sums;
 }

@@ -89,6 +89,8 @@ def sweeps(base: Case, tag: str) -> Iterator[Case]:
         yield point(
             f"poly channels-last {tag} @ {classes}", classes, 128, 128, layout=channels_last
         )
+    for shape in [(2, 2), (3, 7, 7)]:
+        yield point(f"poly small planes {tag} @ {'x'.join(map(str, shape))}", *shape, floor=False)
 
 
 def other_gradients(base: Case) -> Iterator[Case]:

@@ -83,7 +83,7 @@ struct Spacing {
   int vectors;  // There are this many vectors in all.
   int lanes;    // Each partial vector has this many lanes.
 
-  Spacing(const Operand& operand, TileShape shape, int width)
+  Spacing(const Operand& operand, const TileShape& shape, int width)
       : lane_stride(shape.column_major ? operand.strides[0] : operand.col_stride),
         vector_stride(shape.column_major ? operand.col_stride : operand.col_stride * width),
         full(shape.column_major ? (shape.rows == width ? shape.columns : 0)
@@ -179,7 +179,7 @@ void store_as(char* at, const Spacing spacing, const Vec<Real>* tile) {
 }  // namespace
 
 template <class Real>
-TileView<Real> load_tile(const Operand& operand, const char* at, TileShape shape,
+TileView<Real> load_tile(const Operand& operand, const char* at, const TileShape& shape,
                          Vec<Real>* buffer) {
   const Spacing spacing(operand, shape, Vec<Real>::kLanes);
   const auto* buffered = reinterpret_cast<const char*>(buffer);
@@ -204,7 +204,7 @@ __attribute__((flatten)) Vec<Real> load_lanes(Type type, const char* at,
 }
 
 template <class Real>
-void store_tile(const Operand& operand, char* at, TileShape shape, const Vec<Real>* tile) {
+void store_tile(const Operand& operand, char* at, const TileShape& shape, const Vec<Real>* tile) {
   const Spacing spacing(operand, shape, Vec<Real>::kLanes);
   visit_type<Float16, BFloat16>(operand.type, [&]<class T>() {
     if constexpr (kIsWritten<T>) {
@@ -234,13 +234,13 @@ void store(char* at, Type type, double value) {
   });
 }
 
-template TileView<float> load_tile(const Operand&, const char*, TileShape, Vec<float>*);
+template TileView<float> load_tile(const Operand&, const char*, const TileShape&, Vec<float>*);
 template Vec<float> load_lanes<float>(Type, const char*, const Array<int64_t, Vec<float>::kLanes>&);
-template TileView<double> load_tile(const Operand&, const char*, TileShape, Vec<double>*);
+template TileView<double> load_tile(const Operand&, const char*, const TileShape&, Vec<double>*);
 template Vec<double> load_lanes<double>(Type, const char*,
                                         const Array<int64_t, Vec<double>::kLanes>&);
-template void store_tile(const Operand&, char*, TileShape, const Vec<float>*);
-template void store_tile(const Operand&, char*, TileShape, const Vec<double>*);
+template void store_tile(const Operand&, char*, const TileShape&, const Vec<float>*);
+template void store_tile(const Operand&, char*, const TileShape&, const Vec<double>*);
 
 }  // namespace LOSSOPS_ISA
 }  // namespace lossops::cpu

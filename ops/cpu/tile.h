@@ -39,12 +39,13 @@ struct TileView {
 };
 
 // tile.cpp defines these for float and double. `load_tile` uses the buffer only if the operand's
-// own memory will not do. Lanes that the shape does not fill hold anything.
+// own memory will not do. Lanes that the shape does not fill hold anything. The shape goes by
+// reference, as packing it into registers stalls on the stores that made it.
 template <class Real>
-TileView<Real> load_tile(const Operand& operand, const char* at, TileShape shape,
+TileView<Real> load_tile(const Operand& operand, const char* at, const TileShape& shape,
                          Vec<Real>* buffer);
 template <class Real>
-void store_tile(const Operand& operand, char* at, TileShape shape, const Vec<Real>* tile);
+void store_tile(const Operand& operand, char* at, const TileShape& shape, const Vec<Real>* tile);
 template <class Real>
 Vec<Real> load_lanes(Type type, const char* at, const Array<int64_t, Vec<Real>::kLanes>& offsets);
 

@@ -2,6 +2,9 @@
 // rows, and rows whose neighbours in memory are other rows, go a vector of rows at a time.
 #pragma once
 
+#include <initializer_list>
+#include <utility>
+
 #include "ops/families/rows/contract.h"
 #include "ops/families/rows/cpu/labels.h"
 
@@ -151,7 +154,12 @@ class RowGroup {
     Pointers pointers = pointers_;
     pointers.skip_columns(args_, first);
     if (loaded_ != first) {
-      inputs_ = buffers_.load(args_.inputs, pointers.inputs, shape);
+      // A copy of all the views at once would stall on the narrower stores that made them.
+      LOSSOPS_UNROLL
+      for (int i = 0; i < Program::kInputs; ++i) {
+        inputs_.views[i] =
+            load_tile(args_.inputs[i], pointers.inputs[i], shape, buffers_.vectors[i]);
+      }
       loaded_ = first;
     }
     return pointers;
@@ -266,25 +274,53 @@ class RowGroup {
   Tiles<Real, Program::kInputs> buffers_;
 };
 
+// Exchanges the two dimensions of the rows.
+LOSSOPS_INLINE void transpose_rows(KernelArgs& args) {
+  const auto transpose = [](auto& values) { std::swap(values[0], values[1]); };
+  transpose(args.sizes);
+  for (Operand& input : args.inputs) {
+    transpose(input.strides);
+  }
+  for (Operand& grad : args.grads) {
+    transpose(grad.strides);
+  }
+  for (Operand* other : {&args.losses, &args.grad_output, &args.stats, &args.target}) {
+    transpose(other->strides);
+  }
+}
+
 template <class Real, class Program>
-Sums run_row_tasks(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
+Sums run_row_tasks(const KernelFlags& flags, KernelArgs args, const Program& program) {
   using V = Vec<Real>;
   constexpr int64_t kWideRow = 48;
   constexpr int64_t kMaxTaskRows = 1024;  // This limit bounds the rounding error of a lane's sum.
   const bool column_major = args.column_major || args.cols < kWideRow;
+  // The positions of [N, C, 2] would leave most lanes idle, so the lanes go along N. A task takes
+  // every position of its images, as they share cache lines.
+  int64_t positions = 1;
+  if (column_major && args.dims == 2 && args.rows > 0 &&
+      2 * args.sizes[0] <= min<int64_t>(V::kLanes, args.sizes[1])) {
+    positions = args.sizes[0];
+    transpose_rows(args);
+  }
+  const int64_t rows_each = args.rows / positions;
   const int64_t group_rows = column_major ? V::kLanes : 1;
-  const int64_t task_rows = group_rows * min(kMaxTaskRows / V::kLanes,
-                                             ceil_div(kTaskElements, group_rows * (args.cols + 1)));
+  const int64_t task_rows =
+      group_rows * min(kMaxTaskRows / V::kLanes / positions,
+                       ceil_div(kTaskElements, positions * group_rows * (args.cols + 1)));
   const Real scale =
       flags.gradients || Program::kScalesLosses ? gradient_scale<Memory, Real>(flags) : 0;
-  return sum_tasks(ceil_div(args.rows, task_rows), [&](int64_t task) {
+  return sum_tasks(ceil_div(rows_each, task_rows), [&](int64_t task) {
     Array<V, 2> sums{};
-    const int64_t end = min(args.rows, (task + 1) * task_rows);
-    for (int64_t row = task * task_rows; row < end;) {
-      const int64_t left_in_run = args.dims > 1 ? args.sizes[0] - row % args.sizes[0] : group_rows;
-      const auto rows = static_cast<int>(min(group_rows, min(end - row, left_in_run)));
-      RowGroup<Real, Program>(args, program, row, rows, column_major).run(flags, scale, sums);
-      row += rows;
+    for (int64_t first = 0; first < args.rows; first += rows_each) {
+      const int64_t end = first + min(rows_each, (task + 1) * task_rows);
+      for (int64_t row = first + task * task_rows; row < end;) {
+        const int64_t left_in_run =
+            args.dims > 1 ? args.sizes[0] - row % args.sizes[0] : group_rows;
+        const auto rows = static_cast<int>(min(group_rows, min(end - row, left_in_run)));
+        RowGroup<Real, Program>(args, program, row, rows, column_major).run(flags, scale, sums);
+        row += rows;
+      }
     }
     return Sums{sums[0].total().lanes[0], sums[1].total().lanes[0]};
   });

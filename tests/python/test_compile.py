@@ -36,6 +36,7 @@ def test_opcheck_passes(op, device):
         assert set(report.values()) == {"SUCCESS"}
 
 
+@pytest.mark.glue
 def test_one_dynamic_graph_serves_every_batch_size(op, device):
     counter = CompileCounterWithBackend("inductor")
     function = compiled(op, backend=counter, dynamic=True)

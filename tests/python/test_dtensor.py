@@ -15,6 +15,7 @@ def check_on_a_mesh(shape, device, folder):
     assert passed == [list(CHECKS)] * math.prod(shape)
 
 
+@pytest.mark.slow
 def test_two_ranks_match_one_process(device, tmp_path):
     check_on_a_mesh([2], device, tmp_path)
 

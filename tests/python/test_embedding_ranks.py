@@ -1,10 +1,12 @@
 """The embedding losses across two processes, with gloo on the loopback interface."""
 
+import pytest
 import torch
 from harness import processes
 from run_embedding_rank import ON_ONE_PROCESS, RANKS, joined_batch, train
 
 
+@pytest.mark.slow
 def test_two_ranks_train_as_one_process_does_on_the_joined_batch(tmp_path):
     ranks = processes.run_ranks("run_embedding_rank.py", RANKS, tmp_path)
     assert {name for name, _ in ranks[0]} == ON_ONE_PROCESS.keys()

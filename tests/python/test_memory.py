@@ -23,6 +23,7 @@ def assert_within_the_bound(op, plain, device):
         assert usage(partial(op, **call), device).peak <= spare, calls.describe(call)
 
 
+@pytest.mark.slow
 @every_op_at_full_size
 @pytest.mark.parametrize("shape", [(4200, 1000), (400_000, 10), (12, 400_000)], ids=str)
 def test_every_form_stays_within_the_bound(op, device, shape):

@@ -34,6 +34,7 @@ def test_each_input_may_have_its_own_type(op, device):
                 check(op, calls.cast(calls.cast(call, common), own, [name]))
 
 
+@pytest.mark.glue
 @pytest.mark.parametrize("layout", layouts.LAYOUTS[1:], ids=lambda layout: layout.__name__)
 def test_any_layout_matches_the_reference(op, device, layout):
     for call in op.samples():

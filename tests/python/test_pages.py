@@ -16,10 +16,10 @@ LEFT_TO_TEST_ALL = {
         *("compile_step.py", "trainer-build", "train-compiled", "own_trainer.cpp"),
     },
     "detection.md": set(),
-    "distributed.md": set(),
-    "embeddings.md": set(),
+    "distributed.md": {"sharded-head"},
+    "embeddings.md": {"faces", "ranks"},
     "language_models.md": set(),
-    "segmentation.md": set(),
+    "segmentation.md": {"ranks"},
     "trainers.md": {"trainer"},
 }
 

@@ -48,6 +48,7 @@ def draw_wanted(draw, op, call):
     return tuple(draw(st.lists(st.sampled_from(names), unique=True) | st.just(names)))
 
 
+@pytest.mark.glue
 @quick
 @given(data=st.data())
 def test_any_shape_layout_and_mix_of_types_matches_the_reference(op, device, data):
@@ -75,7 +76,7 @@ def test_the_kernels_use_the_instruction_set_that_pytorch_does():
 @pytest.mark.parametrize(
     "selection",
     [
-        pytest.param("known_faults or narrow or instruction_set", id="narrow"),
+        pytest.param("instruction_set or (narrow and (poly_loss or triplet))", id="narrow"),
         pytest.param(
             "properties or known_faults or variants", id="every_shape", marks=pytest.mark.slow
         ),

@@ -128,6 +128,7 @@ def test_a_plain_number_can_be_captured(op):
     assert_same_bits(found, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "numbers", [range(2, 14), [n / 3 for n in range(2, 14)]], ids=["int", "float"]
 )
@@ -140,6 +141,7 @@ def test_a_compiled_function_follows_a_changing_normalizer(device, numbers):
         assert_same_bits(found, lossops.poly_loss(logits, labels, normalizer=number))
 
 
+@pytest.mark.glue
 @pytest.mark.operators(that=lambda op: op.takes_hint)
 @pytest.mark.parametrize("kind", [int, torch.tensor], ids=["number", "tensor"])
 def test_one_compiled_graph_serves_every_hint(op, kind):

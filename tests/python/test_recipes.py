@@ -133,6 +133,7 @@ def test_the_drop_in_class_is_one_of_the_librarys():
     assert type(loss).__module__.startswith("lossops.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bfloat16", [False, True])
 @pytest.mark.parametrize("margin", ["cosface", "arcface"])
 def test_a_margin_softmax_over_a_million_classes(device, margin, bfloat16):

@@ -46,6 +46,7 @@ def test_repeats_on_four_cpu_threads_give_one_result(op, repeats):
         assert_repeatable(op, call, repeats // len(op.forms))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_restore_threads")
 @every_op_at_full_size
 @pytest.mark.parametrize("shape", [(50_000, 5), (700, 300), (2, 150_000)], ids=str)
@@ -74,7 +75,7 @@ def memory_in_use(device):
     return resident, torch.cuda.memory_allocated() if device == "cuda" else 0
 
 
-@pytest.mark.glue
+@pytest.mark.slow
 def test_ten_thousand_steps_leak_nothing(op, device):
     wanted = op.predictions if op.differentiable else ()
     batch = op.with_hints(calls.leaves(op.example(device, 6, 200), wanted))

@@ -262,6 +262,7 @@ def test_the_first_example_reaches_the_model():
     assert model.weight.grad.all()
 
 
+@pytest.mark.slow
 def test_two_ranks_train_as_one_process_does_on_the_joined_batch(tmp_path):
     def on_one_process(logits, labels):
         return lossops.dice_cross_entropy(logits, labels, include_background=False, batch=True)

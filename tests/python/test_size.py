@@ -98,6 +98,7 @@ def test_a_float32_mean_of_two_to_the_28_terms_keeps_its_accuracy(op):
     check_repeated(op, op.example("cuda", ROWS, 2), 2**29)
 
 
+@pytest.mark.glue
 @differentiable
 @pytest.mark.parametrize("dim", [0, -1])
 @pytest.mark.parametrize("width", [5, 2100])
@@ -107,6 +108,7 @@ def test_offsets_past_32_bits_on_the_cpu(op, width, dim):
         check(op, call | {name: spread(call[name], dim)}, hints=True)
 
 
+@pytest.mark.slow
 @repeatable
 def test_a_float32_mean_of_two_to_the_24_terms_keeps_its_accuracy_on_the_cpu(op):
     check_repeated(op, op.example("cpu", ROWS, 2), 2**25)

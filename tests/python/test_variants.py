@@ -10,6 +10,7 @@ from table import FORMS
 NARROW = WIDTHS.index(513) + 1
 #: Short tests share out evenly among processes.
 PARTS = {"narrow": slice(NARROW)} | {f"wide{i}": slice(NARROW + i, None, 3) for i in range(3)}
+QUICK_PARTS = ("narrow", "wide0")
 
 
 def check_all(op, cases):
@@ -23,7 +24,9 @@ def check_all(op, cases):
         pytest.fail(f"{len(failures)} wrong, among them:\n" + "\n".join(failures[:3]), False)
 
 
-@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize(
+    "part", [x if x in QUICK_PARTS else pytest.param(x, marks=pytest.mark.slow) for x in PARTS]
+)
 @pytest.mark.parametrize("op, form", FORMS, ids=str)
 def test_every_kernel_variant_matches_the_reference(op, form, part, device):
     check_all(op, variants(op, form, device, PARTS[part], staging_device=device))

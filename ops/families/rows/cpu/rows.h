@@ -154,12 +154,7 @@ class RowGroup {
     Pointers pointers = pointers_;
     pointers.skip_columns(args_, first);
     if (loaded_ != first) {
-      // A copy of all the views at once would stall on the narrower stores that made them.
-      LOSSOPS_UNROLL
-      for (int i = 0; i < Program::kInputs; ++i) {
-        inputs_.views[i] =
-            load_tile(args_.inputs[i], pointers.inputs[i], shape, buffers_.vectors[i]);
-      }
+      buffers_.load_into(inputs_, args_.inputs, pointers.inputs, shape);
       loaded_ = first;
     }
     return pointers;

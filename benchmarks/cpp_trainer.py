@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import statistics
-import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -13,6 +12,7 @@ import torch
 import lossops
 from export_examples.demo.all_tasks import make_tasks
 from export_examples.demo.task import Task
+from export_examples.demo.training import run_trainer
 from lossops import torchscript
 from lossops.aoti import compile_step
 
@@ -24,13 +24,7 @@ ROUNDS = 3
 def seconds_per_step(task: Task, model: Path, device: str) -> float:
     """The median time between two of the trainer's lines, each of which waits for the device."""
     files = [model, model.with_name("data.pt"), model.with_name("trained.pt")]
-    command = [
-        str(x) for x in (TRAINER, *files, STEPS, task.batch_size, task.learning_rate, device)
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        times = [time.perf_counter() for _ in process.stdout or ()]
-    if process.returncode != 0:
-        raise subprocess.CalledProcessError(process.returncode, command)
+    times = [time.perf_counter() for _ in run_trainer(task, TRAINER, files, STEPS, device)]
     return statistics.median(later - earlier for earlier, later in itertools.pairwise(times))
 
 

@@ -1,6 +1,7 @@
 """Trains a task's scripted model in Python, and hands it to the C++ trainer."""
 
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,18 +49,26 @@ def _train_in_python(task: Task, model: ScriptModule, device: torch.device) -> l
     return losses
 
 
+def run_trainer(
+    task: Task, trainer: Path, files: list[Path], steps: int, device: torch.device | str
+) -> Iterator[float]:
+    """Yields each step's loss as the C++ trainer prints it."""
+    settings = [steps, task.batch_size, task.learning_rate, device]
+    command = [str(argument) for argument in (trainer, *files, *settings)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout or ():
+            yield float(line.split()[-1])
+    if process.returncode != 0:
+        raise subprocess.CalledProcessError(process.returncode, command)
+
+
 def _train_in_cpp(
     task: Task, trainer: Path, files: list[Path], device: torch.device
 ) -> list[float]:
-    settings = [task.cpp_steps, task.batch_size, task.learning_rate, device]
-    command = [str(argument) for argument in (trainer, *files, *settings)]
     losses = []
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        for line in process.stdout or ():
-            losses.append(float(line.split()[-1]))
-            _report_progress("C++", losses, task.cpp_steps)
-    if process.returncode != 0:
-        raise subprocess.CalledProcessError(process.returncode, command)
+    for loss in run_trainer(task, trainer, files, task.cpp_steps, device):
+        losses.append(loss)
+        _report_progress("C++", losses, task.cpp_steps)
     return losses
 
 

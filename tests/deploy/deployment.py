@@ -13,6 +13,7 @@ import lossops
 ROOT = Path(__file__).resolve().parents[2]
 LIBRARY = Path(lossops.library_path())
 BUILD = LIBRARY.parent
+MINOR_VERSION = ".".join(torch.__version__.split(".")[:2])
 DEVICE = "cuda" if torch.cuda.is_available() and lossops.build_info.cuda else "cpu"
 
 EXAMPLES = pages.examples("deployment.md")

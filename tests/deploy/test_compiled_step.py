@@ -6,7 +6,16 @@ import random
 
 import pytest
 import torch
-from deployment import BUILD, DEVICE, EXAMPLES, IN_CHECKOUT, numbers_in, run, write_examples
+from deployment import (
+    BUILD,
+    DEVICE,
+    EXAMPLES,
+    IN_CHECKOUT,
+    MINOR_VERSION,
+    numbers_in,
+    run,
+    write_examples,
+)
 from harness import calls
 from table import OPERATORS
 from torch import nn
@@ -16,7 +25,6 @@ from export_examples.demo.all_tasks import make_tasks
 from lossops.aoti import compile_step
 
 TRAINER = BUILD / "export_examples/lossops_train"
-MINOR_VERSION = ".".join(torch.__version__.split(".")[:2])
 STEPS = 20
 
 

@@ -13,6 +13,7 @@ from deployment import (
     EXAMPLES,
     IN_CHECKOUT,
     LIBRARY,
+    MINOR_VERSION,
     ROOT,
     assert_trains,
     run,
@@ -26,7 +27,6 @@ import lossops
 pytestmark = pytest.mark.rebuild
 
 OTHER_PYTHONS = [path for path in os.environ.get("LOSSOPS_OTHER_PYTHONS", "").split(":") if path]
-MINOR_VERSION = ".".join(torch.__version__.split(".")[:2])
 CALL_ON_CUDA = """
 import lossops, table
 for op in table.OPERATORS:

@@ -73,6 +73,11 @@ class Case:
         batch, target = max(1, SWEEP_BYTES // row_bytes), 0.6 if floor else None
         return replace(self, group="sweep", name=name, make=make, batch=batch, floor_target=target)
 
+    def awkward(self, name: str, make: Callable[[int], Inputs], batch: int) -> "Case":
+        """A shape or layout that fills a CPU's vectors badly."""
+        case = self.small(name, make, batch)
+        return replace(case, group="awkward", devices=("cpu",), goals={})
+
     def tenfold(self) -> "Case":
         return replace(self, group="tenfold", batch=10 * self.batch, peers=())
 

@@ -2,6 +2,7 @@
 
 import datetime
 import importlib.metadata
+import os
 import platform
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,7 @@ def describe(device: str) -> dict[str, Any]:
         "processor": _processor(),
         "instruction_set": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
+        "glibc_tunables": os.environ.get("GLIBC_TUNABLES"),
         "versions": _versions(),
         **_bandwidth(device),
     }

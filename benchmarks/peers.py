@@ -22,6 +22,7 @@ LIBRARIES = ["liger", "quack", "metric-learning", "sentence-transformers"]
 NAMES = [*OURS, "eager", "script", "compile", *LIBRARIES, "sum", "mse", "zero"]
 #: The peers of each group that has not just eager, TorchScript and torch.compile.
 GROUP_PEERS = {
+    "awkward": ["eager", "compile"],
     "entropy": ["liger", "quack"],
     "gradients": ["eager"],
     "small": ["eager", "script", "compile", "sum", "mse"],

@@ -1,5 +1,6 @@
 """The speed and memory targets, as ratios between figures of one run."""
 
+import itertools
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
@@ -108,6 +109,7 @@ def _ours(rows: list[Row], key: str) -> Iterator[tuple[Row, Any]]:
 
 def _on_cuda(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
     large, small = groups["large"], groups["small"]
+    yield _against("large and pairs", large + groups["pairs"], "compile", TIE)
     yield from _floors("large", large)
     yield _mean(large, "compile", 2.0, "one-pass")
     gains = {row["name"]: speedup(row, "compile", ours="one-pass") for row in large}
@@ -133,7 +135,9 @@ def _on_cuda(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
 
 
 def _on_cpu(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
-    yield _against("large", groups["large"], "eager", 1)
+    rows = groups["large"] + groups["pairs"] + groups["awkward"]
+    for peer, mode in itertools.product(("eager", "compile"), ("forward", "step")):
+        yield _against("large, pairs and awkward", rows, peer, TIE, mode)
     yield _against("logits", groups["logits"], "compile", 1.2)
     for peer, least in [("compile", 1.5), ("eager", 3)]:
         yield _against("segmentation", groups["segmentation"], peer, least)
@@ -187,7 +191,6 @@ def verdicts(rows: list[Row], device: str) -> Iterator[Verdict]:
         groups[row["group"]].append(row)
     for peer, least in MEAN_SPEEDUP[device].items():
         yield _mean(groups["large"], peer, least)
-    yield _against("large and pairs", groups["large"] + groups["pairs"], "compile", TIE)
     for peer in ("eager", "compile"):
         yield _against("small", groups["small"], peer, 1)
     yield from _on_cuda(groups) if device == "cuda" else _on_cpu(groups)

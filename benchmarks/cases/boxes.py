@@ -75,6 +75,15 @@ def make_loss(objects: int, dtype: torch.dtype, layout: Function, batch: int) ->
     return [maps[0].sub_(2), *maps[1:], boxes, labels, heatmap, *slots]
 
 
+def make_split_head(batch: int) -> Inputs:
+    """The three maps are channels of one channels-last tensor."""
+    boxes, labels = make_boxes(20, batch)
+    labels.clamp_(max=2)
+    maps = channels_last(batch, 7, SIDE, SIDE, dtype=torch.float32).split([3, 2, 2], 1)
+    targets = lossops.centernet_targets(boxes, labels, 3, SIDE, SIDE)
+    return [maps[0].sub_(2), *maps[1:], boxes, labels, *targets]
+
+
 def make_indexed(batch: int) -> Inputs:
     _, pred_wh, *_, index, wh, _ = make_loss(20, torch.float32, dense, batch)
     return [pred_wh, index, wh]
@@ -107,4 +116,5 @@ def cases() -> Iterator[Case]:
             compared=slice(1),
             goals={"zero": 1 / 1.5},
         )
+    yield loss.awkward("box loss split head", make_split_head, 32)
     yield row("indexed L1", "indexed_l1_loss", make_indexed, plain=indexed_l1, wanted=(0,))

@@ -127,6 +127,9 @@ def cases() -> Iterator[Case]:
     yield replace(mixup, make=make_mixup, plain=plain_soft, alternatives=())
     yield base.tenfold()
     yield from other_gradients(base)
+    for shape, batch in [((2, 2), 2**18), ((3, 17), 2**15), ((3, 7, 7), 2**14)]:
+        name = f"poly {'x'.join(map(str, shape))}"
+        yield base.awkward(name, partial(make, shape, torch.float32), batch)
     yield base.small("poly", partial(make, (1000,), torch.float32), 256)
     for case in vocabularies:
         yield replace(

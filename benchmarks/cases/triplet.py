@@ -42,6 +42,8 @@ def cases() -> Iterator[Case]:
     yield base.tenfold()
     yield replace(base, name="triplet 768 bf16", make=partial(make, 768, torch.bfloat16))
     yield base.small("triplet", partial(make, 128, torch.float32), 32)
+    for width in (1, 2, 3):
+        yield base.awkward(f"triplet width {width}", partial(make, width, torch.float32), 2**19)
     for tag, dtype in TYPES.items():
         size = 3 * dtype.itemsize
         for width in around_powers_of_two(65_536):

@@ -24,6 +24,17 @@ LOSSOPS_INLINE Words zero_extend(Halves halves) {
 #endif
 }
 
+// Each word must fit in 16 bits.
+LOSSOPS_INLINE Halves truncate(Words words) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  const auto both = __builtin_bit_cast(__m256i, words);
+  return __builtin_bit_cast(
+      Halves, _mm_packus_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1)));
+#else
+  return __builtin_convertvector(words, Halves);
+#endif
+}
+
 struct BFloat16 {
   uint16_t bits;
 
@@ -33,8 +44,7 @@ struct BFloat16 {
   static LOSSOPS_INLINE Halves narrow(Floats floats) {
     const Words bits = bits_of(floats);
     const Words rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
-    return __builtin_convertvector((bits & 0x7fffffff) > 0x7f800000 ? Words{} + 0x7fc0 : rounded,
-                                   Halves);
+    return truncate(floats != floats ? Words{} + 0x7fc0 : rounded);
   }
 };
 

@@ -75,21 +75,39 @@ LOSSOPS_INLINE Stored<T, Real> narrow(Vec<Real> vec) {
   }
 }
 
-// Where a tile's vectors and lanes lie in an operand.
-struct Spacing {
-  int64_t lane_stride;
-  int64_t vector_stride;
-  int full;     // This many vectors have every lane.
-  int vectors;  // There are this many vectors in all.
-  int lanes;    // Each partial vector has this many lanes.
+// A tile as runs of elements, along which the lanes lie: its one row, or each of its columns.
+struct Runs {
+  int count;
+  int length;
+  int64_t stride;       // Runs start this many bytes apart.
+  int64_t lane_stride;  // A run's elements lie this many bytes apart.
 
-  Spacing(const Operand& operand, const TileShape& shape, int width)
-      : lane_stride(shape.column_major ? operand.strides[0] : operand.col_stride),
-        vector_stride(shape.column_major ? operand.col_stride : operand.col_stride * width),
-        full(shape.column_major ? (shape.rows == width ? shape.columns : 0)
-                                : shape.columns / width),
-        vectors(shape.column_major ? shape.columns : ceil_div(shape.columns, width)),
-        lanes(shape.column_major ? shape.rows : shape.columns % width) {}
+  Runs(const Operand& operand, const TileShape& shape)
+      : count(shape.column_major ? shape.columns : 1),
+        length(shape.column_major ? shape.rows : shape.columns),
+        stride(shape.column_major ? operand.col_stride : 0),
+        lane_stride(shape.column_major ? operand.strides[0] : operand.col_stride) {}
+
+  // Calls `whole(offset, index)` for each whole vector, and `partial(offset, index, lanes)` for a
+  // run's rest. The offset is in the operand, and the index in the buffer. A run is finished before
+  // the next begins, as the planes of an image often compete for one set of the cache.
+  template <int kLanes, class Whole, class Partial>
+  LOSSOPS_INLINE void for_each_vector(Whole whole, Partial partial) const {
+    const int full = length / kLanes;
+    for (int run = 0; run < count; ++run) {
+      int64_t offset = run * stride;
+      int64_t index = run;
+#pragma GCC unroll 4
+      for (int vector = 0; vector < full; ++vector) {
+        whole(offset, index);
+        offset += lane_stride * kLanes;
+        index += count;
+      }
+      if (length % kLanes != 0) {
+        partial(offset, index, length % kLanes);
+      }
+    }
+  }
 };
 
 template <class T, class Real, class Address>
@@ -119,80 +137,65 @@ LOSSOPS_INLINE Stored<T, Real> gather_some(const char* at, int64_t stride, int l
     }
   }
 #endif
-  Stored<T, Real> stored{};
-  for (int lane = 0; lane < lanes; ++lane) {
-    __builtin_memcpy(reinterpret_cast<char*>(&stored) + lane * sizeof(T), at + lane * stride,
-                     sizeof(T));
-  }
-  return stored;
+  return gather<T, Real>([&](int lane) { return at + (lane < lanes ? lane : 0) * stride; });
 }
 
 template <class T, class Real>
-__attribute__((flatten)) void load_as(const char* at, const Spacing spacing, Vec<Real>* tile) {
-  int vector = 0;
-  if (spacing.lane_stride == sizeof(T)) {
-    for (; vector < spacing.full; ++vector) {
+LOSSOPS_INLINE void load_as(const char* at, const Runs runs, Vec<Real>* tile) {
+  const auto load_with = [&](auto read) {
+    runs.for_each_vector<Vec<Real>::kLanes>(
+        [&](int64_t offset, int64_t index) { tile[index] = widen<T, Real>(read(at + offset)); },
+        [&](int64_t offset, int64_t index, int lanes) {
+          tile[index] = widen<T, Real>(gather_some<T, Real>(at + offset, runs.lane_stride, lanes));
+        });
+  };
+  if (runs.lane_stride == sizeof(T)) {
+    load_with([](const char* first) {
       Stored<T, Real> stored;
-      __builtin_memcpy(&stored, at + vector * spacing.vector_stride, sizeof(stored));
-      tile[vector] = widen<T, Real>(stored);
-    }
-  } else if (spacing.lane_stride == 0) {
-    for (; vector < spacing.full; ++vector) {
-      tile[vector] = widen<T, Real>(gather<T, Real>(at + vector * spacing.vector_stride, 0));
-    }
-  }
-  for (; vector < spacing.vectors; ++vector) {
-    const char* first = at + vector * spacing.vector_stride;
-    tile[vector] = widen<T, Real>(
-        vector < spacing.full ? gather<T, Real>(first, spacing.lane_stride)
-                              : gather_some<T, Real>(first, spacing.lane_stride, spacing.lanes));
+      __builtin_memcpy(&stored, first, sizeof(stored));
+      return stored;
+    });
+  } else if (runs.lane_stride == 0) {
+    load_with([](const char* first) { return gather<T, Real>(first, 0); });
+  } else {
+    load_with([&](const char* first) { return gather<T, Real>(first, runs.lane_stride); });
   }
 }
 
 template <class T, class Real>
-void store_as(char* at, const Spacing spacing, const Vec<Real>* tile) {
-  int vector = 0;
-  if (spacing.lane_stride == sizeof(T)) {
-    for (; vector < spacing.full; ++vector) {
-      const auto stored = narrow<T>(tile[vector]);
-      __builtin_memcpy(at + vector * spacing.vector_stride, &stored, sizeof(stored));
-    }
-  }
-  for (; vector < spacing.full; ++vector) {
-    const auto stored = narrow<T>(tile[vector]);
-    LOSSOPS_UNROLL
-    for (int lane = 0; lane < Vec<Real>::kLanes; ++lane) {
-      const auto element = stored[lane];
-      __builtin_memcpy(at + vector * spacing.vector_stride + lane * spacing.lane_stride, &element,
-                       sizeof(T));
-    }
-  }
-  for (; vector < spacing.vectors; ++vector) {
-    const auto stored = narrow<T>(tile[vector]);
-    for (int lane = 0; lane < spacing.lanes; ++lane) {
-      __builtin_memcpy(at + vector * spacing.vector_stride + lane * spacing.lane_stride,
-                       reinterpret_cast<const char*>(&stored) + lane * sizeof(T), sizeof(T));
-    }
+LOSSOPS_INLINE void store_as(char* at, const Runs runs, const Vec<Real>* tile) {
+  constexpr int kLanes = Vec<Real>::kLanes;
+  const auto store_with = [&](auto write) {
+    runs.for_each_vector<kLanes>(
+        [&](int64_t offset, int64_t index) { write(at + offset, narrow<T>(tile[index])); },
+        [&](int64_t offset, int64_t index, int lanes) {
+          const auto stored = narrow<T>(tile[index]);
+          for (int lane = 0; lane < lanes; ++lane) {
+            __builtin_memcpy(at + offset + lane * runs.lane_stride,
+                             reinterpret_cast<const char*>(&stored) + lane * sizeof(T), sizeof(T));
+          }
+        });
+  };
+  if (runs.lane_stride == sizeof(T)) {
+    store_with([](char* first, auto stored) { __builtin_memcpy(first, &stored, sizeof(stored)); });
+  } else {
+    store_with([&](char* first, auto stored) {
+      LOSSOPS_UNROLL
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const auto element = stored[lane];
+        __builtin_memcpy(first + lane * runs.lane_stride, &element, sizeof(T));
+      }
+    });
   }
 }
 
 }  // namespace
 
 template <class Real>
-TileView<Real> load_tile(const Operand& operand, const char* at, const TileShape& shape,
-                         Vec<Real>* buffer) {
-  const Spacing spacing(operand, shape, Vec<Real>::kLanes);
-  const auto* buffered = reinterpret_cast<const char*>(buffer);
-  if (spacing.lane_stride == 0 && spacing.vector_stride == 0) {
-    *buffer = Vec<Real>(operand.data == nullptr ? operand.fill : load(at, operand.type));
-    return {buffered, 0};
-  }
-  if (operand.type == kTypeOf<Real> && spacing.lane_stride == sizeof(Real) &&
-      spacing.full == spacing.vectors) {
-    return {at, spacing.vector_stride};
-  }
-  visit_type<Float16, BFloat16>(operand.type, [&]<class T>() { load_as<T>(at, spacing, buffer); });
-  return {buffered, sizeof(*buffer)};
+__attribute__((flatten)) void copy_tile(const Operand& operand, const char* at,
+                                        const TileShape& shape, Vec<Real>* buffer) {
+  visit_type<Float16, BFloat16>(operand.type,
+                                [&]<class T>() { load_as<T>(at, Runs(operand, shape), buffer); });
 }
 
 template <class Real>
@@ -204,11 +207,11 @@ __attribute__((flatten)) Vec<Real> load_lanes(Type type, const char* at,
 }
 
 template <class Real>
-void store_tile(const Operand& operand, char* at, const TileShape& shape, const Vec<Real>* tile) {
-  const Spacing spacing(operand, shape, Vec<Real>::kLanes);
+__attribute__((flatten)) void store_tile(const Operand& operand, char* at, const TileShape& shape,
+                                         const Vec<Real>* tile) {
   visit_type<Float16, BFloat16>(operand.type, [&]<class T>() {
     if constexpr (kIsWritten<T>) {
-      store_as<T>(at, spacing, tile);
+      store_as<T>(at, Runs(operand, shape), tile);
     }
   });
 }
@@ -234,9 +237,9 @@ void store(char* at, Type type, double value) {
   });
 }
 
-template TileView<float> load_tile(const Operand&, const char*, const TileShape&, Vec<float>*);
+template void copy_tile(const Operand&, const char*, const TileShape&, Vec<float>*);
 template Vec<float> load_lanes<float>(Type, const char*, const Array<int64_t, Vec<float>::kLanes>&);
-template TileView<double> load_tile(const Operand&, const char*, const TileShape&, Vec<double>*);
+template void copy_tile(const Operand&, const char*, const TileShape&, Vec<double>*);
 template Vec<double> load_lanes<double>(Type, const char*,
                                         const Array<int64_t, Vec<double>::kLanes>&);
 template void store_tile(const Operand&, char*, const TileShape&, const Vec<float>*);

@@ -41,36 +41,38 @@ class PointwiseLoop {
   using V = Vec<Real>;
   using Pointers = RowPointers<kInputs, kGrads>;
 
-  void run_tile(const Pointers& pointers, TileShape shape, Sums& sums) const {
+  void run_tile(const Pointers& pointers, const TileShape& shape, Sums& sums) const {
     if constexpr (kGrads > 0) {
       if (flags_.gradients) {
         return backward(pointers, shape, sums);
       }
     }
-    Tiles<Real, 1> losses;
+    Tiles<Real, 1> loss_buffer;
+    const auto losses = loss_buffer.outputs(&args_.losses, {pointers.losses}, shape);
     if constexpr (Formula::kUnitDerivatives) {
       if (args_.stats.data != nullptr) {
-        Tiles<Real, 1> stats;
+        Tiles<Real, 1> stat_buffer;
+        const auto stats = stat_buffer.outputs(&args_.stats, {pointers.stats}, shape);
         sum_losses(pointers, shape, sums,
-                   [&](const Formula& formula, int vector, const auto& x, V term) {
+                   [=](const Formula& formula, int vector, const auto& x, V term) {
                      losses.set(vector, {term});
                      stats.set(vector, {encode_derivative(derivatives_at(formula, x)[0])});
                    });
-        stats.store(&args_.stats, {pointers.stats}, shape);
-        return losses.store(&args_.losses, {pointers.losses}, shape);
+        stat_buffer.flush(&args_.stats, {pointers.stats}, shape);
+        return loss_buffer.flush(&args_.losses, {pointers.losses}, shape);
       }
     }
     sum_losses(pointers, shape, sums,
-               [&](const Formula& /*formula*/, int vector, const auto& /*x*/, V term) {
+               [=](const Formula& /*formula*/, int vector, const auto& /*x*/, V term) {
                  losses.set(vector, {term});
                });
-    losses.store(&args_.losses, {pointers.losses}, shape);
+    loss_buffer.flush(&args_.losses, {pointers.losses}, shape);
   }
 
   // This is flattened, so that `visit` shares the formula's arithmetic.
   template <class Visit>
-  __attribute__((flatten)) void sum_losses(const Pointers& pointers, TileShape shape, Sums& sums,
-                                           Visit visit) const {
+  __attribute__((flatten)) void sum_losses(const Pointers& pointers, const TileShape& shape,
+                                           Sums& sums, Visit visit) const {
     Tiles<Real, kInputs> buffers;
     const auto inputs = buffers.load(args_.inputs, pointers.inputs, shape);
     Prefetcher<Real, kInputs> prefetcher(args_.inputs, pointers.inputs, shape);
@@ -99,8 +101,10 @@ class PointwiseLoop {
     sums.weights += weight.total().lanes[0];
   }
 
-  bool load_derivatives(const Pointers& pointers, TileShape shape,
-                        Tiles<Real, kGrads>& derivatives) const {
+  // Calls `visit(vector, derivatives)` with what forward saved, and says whether that was all.
+  template <class Visit>
+  [[nodiscard]] bool load_derivatives(const Pointers& pointers, const TileShape& shape,
+                                      Visit visit) const {
     if constexpr (Formula::kUnitDerivatives) {
       if (args_.stats.data != nullptr) {
         Tiles<Real, 1> buffer;
@@ -109,7 +113,7 @@ class PointwiseLoop {
         for (int vector = 0; vector < shape.vectors<Real>(); ++vector) {
           const V stat = stats.get(vector)[0];
           others = select(stat == V(kNotEncoded), V(1), others);
-          derivatives.set(vector, decode_derivatives<kGrads>(stat));
+          visit(vector, decode_derivatives<kGrads>(stat));
         }
         return others.total().lanes[0] == 0;
       }
@@ -117,26 +121,29 @@ class PointwiseLoop {
     return false;
   }
 
-  void backward(const Pointers& pointers, TileShape shape, Sums& sums) const {
-    Tiles<Real, kGrads> grads;
-    if (!load_derivatives(pointers, shape, grads)) {
-      sum_losses(pointers, shape, sums,
-                 [&](const Formula& formula, int vector, const auto& x, V /*term*/) {
-                   grads.set(vector, derivatives_at(formula, x));
-                 });
-    }
+  void backward(const Pointers& pointers, const TileShape& shape, Sums& sums) const {
     const V scale(scale_);
     Tiles<Real, 1> buffer;
     const TileView<Real> grad_output =
         args_.grad_output.data == nullptr
             ? TileView<Real>{reinterpret_cast<const char*>(&scale), 0}
             : load_tile(args_.grad_output, pointers.grad_output, shape, buffer.vectors[0]);
-    for (auto& grad : grads.vectors) {
-      for (int vector = 0; vector < shape.vectors<Real>(); ++vector) {
-        grad[vector] = mul_no_nan(grad[vector], grad_output[vector]);
+    Tiles<Real, kGrads> grad_buffers;
+    const auto grads = grad_buffers.outputs(args_.grads, pointers.grads, shape);
+    const auto write = [=](int vector, Array<V, kGrads> derivatives) {
+      LOSSOPS_UNROLL
+      for (V& derivative : derivatives.items) {
+        derivative = mul_no_nan(derivative, grad_output[vector]);
       }
+      grads.set(vector, derivatives);
+    };
+    if (!load_derivatives(pointers, shape, write)) {
+      sum_losses(pointers, shape, sums,
+                 [=](const Formula& formula, int vector, const auto& x, V /*term*/) {
+                   write(vector, derivatives_at(formula, x));
+                 });
     }
-    grads.store(args_.grads, pointers.grads, shape);
+    grad_buffers.flush(args_.grads, pointers.grads, shape);
   }
 
   const KernelFlags& flags_;

@@ -1,4 +1,4 @@
-// The class labels of a group of rows, one in each lane.
+// The class labels of a slice of rows, one in each lane.
 #pragma once
 
 #include "ops/cpu/tile.h"
@@ -12,11 +12,10 @@ class Labels {
  public:
   using V = Vec<Real>;
 
-  Labels() = default;
-
-  // Lanes beyond `rows` repeat the last row. Throws for a label out of range.
-  LOSSOPS_INLINE Labels(const KernelArgs& args, const char* at, int rows, const char* name)
-      : rows_(rows) {
+  // Returns 0 where the label is ignored, and otherwise 1. Lanes beyond `rows` repeat the last row.
+  // Throws for a label out of range.
+  LOSSOPS_INLINE V read(const KernelArgs& args, const char* at, int rows, const char* name) {
+    rows_ = rows;
     const Operand& target = args.target;
     if (target.type == Type::i64 && target.strides[0] == sizeof(int64_t) && rows == V::kLanes) {
       __builtin_memcpy(&columns_, at, sizeof(columns_));
@@ -32,18 +31,17 @@ class Labels {
       unusual |= static_cast<int64_t>(column == ignore_index) |
                  static_cast<int64_t>(static_cast<uint64_t>(column) >= classes);
     }
+    V counts(1);
     for (int lane = 0; unusual != 0 && lane < V::kLanes; ++lane) {
       if (columns_[lane] == ignore_index) {
         columns_[lane] = 0;
-        counts_.lanes[lane] = 0;
+        counts.lanes[lane] = 0;
       } else if (static_cast<uint64_t>(columns_[lane]) >= classes) {
         reject_index({name, "target", "ignore_index"}, columns_[lane], args.cols);
       }
     }
+    return counts;
   }
-
-  // A lane is 0 where the label is ignored, and otherwise 1.
-  [[nodiscard]] LOSSOPS_INLINE V counts() const { return counts_; }
 
   // Returns the operand in each label's column, or in the first where the label is ignored.
   [[nodiscard]] LOSSOPS_INLINE V pick(const Operand& operand, const char* at) const {
@@ -56,30 +54,20 @@ class Labels {
     return load_lanes<Real>(operand.type, at, offsets);
   }
 
-  // Puts `values` in the labels' columns of a tile that starts at column `first`.
-  LOSSOPS_INLINE void patch(V* tile, int64_t first, TileShape shape, V values) const {
-    if (!shape.column_major) {
-      const int64_t column = columns_[0] - first;
-      if (column >= 0 && column < shape.columns) {
-        tile[column / V::kLanes].lanes[column % V::kLanes] = values.lanes[0];
-      }
-      return;
-    }
-    typename V::Ints columns;
-    for (int lane = 0; lane < V::kLanes; ++lane) {
+  // Puts `values` in the labels' columns of a slice that starts at column `first`.
+  LOSSOPS_INLINE void patch(char* slice, int64_t first, const TileShape& shape, V values) const {
+    for (int lane = 0; lane < rows_; ++lane) {
       const int64_t column = columns_[lane] - first;
-      columns[lane] =
-          static_cast<typename V::Int>(column < 0 || column >= kTileVectors ? -1 : column);
-    }
-    for (int column = 0; column < shape.columns; ++column) {
-      tile[column] = select(typename V::Mask{columns == column}, values, tile[column]);
+      if (column >= 0 && column < shape.columns) {
+        const int64_t element = shape.column_major ? column * V::kLanes + lane : column;
+        reinterpret_cast<Real*>(slice)[element] = values.lanes[lane];
+      }
     }
   }
 
  private:
   Array<int64_t, V::kLanes> columns_;
-  V counts_ = V(1);
-  int rows_ = 0;
+  int rows_;
 };
 
 }  // namespace LOSSOPS_ISA

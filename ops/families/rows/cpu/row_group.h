@@ -1,0 +1,354 @@
+// Runs a row program on the rows that are worked on together: one across all lanes, or one in each
+// lane of a few slices.
+#pragma once
+
+#include "ops/families/rows/contract.h"
+#include "ops/families/rows/cpu/labels.h"
+
+namespace lossops::cpu {
+inline namespace LOSSOPS_ISA {
+
+// A column-major group takes 32 rows in float32, which fill a cache line even in half precision,
+// and which share the cost of finding and converting each operand.
+inline constexpr int kGroupSlices = 128 / kVectorBytes;
+// Its tile has this many columns.
+inline constexpr int kGroupColumns = 48;
+
+struct AllLanes {
+  template <class V, int kCount>
+  [[nodiscard]] LOSSOPS_INLINE Array<V, kCount> largest(Array<V, kCount> values) const {
+    for (V& value : values.items) {
+      value = value.reduce([](V a, V b) { return max(a, b); });
+    }
+    return values;
+  }
+
+  template <class V, int kCount>
+  [[nodiscard]] LOSSOPS_INLINE Array<V, kCount> total(Array<V, kCount> values) const {
+    for (V& value : values.items) {
+      value = value.total();
+    }
+    return values;
+  }
+};
+
+template <class Real, class Program>
+class RowGroup {
+ public:
+  using V = Vec<Real>;
+
+  RowGroup(const KernelArgs& args, const Program& program, int64_t first, int rows,
+           bool column_major)
+      : args_(args),
+        program_(program),
+        pointers_(args, first),
+        rows_(rows),
+        slices_(ceil_div(rows, V::kLanes)),
+        column_major_(column_major) {}
+
+  // Adds the losses and their weights to `sums`, lane by lane.
+  __attribute__((flatten)) void run(const KernelFlags& flags, Real scale, Array<V, 2>& sums) {
+    read_counts();
+    if (flags.loss || args_.stats.data == nullptr) {
+      compute_stats(scale, sums);
+    } else {
+      read_targets();
+      read(args_.stats, pointers_.stats, Program::kStats, stats_);
+    }
+    if constexpr (Program::kGrads > 0) {
+      if (flags.gradients) {
+        write_gradients(scale);
+      }
+    }
+  }
+
+ private:
+  using RowState = State<V, Program>;
+  using Pointers = RowPointers<Program::kInputs, Program::kGrads>;
+  template <class T>
+  using PerSlice = Array<T, kGroupSlices>;
+  template <int kCount>
+  using Buffers = Tiles<Real, kCount, kGroupSlices * kGroupColumns>;
+  static_assert(kGroupSlices * kGroupColumns >= kTileVectors);
+
+  [[nodiscard]] int rows_in(int slice) const { return min(V::kLanes, rows_ - slice * V::kLanes); }
+
+  static const char* at_slice(const Operand& operand, const char* at, int slice) {
+    return at + slice * V::kLanes * operand.strides[0];
+  }
+
+  [[nodiscard]] int tile_columns() const {
+    return column_major_ ? kGroupColumns : kTileVectors * V::kLanes;
+  }
+
+  [[nodiscard]] TileShape tile_at(int64_t first, int64_t end) const {
+    return {static_cast<int>(min<int64_t>(tile_columns(), end - first)), rows_, column_major_};
+  }
+
+  // Reads `count` numbers for each row, as a tile.
+  template <int kSize>
+  void read(const Operand& operand, const char* at, int count, Array<V, kSize>& values) const {
+    const V fill(operand.fill);
+    const TileView<Real> view = operand.data == nullptr
+                                    ? TileView<Real>{reinterpret_cast<const char*>(&fill), 0}
+                                    : load_tile(operand, at, {count, rows_, true}, values.items);
+    // The view may repeat the first of the values, so those are overwritten last.
+    for (int slice = slices_ - 1; slice >= 0; --slice) {
+      for (int i = count - 1; i >= 0; --i) {
+        const V value = view.slice(slice)[i];
+        values[slice * count + i] = column_major_ ? value : V(value.lanes[0]);
+      }
+    }
+  }
+
+  template <int kSize>
+  void write(const Operand& operand, char* at, int count, const Array<V, kSize>& values) const {
+    if (operand.data != nullptr) {
+      store_tile(operand, at, {count, rows_, true}, values.items);
+    }
+  }
+
+  [[nodiscard]] bool has_labels() const {
+    return Program::kLabelled && args_.target.data != nullptr;
+  }
+
+  void read_counts() {
+    if constexpr (Program::kMasked) {
+      return read(args_.target, pointers_.target, 1, counts_);
+    }
+    for (int slice = 0; slice < slices_; ++slice) {
+      counts_[slice] = V(1);
+      if constexpr (Program::kLabelled) {
+        if (has_labels()) {
+          counts_[slice] =
+              labels_[slice].read(args_, at_slice(args_.target, pointers_.target, slice),
+                                  rows_in(slice), program_.name());
+        }
+      }
+    }
+  }
+
+  void read_targets() {
+    if constexpr (Program::kLabelled) {
+      for (int slice = 0; slice < slices_; ++slice) {
+        targets_[slice] = label_target(slice);
+      }
+    } else {
+      PerSlice<V> values;
+      read(args_.target, pointers_.target, 1, values);
+      for (int slice = 0; slice < slices_; ++slice) {
+        targets_[slice] = {values[slice], V(0)};
+      }
+    }
+  }
+
+  [[nodiscard]] RowTarget<V> label_target(int slice) const {
+    if (!has_labels()) {
+      return {V(0), V(-Format<Real>::kInfinity)};
+    }
+    if (args_.cols == 0) {
+      return {V(0), V(0)};
+    }
+    const Labels<Real>& labels = labels_[slice];
+    const Operand& weights = args_.class_weight;
+    const Operand& input = args_.inputs[0];
+    const V weight = weights.data == nullptr ? V(1) : labels.pick(weights, weights.data);
+    return {select(counts_[slice] == V(0), V(0), weight),
+            labels.pick(input, at_slice(input, pointers_.inputs[0], slice))};
+  }
+
+  void compute_stats(Real scale, Array<V, 2>& sums) {
+    if constexpr (Program::kEarlierStats > 0) {
+      read(args_.stats, pointers_.stats, Program::kEarlierStats, stats_);
+    }
+    PerSlice<RowState> states;
+    const bool is_ignored = !column_major_ && counts_[0].lanes[0] == 0;
+    reduce(0, is_ignored ? 0 : args_.cols, states);
+    if (!column_major_) {
+      merge_lanes(program_, states[0], AllLanes());
+    }
+    // The targets are read only now, when the rows are in the cache.
+    read_targets();
+    PerSlice<V> losses;
+    for (int slice = 0; slice < slices_; ++slice) {
+      const auto result = program_.finish(states[slice], targets_[slice]);
+      const V term = select(counts_[slice] == V(0), V(0), result.term);
+      const auto exists = V::first(rows_in(slice));
+      sums[0] = select(exists, sums[0] + term, sums[0]);
+      sums[1] = select(exists, sums[1] + targets_[slice].value, sums[1]);
+      losses[slice] = Program::kScalesLosses ? mul_no_nan(term, V(scale)) : term;
+      LOSSOPS_UNROLL
+      for (int i = 0; i < Program::kStats; ++i) {
+        stats_[slice * Program::kStats + i] = result.stats[i];
+      }
+    }
+    write(args_.losses, pointers_.losses, 1, losses);
+    write(args_.stats, pointers_.stats, Program::kStats, stats_);
+  }
+
+  [[nodiscard]] RowState empty_state(int slice) const {
+    auto state = RowState::template empty<Real>();
+    if constexpr (Program::kEarlierStats > 0) {
+      for (int i = 0; i < Program::kEarlierStats; ++i) {
+        state.earlier[i] = stats_[slice * Program::kEarlierStats + i];
+      }
+    }
+    return state;
+  }
+
+  // Makes `inputs_` the tile that starts at column `first`.
+  Prefetcher<Real, Program::kInputs> load_inputs(int64_t first, const TileShape& shape) {
+    Pointers pointers = pointers_;
+    pointers.skip_columns(args_, first);
+    if (loaded_ != first) {
+      buffers_.load_into(inputs_, args_.inputs, pointers.inputs, shape);
+      loaded_ = first;
+    }
+    return {args_.inputs, pointers.inputs, shape};
+  }
+
+  // A row is reduced by halves, so that rounding errors grow with the logarithm of its width.
+  // NOLINTNEXTLINE(misc-no-recursion)
+  __attribute__((noinline, flatten)) void reduce(int64_t first, int64_t end,
+                                                 PerSlice<RowState>& states) {
+    const int64_t tile = tile_columns();
+    if (end - first > 4 * tile) {
+      const int64_t middle = first + ceil_div(end - first, 2 * tile) * tile;
+      PerSlice<RowState> others;
+      reduce(first, middle, states);
+      reduce(middle, end, others);
+      for (int slice = 0; slice < slices_; ++slice) {
+        merge(program_, states[slice], others[slice]);
+      }
+      return;
+    }
+    for (int slice = 0; slice < slices_; ++slice) {
+      states[slice] = empty_state(slice);
+    }
+    for (; first < end; first += tile) {
+      const TileShape shape = tile_at(first, end);
+      const auto prefetcher = load_inputs(first, shape);
+      for (int slice = 0; slice < slices_; ++slice) {
+        states[slice] =
+            add_slice(states[slice], inputs_.slice(slice), shape, prefetcher.slice(slice));
+      }
+    }
+  }
+
+  [[nodiscard]] RowState add_slice(RowState state, const InputViews<Real, Program::kInputs> inputs,
+                                   const TileShape& shape,
+                                   Prefetcher<Real, Program::kInputs> prefetcher) const {
+    const Program program = program_;  // No store can alias this copy.
+    const int full = column_major_ ? shape.columns : shape.columns / V::kLanes;
+    const bool ragged = full < shape.vectors<Real>();
+    const auto exists = V::first(shape.columns % V::kLanes);
+    if constexpr (Program::kMaxima > 0) {
+      auto maxima = state.maxima;
+      // Two chains of maxima run side by side, as each takes several cycles.
+      auto other_maxima = maxima;
+      for (int vector = 0; vector < full; vector += 2) {
+        program.update_max(maxima, inputs.get(vector));
+        program.update_max(other_maxima, inputs.get(min(vector + 1, full - 1)));
+      }
+      maxima = max_of(maxima, other_maxima);
+      if (ragged) {
+        auto updated = maxima;
+        program.update_max(updated, inputs.get(full));
+        keep(exists, updated, maxima);
+      }
+      program.rescale(state, maxima);
+    }
+    for (int vector = 0; vector < full; ++vector) {
+      prefetcher.advance();
+      program.add(state, inputs.get(vector));
+    }
+    if (ragged) {
+      RowState added = state;
+      program.add(added, inputs.get(full));
+      keep(exists, added.sums, state.sums);
+    }
+    return state;
+  }
+
+  template <int kCount>
+  static void keep(typename V::Mask lanes, const Array<V, kCount>& from, Array<V, kCount>& into) {
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      into[i] = select(lanes, from[i], into[i]);
+    }
+  }
+
+  void write_gradients(Real scale) {
+    PerSlice<V> scales;
+    const bool has_own_scales = args_.grad_output.data != nullptr;
+    if (has_own_scales) {
+      read(args_.grad_output, pointers_.grad_output, 1, scales);
+    }
+    PerSlice<typename Program::template GradCoefs<V>> coefs;
+    for (int slice = 0; slice < slices_; ++slice) {
+      Array<V, Program::kStats> stats;
+      LOSSOPS_UNROLL
+      for (int i = 0; i < Program::kStats; ++i) {
+        stats[i] = stats_[slice * Program::kStats + i];
+      }
+      coefs[slice] = program_.prepare(stats, has_own_scales ? scales[slice] : V(scale));
+      coefs[slice].active = coefs[slice].active && counts_[slice] != V(0);
+    }
+    for (int64_t first = 0; first < args_.cols; first += tile_columns()) {
+      write_tile(first, tile_at(first, args_.cols), coefs);
+    }
+  }
+
+  template <class GradCoefs>
+  void write_tile(int64_t first, const TileShape& shape, const PerSlice<GradCoefs>& coefs_of) {
+    const Program program = program_;
+    const int vectors = shape.vectors<Real>();
+    Pointers pointers = pointers_;
+    pointers.skip_columns(args_, first);
+    Buffers<Program::kGrads> buffers;
+    const auto grads = buffers.outputs(args_.grads, pointers.grads, shape);
+    if (!column_major_ && coefs_of[0].active.lanes[0] == 0) {
+      for (int vector = 0; vector < vectors; ++vector) {
+        grads.set(vector, {});
+      }
+      return buffers.flush(args_.grads, pointers.grads, shape);
+    }
+    const auto tile_prefetcher = load_inputs(first, shape);
+    for (int slice = 0; slice < slices_; ++slice) {
+      const GradCoefs coefs = coefs_of[slice];
+      const auto inputs = inputs_.slice(slice);
+      auto prefetcher = tile_prefetcher.slice(slice);
+      for (int vector = 0; vector < vectors; ++vector) {
+        prefetcher.advance();
+        Array<V, Program::kGrads> kept{};
+        keep(coefs.active, program.gradient(coefs, inputs.get(vector)), kept);
+        grads.set(slice * vectors + vector, kept);
+      }
+      if constexpr (Program::kLabelled) {
+        if (has_labels()) {
+          labels_[slice].patch(
+              grads.data[0] + sizeof(V) * slice * vectors, first, shape,
+              select(coefs.active, program.label_gradient(coefs, targets_[slice]), V(0)));
+        }
+      }
+    }
+    buffers.flush(args_.grads, pointers.grads, shape);
+  }
+
+  const KernelArgs& args_;
+  const Program& program_;
+  Pointers pointers_;
+  int rows_;
+  int slices_;
+  bool column_major_;
+  PerSlice<V> counts_;  // A lane is 0 if its row is ignored or masked.
+  PerSlice<Labels<Real>> labels_;
+  PerSlice<RowTarget<V>> targets_;
+  Array<V, kGroupSlices * Program::kStats> stats_;
+  int64_t loaded_ = -1;  // `inputs_` start at this column.
+  InputViews<Real, Program::kInputs> inputs_;
+  Buffers<Program::kInputs> buffers_;
+};
+
+}  // namespace LOSSOPS_ISA
+}  // namespace lossops::cpu

@@ -1,6 +1,5 @@
 """The speed and memory targets, as ratios between figures of one run."""
 
-import itertools
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
@@ -136,8 +135,9 @@ def _on_cuda(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
 
 def _on_cpu(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
     rows = groups["large"] + groups["pairs"] + groups["awkward"]
-    for peer, mode in itertools.product(("eager", "compile"), ("forward", "step")):
-        yield _against("large, pairs and awkward", rows, peer, TIE, mode)
+    for peer, least in [("eager", 1), ("compile", TIE)]:
+        for mode in ("forward", "step"):
+            yield _against("large, pairs and awkward", rows, peer, least, mode)
     yield _against("logits", groups["logits"], "compile", 1.2)
     for peer, least in [("compile", 1.5), ("eager", 3)]:
         yield _against("segmentation", groups["segmentation"], peer, least)

@@ -81,7 +81,7 @@ struct Float16 {
     const Words normal = (size - (112U << 23) + 0xfff + ((size >> 13) & 1)) >> 13;
     const Words beyond = size > 0x7f800000 ? Words{} + 0x7e00 : Words{} + 0x7c00;
     const Words half = size < (113U << 23) ? subnormal : size < (143U << 23) ? normal : beyond;
-    return __builtin_convertvector(half | ((bits >> 16) & 0x8000), Halves);
+    return truncate(half | ((bits >> 16) & 0x8000));
 #endif
   }
 };

@@ -153,21 +153,14 @@ template <class Real, int kCount, int kVectors = kTileVectors>
 struct Tiles {
   Vec<Real> vectors[kCount > 0 ? kCount : 1][kVectors];
 
-  // This form is for views that are kept, as a copy of them all at once would stall on the narrower
-  // stores that made them.
-  LOSSOPS_INLINE void load_into(InputViews<Real, kCount>& inputs, const Operand* operands,
-                                const Array<char*, kCount>& at, const TileShape& shape) {
-    LOSSOPS_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      inputs.views[i] = load_tile(operands[i], at[i], shape, vectors[i]);
-    }
-  }
-
   LOSSOPS_INLINE InputViews<Real, kCount> load(const Operand* operands,
                                                const Array<char*, kCount>& at,
                                                const TileShape& shape) {
     InputViews<Real, kCount> inputs;
-    load_into(inputs, operands, at, shape);
+    LOSSOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      inputs.views[i] = load_tile(operands[i], at[i], shape, vectors[i]);
+    }
     return inputs;
   }
 

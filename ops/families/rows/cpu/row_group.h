@@ -201,7 +201,7 @@ class RowGroup {
     Pointers pointers = pointers_;
     pointers.skip_columns(args_, first);
     if (loaded_ != first) {
-      buffers_.load_into(inputs_, args_.inputs, pointers.inputs, shape);
+      inputs_ = buffers_.load(args_.inputs, pointers.inputs, shape);
       loaded_ = first;
     }
     return {args_.inputs, pointers.inputs, shape};

@@ -108,15 +108,23 @@ if(LOSSOPS_WITH_CUDA)
   target_sources(${kernel_library} PRIVATE $<TARGET_OBJECTS:lossops_cuda>)
 
   if(LOSSOPS_CUTLASS_VERSION)
-    add_library(lossops_hopper OBJECT ${hopper_sources})
+    # nvcc takes longer over CUTLASS's templates than over a product, so all files that hold
+    # products, which have such a name, are compiled as one.
+    set(product_includes ${hopper_sources})
+    list(FILTER product_includes INCLUDE REGEX "_products\\.cu$")
+    list(REMOVE_ITEM hopper_sources ${product_includes})
+    string(REPLACE "${ops}" "ops" product_includes "${product_includes}")
+    list(TRANSFORM product_includes REPLACE "(.+)" "#include \"\\1\"")
+    list(JOIN product_includes "\n" product_includes)
+    set(products "${PROJECT_BINARY_DIR}/ops/products.cu")
+    file(CONFIGURE OUTPUT "${products}" CONTENT "${product_includes}\n")
+    add_library(lossops_hopper OBJECT "${products}" ${hopper_sources})
     target_include_directories(lossops_hopper PRIVATE "${PROJECT_SOURCE_DIR}")
     target_include_directories(lossops_hopper SYSTEM PRIVATE "${LOSSOPS_CUTLASS_INCLUDE}")
     set_target_properties(lossops_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
     target_compile_options(lossops_hopper PRIVATE ${cuda_flags})
-    # With CUTLASS's assertions, ptxas makes each wgmma wait for the one before. So every file that
-    # holds a product has such a name.
-    list(FILTER hopper_sources INCLUDE REGEX "_products\\.cu$")
-    set_source_files_properties(${hopper_sources} PROPERTIES COMPILE_OPTIONS -DNDEBUG)
+    # With CUTLASS's assertions, ptxas makes each wgmma wait for the one before.
+    set_source_files_properties("${products}" PROPERTIES COMPILE_OPTIONS -DNDEBUG)
     target_sources(${kernel_library} PRIVATE $<TARGET_OBJECTS:lossops_hopper>)
     target_compile_definitions(lossops_host PRIVATE LOSSOPS_WITH_CUTLASS)
   endif()

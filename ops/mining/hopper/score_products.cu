@@ -1,37 +1,43 @@
 // The prefilter's product on Hopper, whose epilogue keeps only the segments' best scores. See
 // Note [The prefilter].
-#include "ops/families/linear/hopper/product.cuh"
+#include "ops/cuda/hopper/product.cuh"
 #include "ops/kernel/candidate.h"
 #include "ops/mining/prefilter_args.h"
 
 namespace lossops::mining {
 
-using linear::hopper::Fragment;
-using linear::hopper::kLanesPerRow;
-using linear::hopper::kSlots;
+using namespace cuda::hopper;
 
 // A subtile's columns are one segment. Of the lanes that share a row, each keeps the scores of one
 // segment.
 class ScoreEpilogue {
-  static constexpr int kSegmentsInTile = linear::hopper::kTileColumns / kSegment;
-  static_assert(linear::hopper::kSubtileColumns == kSegment && kSegmentsInTile <= kLanesPerRow);
+  static constexpr int kSegmentsInTile = kTileColumns / kSegment;
+  static_assert(kSubtileColumns == kSegment && kSegmentsInTile <= kLanesPerRow);
 
  public:
   static constexpr bool kStores = false;
   using Args = ScoredTile;
 
+  struct Shared {
+    ByColumn<int64_t> reference_labels;
+    ByColumn<float> reference_hashes;
+    ByColumn<float> sq_norms;
+    ByRow<int64_t> anchor_labels;
+    ByRow<float> anchor_hashes;
+  };
+
   template <class Tile>
   LOSSOPS_INLINE void begin(const Tile& tile, const ScoredTile& scored) {
     const Batch& batch = scored.tile.batch;
     kept_ = {};
-    // The shared factors hold the labels' hashes here, and the offsets the squared norms.
     const auto own_label = [&](int row) { return batch.anchors.labels[scored.tile.first + row]; };
     const auto other_label = [&](int index) { return batch.references.labels[index]; };
-    tile.fetch(tile.shared.row_ids, own_label);
-    tile.fetch(tile.shared.column_ids, other_label);
-    tile.fetch(tile.shared.row_factors, [&](int row) { return hash_of(own_label(row)); });
-    tile.fetch(tile.shared.column_factors, [&](int index) { return hash_of(other_label(index)); });
-    tile.fetch(tile.shared.column_offsets,
+    tile.fetch(tile.shared.anchor_labels, own_label);
+    tile.fetch(tile.shared.reference_labels, other_label);
+    tile.fetch(tile.shared.anchor_hashes, [&](int row) { return hash_of(own_label(row)); });
+    tile.fetch(tile.shared.reference_hashes,
+               [&](int index) { return hash_of(other_label(index)); });
+    tile.fetch(tile.shared.sq_norms,
                [&](int index) { return scored.references.magnitudes[index].sq_norm; });
   }
 
@@ -46,12 +52,13 @@ class ScoreEpilogue {
     // Most threads meet no positive, which the labels' hashes show in half the instructions.
     bool may_have_positive = false;
     for_each([&](int i, int slot, int column) {
-      scores[i] = score_of(shared.column_offsets[column], scores[i]);
-      may_have_positive |= shared.column_factors[column] == tile.of_slot(shared.row_factors, slot);
+      scores[i] = score_of(shared.sq_norms[column], scores[i]);
+      may_have_positive |=
+          shared.reference_hashes[column] == tile.of_slot(shared.anchor_hashes, slot);
     });
     if (may_have_positive) {
       for_each([&](int i, int slot, int column) {
-        if (shared.column_ids[column] == tile.of_slot(shared.row_ids, slot)) {
+        if (shared.reference_labels[column] == tile.of_slot(shared.anchor_labels, slot)) {
           of_positives[slot % 2] = max(of_positives[slot % 2], scores[i]);
           scores[i] = -kEmpty;
         }
@@ -98,10 +105,10 @@ class ScoreEpilogue {
 
 void PrefilterKernels::multiply_and_score(const ScoredTile& scored) {
   const Tile<float>& tile = scored.tile;
-  linear::hopper::launch_product<ScoreEpilogue>(
-      {tile.first, slice_rows(scored.anchors.points, tile.first, tile.rows), {}},
-      slice_rows(scored.references.points, 0, tile.batch.references.points.rows()), scored,
-      nullptr);
+  launch_product<ScoreEpilogue>(
+      {slice_rows(scored.anchors.points, tile.first, tile.rows),
+       slice_rows(scored.references.points, 0, tile.batch.references.points.rows())},
+      scored, nullptr);
 }
 
 }  // namespace lossops::mining

@@ -28,6 +28,7 @@ class ExpEpilogue {
 
  public:
   static constexpr bool kStores = !kSumsColumns;
+  using Shared = SharedValues;
 
   struct Args {
     Batch<float> batch;
@@ -53,7 +54,7 @@ class ExpEpilogue {
       tile.fetch(tile.shared.column_offsets, [&](int column) { return batch.bias[column]; });
     }
     if (has_ids(args)) {
-      tile.fetch_ids(batch.key_ids, args.first_row);
+      fetch_ids(tile, batch.key_ids, args.first_row);
     }
   }
 
@@ -70,7 +71,7 @@ class ExpEpilogue {
     });
     take_out_labels(tile, args, subtile_row, subtile_column, logits);
     if (tile.applies(has_ids(args))) {
-      tile.mask_duplicates(subtile_row, subtile_column, logits, -infinity<float>());
+      mask_duplicates(tile, subtile_row, subtile_column, logits, -infinity<float>());
     }
 
     for_each([&](int i, int slot, int) { max_[slot] = max(max_[slot], logits[i]); });
@@ -104,9 +105,9 @@ class ExpEpilogue {
         [&](int row, float top) {
           atomicMax(&args.out.states[row].ordered_max, RowState::ordered(top));
         });
-    tile.write_row_sums(args.out.exps, exps_);
+    write_row_sums(tile, args.out.exps, exps_);
     if constexpr (kSumsGaps) {
-      tile.write_row_sums(args.out.exp_gaps, exp_gaps_);
+      write_row_sums(tile, args.out.exp_gaps, exp_gaps_);
     }
   }
 
@@ -136,12 +137,12 @@ class ExpEpilogue {
       return kSumsColumns && tile.row_of(slot) >= tile.rows;
     };
     if (may_have_label(upper) || may_have_label(upper + 1) ||
-        first + kSubtileColumns > tile.classes_left || is_beyond_rows(upper + 1)) {
+        first + kSubtileColumns > tile.columns_left || is_beyond_rows(upper + 1)) {
       float label_logits[kSlots] = {};
       tile.for_each(subtile_row, subtile_column, [&](int i, int slot, int column) {
         const bool is_label = column == labels[slot % 2];
         label_logits[slot] = is_label ? logits[i] : label_logits[slot];
-        logits[i] = is_label || column >= tile.classes_left || is_beyond_rows(slot)
+        logits[i] = is_label || column >= tile.columns_left || is_beyond_rows(slot)
                         ? -infinity<float>()
                         : logits[i];
       });

@@ -8,6 +8,7 @@ namespace lossops::linear::hopper {
 class PairGradsEpilogue {
  public:
   static constexpr bool kStores = true;
+  using Shared = SharedValues;
 
   struct Args {
     Batch<float> batch;
@@ -29,7 +30,7 @@ class PairGradsEpilogue {
                [&](int row) { return of_queries.factors[args.first_row + row]; });
     tile.fetch(tile.shared.column_factors, key_factor);
     if (args.batch.key_ids != nullptr) {
-      tile.fetch_ids(args.batch.key_ids, args.first_row);
+      fetch_ids(tile, args.batch.key_ids, args.first_row);
     }
   }
 
@@ -47,13 +48,13 @@ class PairGradsEpilogue {
     const int upper = 2 * subtile_row;
     const int first = subtile_column * kSubtileColumns;
     if ((diagonal(upper + 1) >= first && diagonal(upper) < first + kSubtileColumns) ||
-        first + kSubtileColumns > tile.classes_left) {
+        first + kSubtileColumns > tile.columns_left) {
       for_each([&](int i, int slot, int column) {
-        logits[i] = column == diagonal(slot) || column >= tile.classes_left ? kMasked : logits[i];
+        logits[i] = column == diagonal(slot) || column >= tile.columns_left ? kMasked : logits[i];
       });
     }
     if (tile.applies(args.batch.key_ids != nullptr)) {
-      tile.mask_duplicates(subtile_row, subtile_column, logits, kMasked);
+      mask_duplicates(tile, subtile_row, subtile_column, logits, kMasked);
     }
 
     Fragment grads;
@@ -82,7 +83,7 @@ class PairGradsEpilogue {
 
   template <class Tile>
   LOSSOPS_INLINE void end(const Tile& tile, const Args& args) const {
-    tile.write_row_sums(args.weighted_logits, sums_);
+    write_row_sums(tile, args.weighted_logits, sums_);
   }
 
  private:

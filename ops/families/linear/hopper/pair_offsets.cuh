@@ -7,7 +7,7 @@
 // near each other, so that only terms far too small to matter can underflow.
 #pragma once
 
-#include "ops/families/linear/hopper/thread_tile.cuh"
+#include "ops/families/linear/hopper/epilogue.cuh"
 
 namespace lossops::linear::hopper {
 

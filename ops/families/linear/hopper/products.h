@@ -16,12 +16,12 @@
 // exponential.
 #pragma once
 
+#include "ops/cuda/hopper/tile_shape.h"
 #include "ops/families/linear/row_scale.cuh"
 
 namespace lossops::linear::hopper {
 
-inline constexpr int kTileRows = 128;
-inline constexpr int kTileColumns = 192;
+using namespace cuda::hopper;
 
 inline constexpr float kMaxGap = kMaxOffsetError * kLog2E;
 

@@ -1,6 +1,7 @@
-// CUTLASS's product with an epilogue of ours. Each instance takes half a minute to compile.
+// CUTLASS's product with an epilogue of ours. Each instance takes seconds to compile.
 //
-// An epilogue has `Args`, and `begin`, `visit` and `end`, which are given a ThreadTile and those.
+// An epilogue has the types `Args` and `Shared`, and `begin`, `visit` and `end`, which are given a
+// ThreadTile and the `Args`. If it `kStores`, what `visit` returns is the result.
 #pragma once
 
 #include <cute/tensor.hpp>
@@ -8,10 +9,11 @@
 #include <cutlass/gemm/collective/collective_builder.hpp>
 #include <cutlass/gemm/kernel/gemm_universal.hpp>
 
+#include "ops/cuda/hopper/thread_tile.cuh"
 #include "ops/cuda/runtime.h"
-#include "ops/families/linear/hopper/thread_tile.cuh"
+#include "ops/kernel/view.h"
 
-namespace lossops::linear::hopper {
+namespace lossops::cuda::hopper {
 
 namespace fusion = cutlass::epilogue::fusion;
 using cute::Int;
@@ -45,7 +47,7 @@ template <class Epilogue>
 struct Visitor : fusion::Sm90VisitorImpl<> {
   using Arguments = typename Epilogue::Args;
   using Params = Arguments;
-  using SharedStorage = SharedValues;
+  using SharedStorage = EpilogueStorage<typename Epilogue::Shared>;
   using ElementAux = bfloat16_t;  // This stands in for the result's type if nothing is stored.
 
   static Params to_underlying_arguments(const auto& /*shape*/, const Arguments& args,
@@ -56,28 +58,28 @@ struct Visitor : fusion::Sm90VisitorImpl<> {
   static size_t get_workspace_size(const auto& /*shape*/, const Arguments& /*args*/) { return 0; }
 
   LOSSOPS_INLINE Visitor(const Params& params, const SharedStorage& storage)
-      : args(params), shared(const_cast<SharedValues&>(storage)) {}
+      : args(params), shared(const_cast<SharedStorage&>(storage)) {}
 
   template <bool kReferenceSource, class... Types>
   LOSSOPS_INLINE auto get_consumer_store_callbacks(
       const fusion::ConsumerStoreArgs<Types...>& store) {
     const int rows = cute::get<0>(store.problem_shape_mnkl);
-    const int classes = cute::get<1>(store.problem_shape_mnkl);
+    const int columns = cute::get<1>(store.problem_shape_mnkl);
     // The residue is what remains of the product from the thread's first accumulator on.
     const int rows_left = cute::get<0>(store.residue_tCcD);
-    const int classes_left = cute::get<1>(store.residue_tCcD);
-    using Tile = ThreadTile<decltype(store.tCcD)>;
+    const int columns_left = cute::get<1>(store.residue_tCcD);
+    using Tile = ThreadTile<decltype(store.tCcD), typename Epilogue::Shared>;
     return Callbacks<Epilogue, Tile>{
         {},
-        {store.tCcD, shared, rows - rows_left, classes - classes_left, rows, classes_left},
+        {store.tCcD, shared, rows - rows_left, columns - columns_left, rows, columns_left},
         args};
   }
 
   const Params& args;
-  SharedValues& shared;
+  SharedStorage& shared;
 };
 
-// Two blocks with neighbouring rows share each load of the weights.
+// Two blocks with neighbouring rows share each load of the right operand.
 inline constexpr int kClusterBlocks = 2;
 inline constexpr int kAlignment = 8;  // TMA needs rows of whole 16-byte packs.
 
@@ -126,28 +128,36 @@ inline auto strides_of(const Matrix& matrix) {
   return cute::make_stride(pitch, Int<1>(), int64_t{0});
 }
 
+// The product is left right^T. All three are bfloat16.
+struct Operands {
+  Matrix left;
+  Matrix right;
+  Matrix result{};
+};
+
 // The kernel does nothing if `condition` is given and points to 0.
 template <class Epilogue>
-void launch_product(const Chunk& chunk, const Matrix& weight,
-                    const typename Epilogue::Args& epilogue, const int* condition) {
+void launch_product(const Operands& operands, const typename Epilogue::Args& epilogue,
+                    const int* condition) {
   using Kernel = Product<Epilogue>;
+  const auto& [left, right, result] = operands;
   typename Kernel::Arguments args{
       cutlass::gemm::GemmUniversalMode::kGemm,
-      {static_cast<int>(chunk.input.rows()), static_cast<int>(weight.rows()),
-       static_cast<int>(weight.columns()), 1},
-      {data_of(chunk.input), strides_of(chunk.input), data_of(weight), strides_of(weight)},
-      {epilogue, nullptr, {}, data_of(chunk.grads), strides_of(chunk.grads)}};
-  args.hw_info.sm_count = std::max(cuda::multiprocessors() / kClusterBlocks, 1) * kClusterBlocks;
-  // The chunk's rows stay in L2, and the weights pass through once.
+      {static_cast<int>(left.rows()), static_cast<int>(right.rows()),
+       static_cast<int>(right.columns()), 1},
+      {data_of(left), strides_of(left), data_of(right), strides_of(right)},
+      {epilogue, nullptr, {}, data_of(result), strides_of(result)}};
+  args.hw_info.sm_count = std::max(multiprocessors() / kClusterBlocks, 1) * kClusterBlocks;
+  // The left operand stays in L2, and the right one passes through once.
   args.scheduler.raster_order = decltype(args.scheduler.raster_order)::AlongM;
   auto params = Kernel::to_underlying_arguments(args, nullptr);
 
   const void* kernel = reinterpret_cast<const void*>(product_kernel<Epilogue>);
   void* addresses[] = {&params, &condition};
-  cuda::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                   Kernel::SharedStorageSize));
-  cuda::check(cudaLaunchKernel(kernel, Kernel::get_grid_shape(params), Kernel::get_block_shape(),
-                               addresses, Kernel::SharedStorageSize, cuda::current_stream()));
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             Kernel::SharedStorageSize));
+  check(cudaLaunchKernel(kernel, Kernel::get_grid_shape(params), Kernel::get_block_shape(),
+                         addresses, Kernel::SharedStorageSize, current_stream()));
 }
 
-}  // namespace lossops::linear::hopper
+}  // namespace lossops::cuda::hopper

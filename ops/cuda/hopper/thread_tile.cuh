@@ -3,10 +3,10 @@
 
 #include <cutlass/epilogue/fusion/sm90_callbacks_tma_warpspecialized.hpp>
 
+#include "ops/cuda/hopper/tile_shape.h"
 #include "ops/cuda/thread_group.cuh"
-#include "ops/families/linear/hopper/products.h"
 
-namespace lossops::linear::hopper {
+namespace lossops::cuda::hopper {
 
 // CUTLASS visits a tile in subtiles of this shape, down each column of subtiles in turn. A
 // subtile's rows are whole cache lines.
@@ -38,23 +38,12 @@ struct ByColumn {
 template <class T>
 using ByRow = Array<T, kTileRows>;
 
-// These are fetched once for a tile, as a load in each subtile would wait for L2, and registers are
-// too few to hold them. The two warp groups share them, as the ping-pong schedule lets only one run
-// its epilogue at a time.
-struct SharedValues {
-  ByColumn<float> column_offsets;  // A head has its bias here.
-  ByColumn<float> column_factors;
-  ByColumn<int64_t> column_ids;
-  ByRow<float> row_offsets;
-  ByRow<float> row_factors;
-  ByRow<int64_t> row_ids;
-  ByRow<int> labels;
-  // See Note [One exponential for both]. Each warp has a byte of `are_far`.
-  ByColumn<float> column_ratios;
-  ByRow<float> row_ratios;
-  uint32_t are_far;
-  Array<float, kPartsPerTile> least_column_offsets;  // Each warp has one here too.
-  int unread[kEpilogueThreads];                      // See ThreadTile::finish_now.
+// An epilogue fetches its `Shared` values once for a tile, as a load in each subtile would wait for
+// L2, and registers are too few to hold them. The two warp groups share them, as the ping-pong
+// schedule lets only one run its epilogue at a time.
+template <class Shared>
+struct EpilogueStorage : Shared {
+  int unread[kEpilogueThreads];  // See ThreadTile::finish_now.
 };
 
 // One step of a reduce-scatter. A lane whose index has `bit` gets the upper half of the values, and
@@ -69,7 +58,7 @@ LOSSOPS_INLINE Array<float, kCount / 2> halved(const Array<float, kCount>& value
     const float lower = values[i];
     const float upper = values[i + kCount / 2];
     half[i] = combine(is_upper ? upper : lower,
-                      __shfl_xor_sync(cuda::kEveryLane, is_upper ? lower : upper, bit));
+                      __shfl_xor_sync(kEveryLane, is_upper ? lower : upper, bit));
   }
   return half;
 }
@@ -79,15 +68,15 @@ struct Add {
 };
 
 // `Coordinates` gives the place of each of the thread's accumulators, measured from its first.
-template <class Coordinates>
+template <class Coordinates, class Shared>
 struct ThreadTile {
   Coordinates coordinates;
-  SharedValues& shared;
-  // The first accumulator is at `row` and `column` of a chunk of `rows` rows.
+  EpilogueStorage<Shared>& shared;
+  // The first accumulator is at `row` and `column` of a product of `rows` rows.
   int row;
   int column;
   int rows;
-  int classes_left;  // This is measured from `column`.
+  int columns_left;  // This is measured from `column`.
 
   [[nodiscard]] LOSSOPS_INLINE int row_of(int slot) const {
     return row + slot / 2 * kSubtileRows + slot % 2 * 8;
@@ -111,17 +100,17 @@ struct ThreadTile {
     }
   }
 
-  // Gives each column `value(class)`. A column beyond the classes repeats the last.
+  // Gives each column `value(column of the product)`. A column beyond that repeats the last.
   template <class T, class Value>
   LOSSOPS_INLINE void fetch(ByColumn<T>& values, Value value) const {
     if (const int pair = threadIdx.x % kEpilogueThreads; pair < kTileColumns / 2) {
       const int first = first_column() + 2 * pair;
-      const int last = column + classes_left - 1;
+      const int last = column + columns_left - 1;
       values.items[pair] = {value(min(first, last)), value(min(first + 1, last))};
     }
   }
 
-  // Gives each row `value(row of the chunk)`. A row beyond the chunk repeats the last.
+  // Gives each row `value(row of the product)`. A row beyond that repeats the last.
   template <class T, class Value>
   LOSSOPS_INLINE void fetch(ByRow<T>& values, Value value) const {
     static_assert(kTileRows == kEpilogueThreads);
@@ -132,20 +121,6 @@ struct ThreadTile {
   template <class T>
   [[nodiscard]] LOSSOPS_INLINE T of_slot(const ByRow<T>& values, int slot) const {
     return values[(row & (kTileRows - 1)) + (row_of(slot) - row)];
-  }
-
-  // The chunk starts at `first_row` of the batch.
-  LOSSOPS_INLINE void fetch_ids(const int64_t* ids, int64_t first_row) const {
-    fetch(shared.row_ids, [&](int own) { return ids[first_row + own]; });
-    fetch(shared.column_ids, [&](int key) { return ids[key]; });
-  }
-
-  // Puts `masked` where the query and the key have one id.
-  LOSSOPS_INLINE void mask_duplicates(int subtile_row, int subtile_column, Fragment& logits,
-                                      float masked) const {
-    for_each(subtile_row, subtile_column, [&](int i, int slot, int at) {
-      logits[i] = shared.column_ids[at] == of_slot(shared.row_ids, slot) ? masked : logits[i];
-    });
   }
 
   // Left to itself, ptxas puts a sum off until it is needed, and spills its terms. A store that
@@ -165,12 +140,6 @@ struct ThreadTile {
       write(own, value);
     }
   }
-
-  LOSSOPS_INLINE void write_row_sums(const TileSums& out, const Array<float, kSlots>& sums) const {
-    reduce_rows(sums, Add(), [&](int own, float sum) {
-      write_if_wanted(out.sums, int64_t{own} * out.tiles + column / kTileColumns, sum);
-    });
-  }
 };
 
-}  // namespace lossops::linear::hopper
+}  // namespace lossops::cuda::hopper

@@ -1,3 +1,4 @@
+#include "ops/mining/cuda/few_anchors.cuh"
 #include "ops/mining/cuda/gather.cuh"
 #include "ops/mining/cuda/pair_sums.cuh"
 #include "ops/mining/cuda/prefilter.cuh"
@@ -38,14 +39,20 @@ bool PrefilterKernels::pays_for(double multiplications) {
 
 void PrefilterKernels::round_points(const PointSet& point_set, const float* centre,
                                     const RoundedSet& out) {
-  constexpr int kColumnsPerThread = 4 * kVec4;
-  const int group = cuda::power_of_two_below(out.points.columns() / kColumnsPerThread, kWarp);
-  with_alignment<float>({point_set.points}, [&](auto aligned_f32) {
-    constexpr bool kAlignedF32 = decltype(aligned_f32)::value;
-    cuda::launch(round_points_kernel<kAlignedF32>,
-                 ceil_div<int64_t>(out.points.rows(), kThreads / group), kThreads, point_set,
-                 Vec4Matrix<float, kAlignedF32>(point_set.points), centre, out, group);
-  });
+  with_rounding(point_set, centre, out,
+                [&]<bool kAlignedF32>(const Rounding<kAlignedF32>& rounding) {
+                  cuda::launch(round_points_kernel<kAlignedF32>,
+                               ceil_div<int64_t>(out.points.rows(), kThreads / rounding.group_size),
+                               kThreads, rounding);
+                });
+}
+
+void PrefilterKernels::round_and_score(const ScoredTile& scored, const float* centre) {
+  with_rounding(scored.tile.batch.references, centre, scored.references,
+                [&]<bool kAlignedF32>(const Rounding<kAlignedF32>& rounding) {
+                  cuda::launch(round_and_score_kernel<kAlignedF32>, scored.segments, kThreads,
+                               rounding, scored);
+                });
 }
 
 void PrefilterKernels::bound_segments(const ScoredTile& scored) {
@@ -65,13 +72,17 @@ void PrefilterKernels::mine(const ScoredTile& scored) {
   const float sum_error = static_cast<float>(points.columns() + 32) * 0x1p-23F;
   // With more work than this, the exact kernels are about as quick.
   const auto max_work = static_cast<int>(64 + points.rows() / 64);
+  const auto parts = static_cast<int>(std::clamp<int64_t>(
+      std::min<int64_t>(scored.segments / kMinSegmentsInPart,
+                        cuda::multiprocessors() * kSearchPartsPerSm / scored.tile.rows),
+      1, kSearchPartsPerSm));
   const Matrix& own_points = scored.tile.batch.anchors.points;
   with_alignment<float>({own_points, points}, [&](auto aligned_f32) {
     constexpr bool kAlignedF32 = decltype(aligned_f32)::value;
     using Points = Vec4Matrix<float, kAlignedF32>;
-    cuda::launch(prefilter_kernel<kAlignedF32>, scored.tile.rows, kSearchThreads,
+    cuda::launch(prefilter_kernel<kAlignedF32>, scored.tile.rows, parts * kSearchThreads,
                  PrefilterArgs<kAlignedF32>{scored, Points(own_points), Points(points), sum_error,
-                                            max_work});
+                                            max_work / parts, ceil_div(scored.segments, parts)});
   });
 }
 

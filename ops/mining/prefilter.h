@@ -24,27 +24,41 @@ class Prefilter {
 
   // `results` names the places of the results, and of the marks of the pending anchors.
   Prefilter(const Tile<float>& results, bool has_references, at::Device device)
-      : workspace_(device), scored_{.tile = results} {
+      : workspace_(device),
+        scored_{.tile = results},
+        has_references_(has_references),
+        centre_(workspace_.array<float>(results.batch.references.points.columns())) {
     const Batch& batch = results.batch;
-    auto* centre = workspace_.array<float>(batch.references.points.columns());
-    Kernels<kBackendTag, float>::find_centre(batch.references.points, /*of_units=*/false, centre);
-    anchors_ = round_points(batch.anchors, centre, scored_.anchors);
+    Kernels<kBackendTag, float>::find_centre(batch.references.points, /*of_units=*/false, centre_);
+    anchors_ = allocate_rounded(batch.anchors.points, scored_.anchors);
+    PrefilterKernels::round_points(batch.anchors, centre_, scored_.anchors);
     scored_.references = scored_.anchors;
     references_ =
-        has_references ? round_points(batch.references, centre, scored_.references) : anchors_;
+        has_references ? allocate_rounded(batch.references.points, scored_.references) : anchors_;
     scored_.segments = static_cast<int>(ceil_div<int64_t>(references_.size(0), kSegment));
     scored_.of_segments = workspace_.array<Magnitudes>(scored_.segments);
-    PrefilterKernels::bound_segments(scored_);
   }
 
   // There is room for the products of `tile_rows` anchors.
   void mine(int64_t tile_rows) {
+    // Without stored products, a closer look at a segment makes them again. With fewer references
+    // than this for each coordinate, that costs more than storing all of them.
+    constexpr int64_t kMinReferencesPerCoordinate = 32;
+    constexpr int64_t kFewAnchors = 128;
+    const bool stores_products =
+        references_.size(0) < kMinReferencesPerCoordinate * references_.size(1);
+    if (has_references_ && !stores_products && anchors_.size(0) <= kFewAnchors) {
+      return each_tile(kFewAnchors, [&] {
+        PrefilterKernels::round_and_score(scored_, centre_);
+        PrefilterKernels::bound_segments(scored_);
+      });
+    }
+    if (has_references_) {
+      PrefilterKernels::round_points(scored_.tile.batch.references, centre_, scored_.references);
+    }
+    PrefilterKernels::bound_segments(scored_);
     if constexpr (linear::kWithCutlass) {
-      // Without stored products, a closer look at a segment makes them again. With fewer references
-      // than this for each coordinate, that costs more than storing all of them.
-      constexpr int64_t kMinReferencesPerCoordinate = 32;
-      if (linear::has_tuned_path() &&
-          references_.size(0) >= kMinReferencesPerCoordinate * references_.size(1)) {
+      if (linear::has_tuned_path() && !stores_products) {
         constexpr int64_t kTilesAtOnce = 8;  // Their scores take a quarter of that room.
         return each_tile(kTilesAtOnce * tile_rows,
                          [&] { PrefilterKernels::multiply_and_score(scored_); });
@@ -62,12 +76,10 @@ class Prefilter {
 
  private:
   // Returns the tensor behind `out.points`.
-  at::Tensor round_points(const PointSet& point_set, const float* centre, RoundedSet& out) {
-    const Matrix& points = point_set.points;
+  at::Tensor allocate_rounded(const Matrix& points, RoundedSet& out) {
     at::Tensor rounded = workspace_.tensor(
         {round_up(points.rows(), kPadding), round_up(points.columns(), kPadding)}, at::kBFloat16);
     out = {view_of<2>(rounded), workspace_.array<Magnitudes>(points.rows())};
-    PrefilterKernels::round_points(point_set, centre, out);
     return rounded;
   }
 
@@ -85,6 +97,8 @@ class Prefilter {
   // The exact kernels come later, and so can use this memory again.
   Workspace workspace_;
   ScoredTile scored_;
+  bool has_references_;
+  float* centre_;
   // These are the rounded points, with their padding.
   at::Tensor anchors_;
   at::Tensor references_;

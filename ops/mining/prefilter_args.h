@@ -10,6 +10,7 @@
 // is not finite, is left to the exact kernels.
 #pragma once
 
+#include "ops/kernel/candidate.h"
 #include "ops/mining/args.h"
 
 namespace lossops::mining {
@@ -35,7 +36,14 @@ LOSSOPS_INLINE float score_of(float sq_norm, float product) {
 // A segment's highest score of a positive, and highest negated score of a negative. Each is -inf if
 // there is none. It may be too high, as that only costs a closer look. So kernels let the anchor
 // count as its own positive, and the padding as more of the last reference.
-struct alignas(8) BestScores : Array<float, 2> {};
+struct alignas(8) BestScores : Array<float, 2> {
+  static LOSSOPS_INLINE BestScores none() { return {{-kInfinity<float>, -kInfinity<float>}}; }
+
+  LOSSOPS_INLINE void consider(float score, bool is_positive) {
+    items[0] = is_positive ? fmaxf(items[0], score) : items[0];
+    items[1] = is_positive ? items[1] : fmaxf(items[1], -score);
+  }
+};
 
 // A tile with all that the prefilter knows of it. Its `sq_dists` hold the products, if those are
 // stored.
@@ -59,6 +67,8 @@ struct PrefilterKernels {
   // exists only where the linear losses have their tuned path.
   static void score_products(const ScoredTile& scored);
   static void multiply_and_score(const ScoredTile& scored);
+  // This does so too, for a tile of all anchors, while it rounds the references.
+  static void round_and_score(const ScoredTile& scored, const float* centre);
 
   // Mines each row of the tile, or marks it as pending.
   static void mine(const ScoredTile& scored);

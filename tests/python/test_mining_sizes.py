@@ -138,13 +138,26 @@ def test_the_prefilter_serves_sorted_labels_that_differ_only_in_their_upper_half
 
 
 @on_a_gpu
-@pytest.mark.parametrize("anchors, references", [(9, 700_001), (9000, 70_000)])
+@pytest.mark.parametrize("anchors, references", [(9, 700_001), (128, 70_001), (9000, 70_000)])
 def test_the_prefilter_serves_a_large_bank(anchors, references, path):
     """The last takes the anchors in several tiles. float64 has no prefilter."""
     call = labelled(grid(anchors, 96, 100), 3000, **EXACT)
     call |= bank(grid(references, 96, 100), 3000)
     expected = step(calls.cast(call, torch.float64), path)
     torch.testing.assert_close(step(call, path), expected, check_dtype=False)
+
+
+@on_a_gpu
+@pytest.mark.parametrize(
+    "width, reach, distance", [(20, 1, "squared"), (67, 200, "cosine"), (400, 100, "euclidean")]
+)
+def test_the_prefilter_serves_a_few_anchors(width, reach, distance, path):
+    """They are rows of the bank. The first call has ties between the parts of a search."""
+    references = bank(with_row(grid(8_000_000 // width, width, reach), 0), 900)
+    anchors = {name: references[f"ref_{name}"][77:152] for name in ("embeddings", "labels")}
+    call = references | anchors | {"ref_offset": 77, "distance": distance}
+    check(call, path)
+    check(calls.place(calls.cast(call, torch.bfloat16), layouts.transposed), path)
 
 
 @pytest.mark.cuda

@@ -1,4 +1,5 @@
-// The search of Note [The prefilter]. A warp finds one anchor's positive, or its negative.
+// The search of Note [The prefilter]. A warp finds one anchor's positive, or its negative, in a
+// part of the references.
 #pragma once
 
 #include "ops/mining/cuda/round_points.cuh"
@@ -6,10 +7,13 @@
 
 namespace lossops::mining {
 
-// A block takes one anchor, as the time of a search varies too much to wait for others.
+// A block takes one anchor, as the time of a search varies too much to wait for others. It has
+// this many threads for each part. There is one part, unless the anchors are too few to fill the
+// GPU.
 inline constexpr int kSearchThreads = 2 * kWarp;
-// With more blocks, the loads of a segment's product would not fit in the registers.
-inline constexpr int kSearchBlocksPerSm = 12;
+inline constexpr int kMinSegmentsInPart = 256;
+// With more parts, the loads of a segment's product would not fit in the registers.
+inline constexpr int kSearchPartsPerSm = 12;
 
 template <bool kAlignedF32>
 struct PrefilterArgs {
@@ -19,6 +23,7 @@ struct PrefilterArgs {
   // This bounds the error of a score, relative to the sum of its points' squared norms.
   float sum_error;
   int max_work;  // A search gives up after this many segments and measurements.
+  int segments_in_part;
 };
 
 // A candidate's value is a positive's distance or a negative's negated distance, or the most that
@@ -36,31 +41,32 @@ class HardestSearch {
 
   // Returns false if it gives up.
   LOSSOPS_INLINE bool run() {
-    // Lane i takes segments i, i + 32 and so on.
+    // Lane i takes the part's segments i, i + 32 and so on.
     Candidate<float> of_lane = Candidate<float>::none();
     float largest_sq_norm = 0;
     constexpr int kInFlight = 8;
     LOSSOPS_NO_UNROLL
-    for (int first = lane(); first < scored_.segments; first += kInFlight * kWarp) {
-      Array<Segment, kInFlight> segments;
+    for (int first = lane(); first < segments(); first += kInFlight * kWarp) {
+      Array<Segment, kInFlight> fetched;
       LOSSOPS_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         const int index = first + i * kWarp;
-        segments[i] = fetch_segment(index < scored_.segments ? index : first);
+        fetched[i] = fetch_segment(index < segments() ? index : first);
       }
       LOSSOPS_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        largest_sq_norm = max(largest_sq_norm, segments[i].magnitudes.sq_norm);
-        of_lane.consider(bound_of(segments[i]));
+        largest_sq_norm = max(largest_sq_norm, fetched[i].magnitudes.sq_norm);
+        of_lane.consider(bound_of(fetched[i]));
       }
     }
     return __all_sync(kEveryLane, is_in_range(own_.sq_norm) && is_in_range(largest_sq_norm)) &&
-           visit_best_first<1>({of_lane},
-                               [&](int first) { return search_segments(first / kSegment); });
+           visit_best_first<1>({of_lane}, [&](int first) {
+             return search_segments(first / kSegment - first_segment());
+           });
   }
 
-  // Returns the hardest reference, with its squared distance.
-  LOSSOPS_INLINE Candidate<float> result() const { return {abs(best_.value), best_.index}; }
+  // Returns the hardest reference, with its signed squared distance.
+  LOSSOPS_INLINE Candidate<float> result() const { return best_; }
 
  private:
   struct Segment {
@@ -71,6 +77,12 @@ class HardestSearch {
 
   static LOSSOPS_INLINE int lane() { return threadIdx.x % kWarp; }
   LOSSOPS_INLINE int64_t anchor() const { return scored_.tile.first + row_; }
+  LOSSOPS_INLINE int first_segment() const {
+    return threadIdx.x / kSearchThreads * args_.segments_in_part;
+  }
+  LOSSOPS_INLINE int segments() const {
+    return min(args_.segments_in_part, scored_.segments - first_segment());
+  }
   LOSSOPS_INLINE float sign() const { return positive_ ? 1 : -1; }
   LOSSOPS_INLINE bool has_products() const { return scored_.tile.sq_dists.data != nullptr; }
 
@@ -102,12 +114,12 @@ class HardestSearch {
   // that.
   LOSSOPS_INLINE bool search_segments(int best_segment) {
     constexpr int kStride = kWarp * kWarp;
-    const int rounds = ceil_div(scored_.segments, kStride);
+    const int rounds = ceil_div(segments(), kStride);
     for (int round = 0; round < rounds; ++round) {
       const int segment = (best_segment / kStride + round) % rounds * kStride + lane() * kWarp +
                           best_segment % kWarp;
       const Candidate<float> bound =
-          segment < scored_.segments ? bound_of(fetch_segment(segment)) : Candidate<float>::none();
+          segment < segments() ? bound_of(fetch_segment(segment)) : Candidate<float>::none();
       if (!visit_best_first<1>({bound}, [&](int first) { return search_references(first); })) {
         return false;
       }
@@ -153,7 +165,8 @@ class HardestSearch {
     return segment.best_score == -kInfinity<float> ? Candidate<float>::none() : bound;
   }
 
-  LOSSOPS_INLINE Segment fetch_segment(int index) const {
+  LOSSOPS_INLINE Segment fetch_segment(int in_part) const {
+    const int index = first_segment() + in_part;
     return {scored_.best_scores[row_ * scored_.segments + index][positive_ ? 0 : 1],
             scored_.of_segments[index], index * kSegment};
   }
@@ -212,21 +225,28 @@ class HardestSearch {
 };
 
 template <bool kAlignedF32>
-__global__ void __launch_bounds__(kSearchThreads, kSearchBlocksPerSm)
+__global__ void __launch_bounds__(kSearchPartsPerSm* kSearchThreads, 1)
     prefilter_kernel(const __grid_constant__ PrefilterArgs<kAlignedF32> args) {
-  __shared__ Candidate<float> hardest[2];
+  __shared__ Candidate<float> of_warp[2 * kSearchPartsPerSm];
   const Tile<float>& tile = args.scored.tile;
   const int64_t row = blockIdx.x;
-  HardestSearch<kAlignedF32> search(args, row, /*positive=*/threadIdx.x < kWarp);
+  HardestSearch<kAlignedF32> search(args, row, /*positive=*/threadIdx.x % kSearchThreads < kWarp);
   const bool found = search.run();
   if (threadIdx.x % kWarp == 0) {
-    hardest[threadIdx.x / kWarp] = search.result();
+    of_warp[threadIdx.x / kWarp] = search.result();
   }
   const bool done = __syncthreads_and(found);
   if (threadIdx.x == 0) {
     tile.pending[tile.first + row] = done ? 0 : 1;
     if (done) {
-      record_hardest<Block<float>>(tile, row, {hardest[0], hardest[1], {}, false});
+      const auto hardest = [&](int first_warp) -> Candidate<float> {
+        Candidate<float> best = Candidate<float>::none();
+        for (int warp = first_warp; warp < blockDim.x / kWarp; warp += 2) {
+          best.consider(of_warp[warp]);
+        }
+        return {abs(best.value), best.index};
+      };
+      record_hardest<Block<float>>(tile, row, {hardest(0), hardest(1), {}, false});
     }
   }
 }

@@ -6,17 +6,23 @@
 
 namespace lossops::mining {
 
-// A thread group of `group_size` takes a row. Those beyond the last repeat it.
 template <bool kAlignedF32>
-__global__ void __launch_bounds__(kThreads)
-    round_points_kernel(const __grid_constant__ PointSet point_set,
-                        const __grid_constant__ Vec4Matrix<float, kAlignedF32> points,
-                        const float* centre, const __grid_constant__ RoundedSet out,
-                        int group_size) {
+struct Rounding {
+  PointSet point_set;
+  Vec4Matrix<float, kAlignedF32> points;
+  const float* centre;
+  RoundedSet out;
+  int group_size;
+};
+
+// A thread group rounds a point. Those beyond the last repeat it.
+template <bool kAlignedF32>
+LOSSOPS_INLINE void round_point(const Rounding<kAlignedF32>& rounding, int64_t index) {
   constexpr int kInFlight = 4;
-  const cuda::ThreadGroup group(group_size);
-  const int64_t row =
-      min(int64_t{blockIdx.x} * group.per_block() + group.index(), out.points.rows() - 1);
+  const auto& points = rounding.points;
+  const RoundedSet& out = rounding.out;
+  const cuda::ThreadGroup group(rounding.group_size);
+  const int64_t row = min(index, out.points.rows() - 1);
   const int gap = group.size() * kVec4;
   // These belong to the rounded point, and to what rounding took away.
   Array<double, 2> sq_norms{};
@@ -34,7 +40,7 @@ __global__ void __launch_bounds__(kThreads)
         Vec4<float> vec = points.widen(fetched[load]);
         LOSSOPS_UNROLL
         for (int i = 0; i < kVec4; ++i) {
-          vec[i] = column + i < points.matrix.columns() ? vec[i] - centre[column + i] : 0;
+          vec[i] = column + i < points.matrix.columns() ? vec[i] - rounding.centre[column + i] : 0;
         }
         const auto rounded = cuda::Pack<__nv_bfloat16, kVec4>::of([&](int i) { return vec[i]; });
         cuda::write(out.points.address(row, column), rounded);
@@ -49,12 +55,35 @@ __global__ void __launch_bounds__(kThreads)
   sq_norms = group.total(sq_norms);
   if (group.lane() == 0 && row < points.matrix.rows()) {
     // A zero vector is as far from all others as a unit vector in a dimension of its own.
-    const auto own_sq_norm = static_cast<float>(sq_norms[0] + (point_set.is_zero(row) ? 1 : 0));
+    const auto own_sq_norm =
+        static_cast<float>(sq_norms[0] + (rounding.point_set.is_zero(row) ? 1 : 0));
     // This covers every float32 rounding on the way, as no distance exceeds two lengths together.
     constexpr float kRoundings = 0x1p-17F;
     out.magnitudes[row] = {own_sq_norm,
                            sqrt(static_cast<float>(sq_norms[1])) + kRoundings * sqrt(own_sq_norm)};
   }
+}
+
+template <bool kAlignedF32>
+__global__ void __launch_bounds__(kThreads)
+    round_points_kernel(const __grid_constant__ Rounding<kAlignedF32> rounding) {
+  const cuda::ThreadGroup group(rounding.group_size);
+  round_point(rounding, int64_t{blockIdx.x} * group.per_block() + group.index());
+}
+
+// Calls `launch(rounding)`. A block then has no more thread groups than a segment has references.
+template <class Launch>
+void with_rounding(const PointSet& point_set, const float* centre, const RoundedSet& out,
+                   Launch launch) {
+  constexpr int kColumnsPerThread = 4 * kVec4;
+  const int group =
+      std::max(cuda::power_of_two_below(out.points.columns() / kColumnsPerThread, kWarp),
+               kThreads / kSegment);
+  with_alignment<float>({point_set.points}, [&](auto aligned_f32) {
+    constexpr bool kAlignedF32 = decltype(aligned_f32)::value;
+    launch(Rounding<kAlignedF32>{point_set, Vec4Matrix<float, kAlignedF32>(point_set.points),
+                                 centre, out, group});
+  });
 }
 
 // Sums of squares and products of points with such a squared norm cannot overflow.

@@ -28,10 +28,10 @@ static __global__ void __launch_bounds__(kThreads)
     products[i] = cuda::Pack<float, kVec4>::load<cuda::Reuse::never>(at);
   }
 
-  Array<float, 2 * kScoredRows> best;
+  Array<BestScores, kScoredRows> best;
   LOSSOPS_UNROLL
-  for (float& score : best.items) {
-    score = -kInfinity<float>;
+  for (BestScores& scores : best.items) {
+    scores = BestScores::none();
   }
   LOSSOPS_UNROLL
   for (int j = 0; j < kVec4; ++j) {
@@ -40,18 +40,16 @@ static __global__ void __launch_bounds__(kThreads)
     const float sq_norm = scored.references.magnitudes[index].sq_norm;
     LOSSOPS_UNROLL
     for (int i = 0; i < kScoredRows; ++i) {
-      const float score = score_of(sq_norm, products[i][j]);
-      const bool is_positive = label == tile.batch.anchors.labels[tile.first + row_of(i)];
-      best[2 * i] = is_positive ? max(best[2 * i], score) : best[2 * i];
-      best[2 * i + 1] = is_positive ? best[2 * i + 1] : max(best[2 * i + 1], -score);
+      best[i].consider(score_of(sq_norm, products[i][j]),
+                       label == tile.batch.anchors.labels[tile.first + row_of(i)]);
     }
   }
-  best = group.largest(best);
+  const auto largest = group.largest(__builtin_bit_cast(Array<float, 2 * kScoredRows>, best));
   LOSSOPS_UNROLL
   for (int i = 0; i < kScoredRows; ++i) {
     if (group.lane() == 0 && segment < scored.segments && first_row + i < tile.rows) {
       scored.best_scores[(first_row + i) * scored.segments + segment] = {
-          {best[2 * i], best[2 * i + 1]}};
+          {largest[2 * i], largest[2 * i + 1]}};
     }
   }
 }

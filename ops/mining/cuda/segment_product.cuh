@@ -1,4 +1,4 @@
-// A warp's products of one rounded anchor with a segment's references, on tensor cores.
+// A warp's products of rounded anchors with a segment's references, on tensor cores.
 #pragma once
 
 #include "ops/mining/cuda/block.cuh"
@@ -18,7 +18,7 @@ LOSSOPS_INLINE int reference_in_tile(int tile, int half) {
 // Returns one of this lane's two references, counted from the segment's first.
 LOSSOPS_INLINE int own_reference(int half) { return reference_in_tile(threadIdx.x % kQuad, half); }
 
-// Adds the products of 16 coordinates to `sums`. Every column of the right factor is the anchor.
+// Adds the products of 16 coordinates to `sums`. Each quad gives one column of the right factor.
 LOSSOPS_INLINE void add_products(float4& sums, uint2 upper, uint2 lower, uint2 anchor) {
 #if __CUDA_ARCH__ >= 800
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
@@ -26,39 +26,30 @@ LOSSOPS_INLINE void add_products(float4& sums, uint2 upper, uint2 lower, uint2 a
       : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)
       : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(anchor.x), "r"(anchor.y));
 #else
-  __trap();  // Only the tuned path comes here, and that is for Hopper.
+  __trap();  // The prefilter does not run on older cards.
 #endif
 }
 
-// Returns the products with this lane's two references. One that is not `wanted` is not read.
-LOSSOPS_INLINE Array<float, 2> multiply_segment(const char* anchor, const Matrix& references,
-                                                int first, Array<bool, 2> wanted) {
-  const int lane = threadIdx.x % kWarp;
-  const unsigned of_quad[] = {__ballot_sync(kEveryLane, wanted[0]) >> (lane & -kQuad),
-                              __ballot_sync(kEveryLane, wanted[1]) >> (lane & -kQuad)};
+// Multiplies a segment by eight anchors, one from each quad. A lane gets the products with those of
+// quads 2i and 2i + 1, where i is its place in its own. `reference_of(tile, half)` says which of
+// the segment's references to read, as loads have no condition, or each would wait for the one
+// before.
+template <class ReferenceOf>
+LOSSOPS_INLINE Array<float4, kQuad> multiply_tiles(const char* anchor, const Matrix& references,
+                                                   int first, ReferenceOf reference_of) {
   const char* segment = references.address(first);
   const auto bytes = static_cast<int>(references.strides[0]);
-  // With this prefetch, only the first iteration below waits for memory.
-  LOSSOPS_UNROLL
-  for (int half = 0; half < 2; ++half) {
-    LOSSOPS_NO_UNROLL
-    for (int at = 0; wanted[half] && at < bytes; at += cuda::kLineBytes) {
-      cuda::prefetch(segment + own_reference(half) * bytes + at);
-    }
-  }
   Array<float4, kQuad> sums{};
   // A sum may take its coordinates in any order, so a lane takes those that one load brings.
   LOSSOPS_NO_UNROLL
   for (int start = 0; start < bytes; start += kQuad * sizeof(uint4)) {
-    const int own_start = start + lane % kQuad * sizeof(uint4);
+    const int own_start = start + threadIdx.x % kQuad * sizeof(uint4);
     const int at = own_start < bytes ? own_start : 0;
     Array<uint4, 2 * kQuad> others;
     LOSSOPS_UNROLL
     for (int i = 0; i < 2 * kQuad; ++i) {
-      // Loads have no condition, or each would wait for the one before. So the segment's first row
-      // stands in for one that is not wanted.
-      const int row = (of_quad[i % 2] >> i / 2 & 1) != 0 ? reference_in_tile(i / 2, i % 2) : 0;
-      others[i] = cuda::read<uint4>(segment + static_cast<uint32_t>(row * bytes + at));
+      others[i] = cuda::read<uint4>(segment +
+                                    static_cast<uint32_t>(reference_of(i / 2, i % 2) * bytes + at));
     }
     const uint4 own = own_start < bytes ? cuda::read<uint4>(anchor + at) : uint4{};
     LOSSOPS_UNROLL
@@ -69,6 +60,28 @@ LOSSOPS_INLINE Array<float, 2> multiply_segment(const char* anchor, const Matrix
       add_products(sums[tile], {upper.z, upper.w}, {lower.z, lower.w}, {own.z, own.w});
     }
   }
+  return sums;
+}
+
+// Returns one anchor's products with this lane's two references. One that is not `wanted` is not
+// read.
+LOSSOPS_INLINE Array<float, 2> multiply_segment(const char* anchor, const Matrix& references,
+                                                int first, Array<bool, 2> wanted) {
+  const int lane = threadIdx.x % kWarp;
+  const unsigned of_quad[] = {__ballot_sync(kEveryLane, wanted[0]) >> (lane & -kQuad),
+                              __ballot_sync(kEveryLane, wanted[1]) >> (lane & -kQuad)};
+  const auto bytes = static_cast<int>(references.strides[0]);
+  // With this prefetch, only the first loads of the product wait for memory.
+  LOSSOPS_UNROLL
+  for (int half = 0; half < 2; ++half) {
+    LOSSOPS_NO_UNROLL
+    for (int at = 0; wanted[half] && at < bytes; at += cuda::kLineBytes) {
+      cuda::prefetch(references.address(first) + own_reference(half) * bytes + at);
+    }
+  }
+  const auto sums = multiply_tiles(anchor, references, first, [&](int tile, int half) {
+    return (of_quad[half] >> tile & 1) != 0 ? reference_in_tile(tile, half) : 0;
+  });
   Array<float, 2> products{};
   LOSSOPS_UNROLL
   for (int tile = 0; tile < kQuad; ++tile) {

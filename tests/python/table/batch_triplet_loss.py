@@ -220,6 +220,10 @@ def extremes(multiprocessors):
     yield prefiltered | {"embeddings": torch.ones(rows, 64)}  # The prefilter gives up on ties.
     # Against this many references the tuned path stores no products.
     yield batch(multiprocessors * 35, 40, 30) | bank(3001, 40, 30)
+    # So few anchors are scored while the references are rounded, and searched for in parts.
+    few_anchors = batch(101, 88, 30) | bank(max(multiprocessors * 460, 33_001), 88, 30)
+    yield few_anchors
+    yield calls.cast(few_anchors, torch.bfloat16)
 
 
 def bad_inputs():

@@ -25,7 +25,7 @@ constexpr ArgumentSet set_of(std::same_as<TensorArg> auto... arguments) {
 
 constexpr bool contains(ArgumentSet set, int argument) { return (set >> argument & 1U) != 0; }
 
-inline constexpr int kMaxStats = 7;
+inline constexpr int kMaxStats = 8;
 
 // A tensor that is yet to be allocated.
 struct Buffer {

@@ -17,13 +17,14 @@ class Head {
     return weight_;
   }
 
-  // Returns the sum of the weight's rows, for a half input.
-  at::Tensor summed_weight() {
-    at::Tensor sum = weight_.new_zeros({weight_.size(1)}, at::kFloat);
-    for_each_block([&](int64_t first, int64_t count) {
-      sum.add_(weight_block(first, count).sum(0, /*keepdim=*/false, at::kFloat));
-    });
-    return sum;
+  // Returns the sum of the weight's rows, for a half input. A product reads them faster than
+  // ATen's sum does.
+  const at::Tensor& summed_weight() {
+    if (!summed_weight_.defined()) {
+      summed_weight_ = weight_.new_empty({weight_.size(1)}, at::kFloat);
+      write_input_grad(summed_weight_.unsqueeze(0), weight_.new_ones({1, weight_.size(0)}, type_));
+    }
+    return summed_weight_;
   }
 
   // out = x W^T
@@ -128,6 +129,7 @@ class Head {
 
   at::Tensor weight_;
   at::ScalarType type_;
+  at::Tensor summed_weight_;
 };
 
 }  // namespace lossops::linear

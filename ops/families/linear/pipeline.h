@@ -46,6 +46,9 @@ class Pipeline {
       batch.max = outputs[softmax::kMax].mutable_data_ptr<Real>();
     }
     run_passes(passes, batch, stats(), Factor());
+    if (const Tensor& shift = invocation_.stats[kInputShift]; shift.defined()) {
+      smoothing_ == 0 ? shift.zero_() : shift.copy_(input_shift());
+    }
     if (flags.reduces) {
       TotalKernels<kBackendTag>::run(flags, batch.weighted_losses, rows_);
     }
@@ -257,8 +260,16 @@ class Pipeline {
     }
   }
 
+  // See Note [Smoothing of rank one].
+  Tensor input_shift() { return head_.summed_weight().mul(smoothing_); }
+
   void write_input_grad(const Tensor& grad, const Stats& sums, const Factor& factor) {
-    const Tensor shift = smoothing_ == 0 ? Tensor() : head_.summed_weight().mul_(smoothing_);
+    Tensor shift;
+    if (smoothing_ != 0) {
+      // The copy is aligned, which a saved tensor need not be.
+      const Tensor& saved = invocation_.stats[kInputShift];
+      shift = saved.defined() ? saved.clone() : input_shift();
+    }
     const bool has_rows = grad.dim() == 2 || grad.is_contiguous();
     const Tensor out = has_rows ? grad : grad.new_empty(grad.sizes());
     write_grad(options_.input,

@@ -24,6 +24,7 @@ enum StatIndex : uint8_t {
   kBiasSums,      // G^T 1
   kScaleGrads,    // See Batch::scale_grads.
   kPairSums,      // See Batch::pair_sums.
+  kInputShift,    // Smoothing adds this to each row of G W.
 };
 
 // G or a sum that forward does not save has this size. With 0 or 1, torch.export would guard on it.

@@ -32,9 +32,16 @@ struct Extent {
                          : at(map, image, outer, element - outer * inner);
   }
 
+  [[nodiscard]] LOSSOPS_INLINE bool has_evenly_spaced_cells(const View& map) const {
+    return map.strides[2] == width * map.strides[3];
+  }
+
   // `cell` is y * width + x.
   [[nodiscard]] LOSSOPS_INLINE ScalarRef at(const View& map, int64_t image, int64_t channel,
                                             int64_t cell) const {
+    if (has_evenly_spaced_cells(map)) {  // The usual layouts need no division.
+      return map.at(image, channel, 0, cell);
+    }
     const int64_t y = cell / width;
     return map.at(image, channel, y, cell - y * width);
   }

@@ -53,14 +53,14 @@ struct Regression {
                              target, weight);
   }
 
+  // `scale` is the gradient scale of `flags`.
   template <class Memory>
   [[nodiscard]] LOSSOPS_INLINE double gradient(int64_t image, int64_t slot, int64_t channel,
-                                               int64_t cell) const {
+                                               int64_t cell, double scale) const {
     const auto [target, weight] = source.template target<Memory>(image, slot, channel);
     const auto prediction = Memory::template get<double>(map.at(input, image, channel, cell));
     return mul_no_nan(WeightedL1::derivative(prediction, target, weight),
-                      Memory::template get<double>(grad_output.at(image, slot, channel)) *
-                          gradient_scale<Memory, double>(flags));
+                      Memory::template get<double>(grad_output.at(image, slot, channel)) * scale);
   }
 };
 

@@ -37,6 +37,7 @@ class ObjectTable {
 
   // Returns false, and leaves `target_tile` alone, if the chunk is all background.
   bool draw(const Chunk& chunk, float* target_tile) const {
+    const ChunkFrame frame(map_, chunk);
     bool drawn = false;
     for (int64_t slot = 0; slot < slots_; ++slot) {
       if (chunk_ranges_[chunk.image * slots_ + slot].chunk_range.includes(chunk)) {
@@ -44,7 +45,7 @@ class ObjectTable {
           __builtin_memset(target_tile, 0, chunk.count * sizeof(float));
         }
         drawn = true;
-        draw(objects_[chunk.image * slots_ + slot].object, chunk, target_tile);
+        draw(objects_[chunk.image * slots_ + slot].object, frame, chunk.count, target_tile);
       }
     }
     return drawn;
@@ -60,9 +61,8 @@ class ObjectTable {
   };
 
   // The Gaussian is a product of one along x and one along y, which saves most of the calls of exp.
-  void draw(const Object& object, const Chunk& chunk, float* target_tile) const {
+  static void draw(const Object& object, const ChunkFrame& frame, int count, float* target_tile) {
     constexpr int kColumns = 64;
-    const ChunkFrame frame(map_, chunk);
     const Patch patch = frame.patch_of(object);
     const auto decay = decay_of<double>(object.radius);
     for (int left = patch.left; left <= patch.right && patch.top <= patch.bottom;
@@ -75,7 +75,7 @@ class ObjectTable {
       for (int dy = patch.top; dy <= patch.bottom; ++dy) {
         const double along_y = lossops::exp(decay * square<double>(dy));
         for (int i = 0; i < columns; ++i) {
-          if (const int at = frame.index_of(patch, left + i, dy); at >= 0 && at < chunk.count) {
+          if (const int at = frame.index_of(patch, left + i, dy); at >= 0 && at < count) {
             const auto value = static_cast<float>(along_x[i] * along_y);
             target_tile[at] = value > target_tile[at] ? value : target_tile[at];
           }

@@ -50,6 +50,7 @@ void scatter_gradient(const Regression<Source>& regression) {
                      min(kTaskElements, elements - first) * grad.bytes);
   });
 
+  const auto scale = gradient_scale<Memory, double>(regression.flags);
   // A task has a sum for each of its cells, and touches only those of slots.
   constexpr int64_t kTaskCells = 1 << 20;
   const int64_t ranges = ceil_div(map.cells(), kTaskCells);
@@ -68,7 +69,7 @@ void scatter_gradient(const Regression<Source>& regression) {
     };
     each_slot([](int64_t /*slot*/, int64_t /*cell*/, double& sum) { sum = 0; });
     each_slot([&](int64_t slot, int64_t cell, double& sum) {
-      sum += regression.template gradient<Memory>(image, slot, channel, cell);
+      sum += regression.template gradient<Memory>(image, slot, channel, cell, scale);
       Memory::put(map.at(grad, image, channel, cell), sum);
     });
   });

@@ -57,6 +57,7 @@ __device__ __noinline__ void scatter_gradient(const Regression<Source>& regressi
   const int64_t channel = plane - image * map.channels;
   const int64_t first = (item - plane * ranges) * kScatterCells;
   const int count = min<int64_t>(kScatterCells, map.cells() - first);
+  const auto scale = gradient_scale<Memory, double>(regression.flags);
   __syncthreads();  // The block may have just read this memory.
   for (int i = threadIdx.x; i < count; i += kScatterThreads) {
     range.sums[i] = 0;
@@ -72,12 +73,12 @@ __device__ __noinline__ void scatter_gradient(const Regression<Source>& regressi
     const int64_t cell = i < end ? regression.source.template cell<Memory>(image, slot) : -1;
     const bool ours = cell >= first && cell < first + count;
     const double value =
-        ours ? regression.template gradient<Memory>(image, slot, channel, cell) : 0;
+        ours ? regression.template gradient<Memory>(image, slot, channel, cell, scale) : 0;
     // Loaders pad with slots of weight 0 in one cell, and those need not wait for a turn.
     range.add(value != 0 ? cell - first : -1, value);
   }
   const int64_t stride = grad.strides[3];
-  const bool evenly_spaced = grad.strides[2] == map.width * stride;
+  const bool evenly_spaced = map.has_evenly_spaced_cells(grad);
   const Type type = grad.type;
   char* start = grad.address(image, channel, 0, first);
   for (int i = threadIdx.x; i < count; i += kScatterThreads) {

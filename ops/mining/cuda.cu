@@ -37,7 +37,7 @@ bool PrefilterKernels::pays_for(double multiplications) {
          cuda::compute_capability_major() >= 8;
 }
 
-void PrefilterKernels::round_points(const PointSet& point_set, const float* centre,
+void PrefilterKernels::round_points(const PointSet& point_set, const Matrix& centre,
                                     const RoundedSet& out) {
   with_rounding(point_set, centre, out,
                 [&]<bool kAlignedF32>(const Rounding<kAlignedF32>& rounding) {
@@ -47,7 +47,7 @@ void PrefilterKernels::round_points(const PointSet& point_set, const float* cent
                 });
 }
 
-void PrefilterKernels::round_and_score(const ScoredTile& scored, const float* centre) {
+void PrefilterKernels::round_and_score(const ScoredTile& scored, const Matrix& centre) {
   with_rounding(scored.tile.batch.references, centre, scored.references,
                 [&]<bool kAlignedF32>(const Rounding<kAlignedF32>& rounding) {
                   cuda::launch(round_and_score_kernel<kAlignedF32>, scored.segments, kThreads,
@@ -75,7 +75,7 @@ void PrefilterKernels::mine(const ScoredTile& scored) {
   const auto parts = static_cast<int>(std::clamp<int64_t>(
       std::min<int64_t>(scored.segments / kMinSegmentsInPart,
                         cuda::multiprocessors() * kSearchPartsPerSm / scored.tile.rows),
-      1, kSearchPartsPerSm));
+      1, kMaxSearchParts));
   const Matrix& own_points = scored.tile.batch.anchors.points;
   with_alignment<float>({own_points, points}, [&](auto aligned_f32) {
     constexpr bool kAlignedF32 = decltype(aligned_f32)::value;

@@ -27,9 +27,11 @@ class Prefilter {
       : workspace_(device),
         scored_{.tile = results},
         has_references_(has_references),
-        centre_(workspace_.array<float>(results.batch.references.points.columns())) {
+        centre_(view_of<2>(
+            workspace_.tensor({1, results.batch.references.points.columns()}, at::kFloat))) {
     const Batch& batch = results.batch;
-    Kernels<kBackendTag, float>::find_centre(batch.references.points, /*of_units=*/false, centre_);
+    Kernels<kBackendTag, float>::find_centre(batch.references.points, /*of_units=*/false,
+                                             reinterpret_cast<float*>(centre_.data));
     anchors_ = allocate_rounded(batch.anchors.points, scored_.anchors);
     PrefilterKernels::round_points(batch.anchors, centre_, scored_.anchors);
     scored_.references = scored_.anchors;
@@ -44,11 +46,11 @@ class Prefilter {
     // Without stored products, a closer look at a segment makes them again. With fewer references
     // than this for each coordinate, that costs more than storing all of them.
     constexpr int64_t kMinReferencesPerCoordinate = 32;
-    constexpr int64_t kFewAnchors = 128;
     const bool stores_products =
         references_.size(0) < kMinReferencesPerCoordinate * references_.size(1);
-    if (has_references_ && !stores_products && anchors_.size(0) <= kFewAnchors) {
-      return each_tile(kFewAnchors, [&] {
+    if (has_references_ && !stores_products && anchors_.size(0) <= kMaxFewAnchors &&
+        anchors_.size(1) <= kMaxFewAnchorsWidth) {
+      return each_tile(kMaxFewAnchors, [&] {
         PrefilterKernels::round_and_score(scored_, centre_);
         PrefilterKernels::bound_segments(scored_);
       });
@@ -98,7 +100,7 @@ class Prefilter {
   Workspace workspace_;
   ScoredTile scored_;
   bool has_references_;
-  float* centre_;
+  Matrix centre_;
   // These are the rounded points, with their padding.
   at::Tensor anchors_;
   at::Tensor references_;

@@ -17,6 +17,10 @@ namespace lossops::mining {
 
 inline constexpr int kSegment = 64;  // A segment has this many neighbouring references.
 
+// Up to these sizes, a bank is scored while it is rounded. See cuda/few_anchors.cuh.
+inline constexpr int kMaxFewAnchors = 128;
+inline constexpr int kMaxFewAnchorsWidth = 256;
+
 // What bounds the distances of a rounded point. A segment has the largest of its references'.
 struct alignas(8) Magnitudes {
   float sq_norm;
@@ -60,7 +64,7 @@ struct PrefilterKernels {
   // Returns whether the prefilter beats the exact kernels on this many squared differences.
   static bool pays_for(double multiplications);
 
-  static void round_points(const PointSet& point_set, const float* centre, const RoundedSet& out);
+  static void round_points(const PointSet& point_set, const Matrix& centre, const RoundedSet& out);
   static void bound_segments(const ScoredTile& scored);
 
   // Each of these fills `best_scores`. The second makes the products itself and stores none. It
@@ -68,7 +72,7 @@ struct PrefilterKernels {
   static void score_products(const ScoredTile& scored);
   static void multiply_and_score(const ScoredTile& scored);
   // This does so too, for a tile of all anchors, while it rounds the references.
-  static void round_and_score(const ScoredTile& scored, const float* centre);
+  static void round_and_score(const ScoredTile& scored, const Matrix& centre);
 
   // Mines each row of the tile, or marks it as pending.
   static void mine(const ScoredTile& scored);

@@ -149,7 +149,7 @@ def test_the_prefilter_serves_a_large_bank(anchors, references, path):
 
 @on_a_gpu
 @pytest.mark.parametrize(
-    "width, reach, distance", [(20, 1, "squared"), (67, 200, "cosine"), (400, 100, "euclidean")]
+    "width, reach, distance", [(20, 1, "squared"), (67, 200, "cosine"), (256, 100, "euclidean")]
 )
 def test_the_prefilter_serves_a_few_anchors(width, reach, distance, path):
     """They are rows of the bank. The first call has ties between the parts of a search."""

@@ -8,23 +8,33 @@
 namespace lossops::mining {
 
 inline constexpr int kAnchorsPerWarp = kWarp / kQuad;
+inline constexpr int kScoringBlocksPerSm = 4;
 
-// A warp scores the block's segment for its anchors, which start at `first_anchor`. Anchors and
-// references past the end repeat the last.
+// A block's copy of its segment.
+struct SharedSegment {
+  // A quad reads half a line of the banks, so the next quad's reference starts in the other half.
+  static constexpr int kPitch = kMaxFewAnchorsWidth * sizeof(__nv_bfloat16) + cuda::kLineBytes / 2;
+
+  alignas(16) char points[kSegment][kPitch];
+  int64_t labels[kSegment];
+  float sq_norms[kSegment];
+};
+
+// A warp scores the block's segment for its anchors, which start at `first_anchor`. Those past
+// the end repeat the last.
 LOSSOPS_INLINE void score_segment(const ScoredTile& scored, int first_anchor,
-                                  const int64_t* reference_labels) {
+                                  const SharedSegment& segment) {
   const Batch& batch = scored.tile.batch;
   const int lane = threadIdx.x % kWarp;
-  const int first = blockIdx.x * kSegment;
   const auto anchor_at = [&](int i) {
     return min<int64_t>(first_anchor + i, scored.tile.rows - 1);
   };
-  const int last = static_cast<int>(batch.references.points.rows()) - 1 - first;
-  const auto reference_of = [&](int tile, int half) {
-    return min(reference_in_tile(tile, half), last);
-  };
-  const auto products = multiply_tiles(scored.anchors.points.address(anchor_at(lane / kQuad)),
-                                       scored.references.points, first, reference_of);
+  const Matrix& anchors = scored.anchors.points;
+  const auto products = multiply_tiles(
+      anchors.address(anchor_at(lane / kQuad)), static_cast<int>(anchors.strides[0]),
+      [&](int tile, int half, int at) {
+        return *reinterpret_cast<const uint4*>(segment.points[reference_in_tile(tile, half)] + at);
+      });
   LOSSOPS_UNROLL
   for (int column = 0; column < 2; ++column) {
     const int64_t anchor = anchor_at(2 * (lane % kQuad) + column);
@@ -34,10 +44,9 @@ LOSSOPS_INLINE void score_segment(const ScoredTile& scored, int first_anchor,
     for (int i = 0; i < 2 * kQuad; ++i) {
       const float4& sums = products[i / 2];
       const Array<float, 4> of_tile{sums.x, sums.y, sums.z, sums.w};
-      const int index = reference_of(i / 2, i % 2);
-      best.consider(score_of(scored.references.magnitudes[first + index].sq_norm,
-                             of_tile[2 * (i % 2) + column]),
-                    reference_labels[index] == label);
+      const int index = reference_in_tile(i / 2, i % 2);
+      best.consider(score_of(segment.sq_norms[index], of_tile[2 * (i % 2) + column]),
+                    segment.labels[index] == label);
     }
     LOSSOPS_UNROLL
     for (int distance = kQuad; distance < kWarp; distance *= 2) {
@@ -50,27 +59,39 @@ LOSSOPS_INLINE void score_segment(const ScoredTile& scored, int first_anchor,
   }
 }
 
-// A block takes a segment, and reads its rounded points back while they are in the cache.
+// A block takes a segment. References past the end repeat the last.
 template <bool kAlignedF32>
-__global__ void __launch_bounds__(kThreads, 3)
+__global__ void __launch_bounds__(kThreads, kScoringBlocksPerSm)
     round_and_score_kernel(const __grid_constant__ Rounding<kAlignedF32> rounding,
                            const __grid_constant__ ScoredTile scored) {
-  __shared__ int64_t labels[kSegment];
-  const int64_t first = int64_t{blockIdx.x} * kSegment;
-  const Matrix& points = rounding.point_set.points;
-  const int64_t label =
-      rounding.point_set.labels[min<int64_t>(first + threadIdx.x % kSegment, points.rows() - 1)];
+  __shared__ SharedSegment segment;
+  const PointSet& references = rounding.point_set;
   const cuda::ThreadGroup group(rounding.group_size);
-  for (int i = group.index(); i < kSegment; i += group.per_block()) {
-    round_point(rounding, first + i);
+  const auto index_of = [&](int i) {
+    return min(int64_t{blockIdx.x} * kSegment + i, references.points.rows() - 1);
+  };
+  // With this prefetch, only a group's first reference waits for memory.
+  constexpr int kLineFloats = cuda::kLineBytes / sizeof(float);
+  constexpr int kThreadsPerReference = kThreads / kSegment;
+  for (int column = threadIdx.x % kThreadsPerReference * kLineFloats;
+       column < references.points.columns(); column += kThreadsPerReference * kLineFloats) {
+    cuda::prefetch(references.points.address(index_of(threadIdx.x / kThreadsPerReference), column));
   }
-  if (threadIdx.x < kSegment) {
-    labels[threadIdx.x] = label;
+  for (int i = group.index(); i < kSegment; i += group.per_block()) {
+    const int64_t index = index_of(i);
+    const int64_t label = references.labels[index];
+    const float sq_norm = round_point(rounding, index, [&]<class Pack>(int64_t column, Pack pack) {
+      reinterpret_cast<Pack*>(segment.points[i])[column / kVec4] = pack;
+    });
+    if (group.lane() == 0) {
+      segment.labels[i] = label;
+      segment.sq_norms[i] = sq_norm;
+    }
   }
   __syncthreads();
   for (int anchor = threadIdx.x / kWarp * kAnchorsPerWarp; anchor < scored.tile.rows;
        anchor += kWarps * kAnchorsPerWarp) {
-    score_segment(scored, anchor, labels);
+    score_segment(scored, anchor, segment);
   }
 }
 

@@ -12,7 +12,9 @@ namespace lossops::mining {
 // GPU.
 inline constexpr int kSearchThreads = 2 * kWarp;
 inline constexpr int kMinSegmentsInPart = 256;
-// With more parts, the loads of a segment's product would not fit in the registers.
+// Each part measures references of its own, so with more the slowest of them takes longer.
+inline constexpr int kMaxSearchParts = 4;
+// With more parts on an SM, the loads of a segment's product would not fit in the registers.
 inline constexpr int kSearchPartsPerSm = 12;
 
 template <bool kAlignedF32>
@@ -225,9 +227,10 @@ class HardestSearch {
 };
 
 template <bool kAlignedF32>
-__global__ void __launch_bounds__(kSearchPartsPerSm* kSearchThreads, 1)
+__global__ void __launch_bounds__(kMaxSearchParts* kSearchThreads,
+                                  kSearchPartsPerSm / kMaxSearchParts)
     prefilter_kernel(const __grid_constant__ PrefilterArgs<kAlignedF32> args) {
-  __shared__ Candidate<float> of_warp[2 * kSearchPartsPerSm];
+  __shared__ Candidate<float> of_warp[2 * kMaxSearchParts];
   const Tile<float>& tile = args.scored.tile;
   const int64_t row = blockIdx.x;
   HardestSearch<kAlignedF32> search(args, row, /*positive=*/threadIdx.x % kSearchThreads < kWarp);

@@ -10,14 +10,15 @@ template <bool kAlignedF32>
 struct Rounding {
   PointSet point_set;
   Vec4Matrix<float, kAlignedF32> points;
-  const float* centre;
+  Vec4Matrix<float, kAlignedF32> centre;  // This has one row.
   RoundedSet out;
   int group_size;
 };
 
-// A thread group rounds a point. Those beyond the last repeat it.
-template <bool kAlignedF32>
-LOSSOPS_INLINE void round_point(const Rounding<kAlignedF32>& rounding, int64_t index) {
+// A thread group rounds a point. Those beyond the last repeat it. `keep(column, pack)` is shown
+// the rounded coordinates. Returns the squared norm.
+template <bool kAlignedF32, class Keep>
+LOSSOPS_INLINE float round_point(const Rounding<kAlignedF32>& rounding, int64_t index, Keep keep) {
   constexpr int kInFlight = 4;
   const auto& points = rounding.points;
   const RoundedSet& out = rounding.out;
@@ -38,12 +39,14 @@ LOSSOPS_INLINE void round_point(const Rounding<kAlignedF32>& rounding, int64_t i
     for (int load = 0; load < kInFlight; ++load) {
       if (const int64_t column = first + load * gap; column < out.points.columns()) {
         Vec4<float> vec = points.widen(fetched[load]);
+        const Vec4<float> centre = rounding.centre.widen(rounding.centre.fetch(0, column));
         LOSSOPS_UNROLL
         for (int i = 0; i < kVec4; ++i) {
-          vec[i] = column + i < points.matrix.columns() ? vec[i] - rounding.centre[column + i] : 0;
+          vec[i] -= centre[i];
         }
         const auto rounded = cuda::Pack<__nv_bfloat16, kVec4>::of([&](int i) { return vec[i]; });
         cuda::write(out.points.address(row, column), rounded);
+        keep(column, rounded);
         LOSSOPS_UNROLL
         for (int i = 0; i < kVec4; ++i) {
           run = {run[0] + square(rounded[i]), run[1] + square(vec[i] - rounded[i])};
@@ -53,36 +56,39 @@ LOSSOPS_INLINE void round_point(const Rounding<kAlignedF32>& rounding, int64_t i
     sq_norms = {sq_norms[0] + run[0], sq_norms[1] + run[1]};
   }
   sq_norms = group.total(sq_norms);
-  if (group.lane() == 0 && row < points.matrix.rows()) {
-    // A zero vector is as far from all others as a unit vector in a dimension of its own.
-    const auto own_sq_norm =
-        static_cast<float>(sq_norms[0] + (rounding.point_set.is_zero(row) ? 1 : 0));
+  const bool exists = row < points.matrix.rows();
+  // A zero vector is as far from all others as a unit vector in a dimension of its own.
+  const auto own_sq_norm =
+      static_cast<float>(sq_norms[0] + (exists && rounding.point_set.is_zero(row) ? 1 : 0));
+  if (group.lane() == 0 && exists) {
     // This covers every float32 rounding on the way, as no distance exceeds two lengths together.
     constexpr float kRoundings = 0x1p-17F;
     out.magnitudes[row] = {own_sq_norm,
                            sqrt(static_cast<float>(sq_norms[1])) + kRoundings * sqrt(own_sq_norm)};
   }
+  return own_sq_norm;
 }
 
 template <bool kAlignedF32>
 __global__ void __launch_bounds__(kThreads)
     round_points_kernel(const __grid_constant__ Rounding<kAlignedF32> rounding) {
   const cuda::ThreadGroup group(rounding.group_size);
-  round_point(rounding, int64_t{blockIdx.x} * group.per_block() + group.index());
+  round_point(rounding, int64_t{blockIdx.x} * group.per_block() + group.index(),
+              [](int64_t, auto) {});
 }
 
 // Calls `launch(rounding)`. A block then has no more thread groups than a segment has references.
 template <class Launch>
-void with_rounding(const PointSet& point_set, const float* centre, const RoundedSet& out,
+void with_rounding(const PointSet& point_set, const Matrix& centre, const RoundedSet& out,
                    Launch launch) {
   constexpr int kColumnsPerThread = 4 * kVec4;
   const int group =
       std::max(cuda::power_of_two_below(out.points.columns() / kColumnsPerThread, kWarp),
                kThreads / kSegment);
-  with_alignment<float>({point_set.points}, [&](auto aligned_f32) {
+  with_alignment<float>({point_set.points, centre}, [&](auto aligned_f32) {
     constexpr bool kAlignedF32 = decltype(aligned_f32)::value;
-    launch(Rounding<kAlignedF32>{point_set, Vec4Matrix<float, kAlignedF32>(point_set.points),
-                                 centre, out, group});
+    using Points = Vec4Matrix<float, kAlignedF32>;
+    launch(Rounding<kAlignedF32>{point_set, Points(point_set.points), Points(centre), out, group});
   });
 }
 

@@ -30,15 +30,11 @@ LOSSOPS_INLINE void add_products(float4& sums, uint2 upper, uint2 lower, uint2 a
 #endif
 }
 
-// Multiplies a segment by eight anchors, one from each quad. A lane gets the products with those of
-// quads 2i and 2i + 1, where i is its place in its own. `reference_of(tile, half)` says which of
-// the segment's references to read, as loads have no condition, or each would wait for the one
-// before.
-template <class ReferenceOf>
-LOSSOPS_INLINE Array<float4, kQuad> multiply_tiles(const char* anchor, const Matrix& references,
-                                                   int first, ReferenceOf reference_of) {
-  const char* segment = references.address(first);
-  const auto bytes = static_cast<int>(references.strides[0]);
+// Multiplies a segment by eight anchors of `bytes` each, one from each quad. A lane gets the
+// products with those of quads 2i and 2i + 1, where i is its place in its own. `load(tile, half,
+// byte)` reads a part of one of the lane's references.
+template <class Load>
+LOSSOPS_INLINE Array<float4, kQuad> multiply_tiles(const char* anchor, int bytes, Load load) {
   Array<float4, kQuad> sums{};
   // A sum may take its coordinates in any order, so a lane takes those that one load brings.
   LOSSOPS_NO_UNROLL
@@ -48,8 +44,7 @@ LOSSOPS_INLINE Array<float4, kQuad> multiply_tiles(const char* anchor, const Mat
     Array<uint4, 2 * kQuad> others;
     LOSSOPS_UNROLL
     for (int i = 0; i < 2 * kQuad; ++i) {
-      others[i] = cuda::read<uint4>(segment +
-                                    static_cast<uint32_t>(reference_of(i / 2, i % 2) * bytes + at));
+      others[i] = load(i / 2, i % 2, at);
     }
     const uint4 own = own_start < bytes ? cuda::read<uint4>(anchor + at) : uint4{};
     LOSSOPS_UNROLL
@@ -70,17 +65,21 @@ LOSSOPS_INLINE Array<float, 2> multiply_segment(const char* anchor, const Matrix
   const int lane = threadIdx.x % kWarp;
   const unsigned of_quad[] = {__ballot_sync(kEveryLane, wanted[0]) >> (lane & -kQuad),
                               __ballot_sync(kEveryLane, wanted[1]) >> (lane & -kQuad)};
+  const char* segment = references.address(first);
   const auto bytes = static_cast<int>(references.strides[0]);
   // With this prefetch, only the first loads of the product wait for memory.
   LOSSOPS_UNROLL
   for (int half = 0; half < 2; ++half) {
     LOSSOPS_NO_UNROLL
     for (int at = 0; wanted[half] && at < bytes; at += cuda::kLineBytes) {
-      cuda::prefetch(references.address(first) + own_reference(half) * bytes + at);
+      cuda::prefetch(segment + own_reference(half) * bytes + at);
     }
   }
-  const auto sums = multiply_tiles(anchor, references, first, [&](int tile, int half) {
-    return (of_quad[half] >> tile & 1) != 0 ? reference_in_tile(tile, half) : 0;
+  const auto sums = multiply_tiles(anchor, bytes, [&](int tile, int half, int at) {
+    // Loads have no condition, or each would wait for the one before. So the segment's first row
+    // stands in for one that is not wanted.
+    const int row = (of_quad[half] >> tile & 1) != 0 ? reference_in_tile(tile, half) : 0;
+    return cuda::read<uint4>(segment + static_cast<uint32_t>(row * bytes + at));
   });
   Array<float, 2> products{};
   LOSSOPS_UNROLL

@@ -61,6 +61,30 @@ LOSSOPS_INLINE void each_in_pack(const Indexing& /*tile_index*/, Visit visit) {
   }
 }
 
+// Calls `visit` with 0 to `count` - 1, in order. The compiler's own unrolling leaves a remainder
+// loop, which costs more than a short row does.
+template <int kUnroll, class Visit>
+LOSSOPS_INLINE void for_each_unrolled(int count, Visit visit) {
+  int first = 0;
+  const auto some = [&](int size) {
+    LOSSOPS_UNROLL
+    for (int i = 0; i < size; ++i) {
+      visit(first + i);
+    }
+    first += size;
+  };
+  LOSSOPS_NO_UNROLL
+  while (first + kUnroll <= count) {
+    some(kUnroll);
+  }
+  LOSSOPS_UNROLL
+  for (int size = kUnroll / 2; size > 0; size /= 2) {
+    if ((count & size) != 0) {
+      some(size);
+    }
+  }
+}
+
 template <class T, class Indexing>
 class VectorizedTile {
  public:

@@ -141,27 +141,7 @@ struct NarrowChunk {
       visit(pack, x);
     };
     if constexpr (kWidth == 1) {
-      // This loop is unrolled by hand: the compiler's own remainder loop costs more than a short
-      // row does.
-      const auto some = [&]<int kCount>(int first) {
-        LOSSOPS_UNROLL
-        for (int i = 0; i < kCount; ++i) {
-          at(first + i);
-        }
-      };
-      LOSSOPS_NO_UNROLL
-      for (int first = width() & 7; first < width(); first += 8) {
-        some.template operator()<8>(first);
-      }
-      if ((width() & 4) != 0) {
-        some.template operator()<4>(width() & 3);
-      }
-      if ((width() & 2) != 0) {
-        some.template operator()<2>(width() & 1);
-      }
-      if ((width() & 1) != 0) {
-        at(0);
-      }
+      for_each_unrolled<8>(width(), at);
     } else {
       // Rows that would meet in one bank visit their packs in different orders.
       const int packs = static_cast<uint32_t>(width()) / kWidth;
@@ -275,7 +255,8 @@ bool launch_narrow(const KernelFlags& flags, const KernelArgs& args, const Progr
   const int warps = power_of_two_below(Tuning::kBlockBytes / plan.bytes, Tuning::kMaxWarps);
   launch_reduce(narrow_rows_kernel<LoadPolicy, Program>, flags,
                 {ceil_div<int64_t>(plan.chunks, warps), warps * kWarp,
-                 static_cast<size_t>(warps * plan.bytes), Tuning::kMaxSummingPerSm},
+                 static_cast<size_t>(warps * plan.bytes),
+                 flags.gradients ? kMaxSummingWithGradients : Tuning::kMaxSummingPerSm},
                 args, program, plan);
   return true;
 }

@@ -28,9 +28,12 @@ struct PlanarTuning {
   static constexpr int kRowsPerThread = 4;
   // With fewer threads than this, wide rows need cutting up, which the streamed kernel does.
   static constexpr int kMinThreadsPerSm = 256;
-  // More inputs and gradients take more registers, so fewer blocks fit.
-  template <int kInputs, bool kGradients>
-  static constexpr int kMinBlocksPerSm = kInputs > 1 ? 4 : (kGradients ? 6 : 7);
+  // More inputs take more registers, so fewer blocks fit. See Note [Spills].
+  template <int kInputs>
+  static constexpr int kMinBlocksPerSm = kInputs > 1 ? 4 : 6;
+  static constexpr int kMinStagedBlocksPerSm = 8;
+  // A block stages at most this much, or too few would share an SM.
+  static constexpr int kMaxStagedBytes = 46 << 10;
 };
 
 struct ResidentTuning {

@@ -56,8 +56,9 @@ class StreamedLaunch {
       return 1;
     }
     const int64_t to_fill_gpu = 2 * busy_threads() / std::max<int64_t>(args_.rows, 1);
-    const int64_t wanted =
-        std::max({args_.cols / (target.tiles * kTile), int64_t{target.min_threads}, to_fill_gpu});
+    // With half as many again, the power of two below is the nearest one.
+    const int64_t for_tiles = args_.cols * 3 / 2 / (target.tiles * kTile);
+    const int64_t wanted = std::max({for_tiles, int64_t{target.min_threads}, to_fill_gpu});
     return power_of_two_below(std::min(wanted, args_.cols / LoadPolicy::kWidth), max_threads);
   }
 

@@ -162,6 +162,35 @@ LOSSOPS_INLINE void load_as(const char* at, const Runs runs, Vec<Real>* tile) {
   }
 }
 
+// Does what `load_as` does for rows of `kColumns` that lie back to back. Its shuffles of whole
+// vectors take the place of a load for each element.
+template <int kColumns, class Real>
+LOSSOPS_INLINE void transpose(const char* at, int rows, Vec<Real>* tile) {
+  using V = Vec<Real>;
+  constexpr int kLanes = V::kLanes;
+  const auto lanes = std::make_integer_sequence<int, kLanes>();
+  for (int slice = 0; slice < rows / kLanes; ++slice) {
+    const TileView<Real> in{at + slice * kColumns * sizeof(V), sizeof(V)};
+    const auto column = [&]<int kColumn, int... kLane>(std::integer_sequence<int, kLane...>) {
+      V values{};
+      LOSSOPS_UNROLL
+      for (int part = 0; part < kColumns; ++part) {
+        const V source = in[part];
+        const V moved =
+            V::of(typename V::Reals{source.lanes[(kLane * kColumns + kColumn) % kLanes]...});
+        const typename V::Mask is_here{
+            typename V::Ints{((kLane * kColumns + kColumn) / kLanes == part ? -1 : 0)...}};
+        values = select(is_here, moved, values);
+      }
+      return values;
+    };
+    [&]<int... kColumn>(std::integer_sequence<int, kColumn...>) {
+      ((tile[slice * kColumns + kColumn] = column.template operator()<kColumn>(lanes)), ...);
+    }
+    (std::make_integer_sequence<int, kColumns>());
+  }
+}
+
 template <class T, class Real>
 LOSSOPS_INLINE void store_as(char* at, const Runs runs, const Vec<Real>* tile) {
   constexpr int kLanes = Vec<Real>::kLanes;
@@ -194,6 +223,14 @@ LOSSOPS_INLINE void store_as(char* at, const Runs runs, const Vec<Real>* tile) {
 template <class Real>
 __attribute__((flatten)) void copy_tile(const Operand& operand, const char* at,
                                         const TileShape& shape, Vec<Real>* buffer) {
+  const bool is_dense = shape.column_major && operand.type == kTypeOf<Real> &&
+                        operand.col_stride == sizeof(Real) &&
+                        operand.strides[0] == shape.columns * operand.col_stride &&
+                        shape.rows % Vec<Real>::kLanes == 0;
+  if (is_dense && (shape.columns == 2 || shape.columns == 3)) {
+    return shape.columns == 2 ? transpose<2>(at, shape.rows, buffer)
+                              : transpose<3>(at, shape.rows, buffer);
+  }
   visit_type<Float16, BFloat16>(operand.type,
                                 [&]<class T>() { load_as<T>(at, Runs(operand, shape), buffer); });
 }

@@ -10,7 +10,8 @@
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
 
-inline constexpr int kTileVectors = 64;
+// A tile has this many vectors, which share the cost of finding each operand.
+inline constexpr int kTileVectors = kVectorBytes == 64 ? 64 : 128;
 
 // The lanes of a vector are neighbouring columns of one row or, if `column_major`, one column of
 // neighbouring rows. Each vector of rows is then a slice of the tile, and in a buffer the slices
@@ -94,12 +95,20 @@ LOSSOPS_INLINE TileView<Real> load_tile(const Operand& operand, const char* at,
 struct Memory {
   template <class Real>
   static LOSSOPS_INLINE Real get(const ScalarRef& scalar) {
-    return static_cast<Real>(scalar.data == nullptr ? scalar.value
-                                                    : load(scalar.data, scalar.type));
+    if (scalar.data == nullptr) {
+      return static_cast<Real>(scalar.value);
+    }
+    // The usual type should not wait for a call.
+    return scalar.type == Type::f32 ? *reinterpret_cast<const float*>(scalar.data)
+                                    : static_cast<Real>(load(scalar.data, scalar.type));
   }
 
   static LOSSOPS_INLINE void put(const ScalarRef& scalar, double value) {
-    store(scalar.data, scalar.type, value);
+    if (scalar.type == Type::f32) {
+      *reinterpret_cast<float*>(scalar.data) = static_cast<float>(value);
+    } else {
+      store(scalar.data, scalar.type, value);
+    }
   }
 
   [[noreturn]] static LOSSOPS_INLINE void reject(IndexName name, int64_t index, int64_t limit) {
@@ -193,6 +202,8 @@ struct Tiles {
 template <class Real, int kCount>
 class Prefetcher {
  public:
+  Prefetcher() = default;
+
   LOSSOPS_INLINE Prefetcher(const Operand* operands, const Array<char*, kCount>& at,
                             const TileShape& shape) {
     constexpr int kLanes = Vec<Real>::kLanes;

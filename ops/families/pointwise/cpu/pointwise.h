@@ -1,7 +1,7 @@
 // The pointwise family on the CPU: forward, backward and both in one pass.
 #pragma once
 
-#include "ops/cpu/tile.h"
+#include "ops/cpu/direct_views.h"
 #include "ops/families/pointwise/contract.h"
 
 namespace lossops {
@@ -74,29 +74,41 @@ class PointwiseLoop {
   __attribute__((flatten)) void sum_losses(const Pointers& pointers, const TileShape& shape,
                                            Sums& sums, Visit visit) const {
     Tiles<Real, kInputs> buffers;
-    const auto inputs = buffers.load(args_.inputs, pointers.inputs, shape);
-    Prefetcher<Real, kInputs> prefetcher(args_.inputs, pointers.inputs, shape);
     const Formula formula = formula_;  // No store can alias this copy.
     V loss(0);
     V weight(0);
-    const auto add = [&](int vector, auto only_existing) {
-      const auto x = inputs.get(vector);
-      const V term = value_at(formula, x);
-      loss = loss + only_existing(term);
-      if constexpr (Formula::kHasWeight) {
-        weight = weight + only_existing(weight_at(formula, x));
+    const auto add_all = [&](const auto inputs, auto prefetcher) LOSSOPS_INLINE_LAMBDA {
+      const auto term_at = [&](int vector, auto only_existing) LOSSOPS_INLINE_LAMBDA {
+        prefetcher.advance();
+        const auto x = inputs.get(vector);
+        const V term = value_at(formula, x);
+        if constexpr (Formula::kHasWeight) {
+          weight = weight + only_existing(weight_at(formula, x));
+        }
+        visit(formula, vector, x, term);
+        return only_existing(term);
+      };
+      const auto all = [](V values) { return values; };
+      const int full = shape.columns / V::kLanes;
+      int vector = 0;
+      if constexpr (Formula::kUnitDerivatives) {
+        // Such a formula takes less time than an addition waits for the one before.
+        for (; vector + 2 <= full; vector += 2) {
+          const V first = term_at(vector, all);
+          loss = loss + (first + term_at(vector + 1, all));
+        }
       }
-      visit(formula, vector, x, term);
+      for (; vector < full; ++vector) {
+        loss = loss + term_at(vector, all);
+      }
+      if (full < shape.vectors<Real>()) {
+        loss = loss + term_at(full, [&](V values) {
+                 return select(V::first(shape.columns % V::kLanes), values, V(0));
+               });
+      }
     };
-    const int full = shape.columns / V::kLanes;
-    for (int vector = 0; vector < full; ++vector) {
-      prefetcher.advance();
-      add(vector, [](V values) { return values; });
-    }
-    if (full < shape.vectors<Real>()) {
-      add(full,
-          [&](V values) { return select(V::first(shape.columns % V::kLanes), values, V(0)); });
-    }
+    with_pair_views<Formula::kServesPairs>(buffers.load(args_.inputs, pointers.inputs, shape),
+                                           {args_.inputs, pointers.inputs, shape}, add_all);
     sums.losses += loss.total().lanes[0];
     sums.weights += weight.total().lanes[0];
   }

@@ -2,8 +2,10 @@
 // lane of a few slices.
 #pragma once
 
+#include "ops/cpu/direct_views.h"
 #include "ops/families/rows/contract.h"
 #include "ops/families/rows/cpu/labels.h"
+#include "ops/families/rows/cpu/slice.h"
 
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
@@ -13,6 +15,8 @@ inline namespace LOSSOPS_ISA {
 inline constexpr int kGroupSlices = 128 / kVectorBytes;
 // Its tile has this many columns.
 inline constexpr int kGroupColumns = 48;
+// The hardware prefetches this many columns by itself.
+inline constexpr int kFewColumns = 4;
 
 struct AllLanes {
   template <class V, int kCount>
@@ -50,7 +54,7 @@ class RowGroup {
   __attribute__((flatten)) void run(const KernelFlags& flags, Real scale, Array<V, 2>& sums) {
     read_counts();
     if (flags.loss || args_.stats.data == nullptr) {
-      compute_stats(scale, sums);
+      compute_stats(scale, flags.gradients || args_.stats.data != nullptr, sums);
     } else {
       read_targets();
       read(args_.stats, pointers_.stats, Program::kStats, stats_);
@@ -70,6 +74,9 @@ class RowGroup {
   template <int kCount>
   using Buffers = Tiles<Real, kCount, kGroupSlices * kGroupColumns>;
   static_assert(kGroupSlices * kGroupColumns >= kTileVectors);
+  // A program with maxima reads a tile twice, and so had better convert it once.
+  static constexpr bool kReadsHalves =
+      Program::kSpecializeDtypes && Program::kMaxima == 0 && sizeof(Real) == 4;
 
   [[nodiscard]] int rows_in(int slice) const { return min(V::kLanes, rows_ - slice * V::kLanes); }
 
@@ -157,18 +164,28 @@ class RowGroup {
             labels.pick(input, at_slice(input, pointers_.inputs[0], slice))};
   }
 
-  void compute_stats(Real scale, Array<V, 2>& sums) {
+  void compute_stats(Real scale, bool keeps_stats, Array<V, 2>& sums) {
     if constexpr (Program::kEarlierStats > 0) {
       read(args_.stats, pointers_.stats, Program::kEarlierStats, stats_);
     }
     PerSlice<RowState> states;
     const bool is_ignored = !column_major_ && counts_[0].lanes[0] == 0;
-    reduce(0, is_ignored ? 0 : args_.cols, states);
+    if (column_major_ && args_.cols > 0 && args_.cols <= kFewColumns) {
+      reduce_few(states);
+    } else {
+      reduce(0, is_ignored ? 0 : args_.cols, states);
+    }
     if (!column_major_) {
       merge_lanes(program_, states[0], AllLanes());
     }
     // The targets are read only now, when the rows are in the cache.
     read_targets();
+    keeps_stats ? finish<true>(states, scale, sums) : finish<false>(states, scale, sums);
+  }
+
+  // Stats that are not kept are not computed either.
+  template <bool kKeepsStats>
+  void finish(const PerSlice<RowState>& states, Real scale, Array<V, 2>& sums) {
     PerSlice<V> losses;
     for (int slice = 0; slice < slices_; ++slice) {
       const auto result = program_.finish(states[slice], targets_[slice]);
@@ -178,7 +195,7 @@ class RowGroup {
       sums[1] = select(exists, sums[1] + targets_[slice].value, sums[1]);
       losses[slice] = Program::kScalesLosses ? mul_no_nan(term, V(scale)) : term;
       LOSSOPS_UNROLL
-      for (int i = 0; i < Program::kStats; ++i) {
+      for (int i = 0; i < (kKeepsStats ? Program::kStats : 0); ++i) {
         stats_[slice * Program::kStats + i] = result.stats[i];
       }
     }
@@ -196,15 +213,26 @@ class RowGroup {
     return state;
   }
 
-  // Makes `inputs_` the tile that starts at column `first`.
-  Prefetcher<Real, Program::kInputs> load_inputs(int64_t first, const TileShape& shape) {
+  [[nodiscard]] Pointers pointers_at(int64_t column) const {
     Pointers pointers = pointers_;
-    pointers.skip_columns(args_, first);
+    pointers.skip_columns(args_, column);
+    return pointers;
+  }
+
+  // Makes `inputs_` the tile that starts at column `first`.
+  void load_inputs(int64_t first, const TileShape& shape) {
     if (loaded_ != first) {
-      inputs_ = buffers_.load(args_.inputs, pointers.inputs, shape);
+      inputs_ = buffers_.load(args_.inputs, pointers_at(first).inputs, shape);
       loaded_ = first;
     }
-    return {args_.inputs, pointers.inputs, shape};
+  }
+
+  void reduce_few(PerSlice<RowState>& states) {
+    const auto columns = static_cast<int>(args_.cols);
+    load_inputs(0, {columns, rows_, true});
+    for (int slice = 0; slice < slices_; ++slice) {
+      states[slice] = add_few_columns(program_, empty_state(slice), inputs_.slice(slice), columns);
+    }
   }
 
   // A row is reduced by halves, so that rounding errors grow with the logarithm of its width.
@@ -226,55 +254,29 @@ class RowGroup {
       states[slice] = empty_state(slice);
     }
     for (; first < end; first += tile) {
-      const TileShape shape = tile_at(first, end);
-      const auto prefetcher = load_inputs(first, shape);
-      for (int slice = 0; slice < slices_; ++slice) {
-        states[slice] =
-            add_slice(states[slice], inputs_.slice(slice), shape, prefetcher.slice(slice));
-      }
+      add_tile(first, tile_at(first, end), states);
     }
   }
 
-  [[nodiscard]] RowState add_slice(RowState state, const InputViews<Real, Program::kInputs> inputs,
-                                   const TileShape& shape,
-                                   Prefetcher<Real, Program::kInputs> prefetcher) const {
-    const Program program = program_;  // No store can alias this copy.
-    const int full = column_major_ ? shape.columns : shape.columns / V::kLanes;
-    const bool ragged = full < shape.vectors<Real>();
-    const auto exists = V::first(shape.columns % V::kLanes);
-    if constexpr (Program::kMaxima > 0) {
-      auto maxima = state.maxima;
-      // Two chains of maxima run side by side, as each takes several cycles.
-      auto other_maxima = maxima;
-      for (int vector = 0; vector < full; vector += 2) {
-        program.update_max(maxima, inputs.get(vector));
-        program.update_max(other_maxima, inputs.get(min(vector + 1, full - 1)));
+  LOSSOPS_INLINE void add_tile(int64_t first, const TileShape& shape, PerSlice<RowState>& states) {
+    const auto at = pointers_at(first).inputs;
+    const Prefetcher<Real, Program::kInputs> prefetcher(args_.inputs, at, shape);
+    if constexpr (kReadsHalves) {
+      if (const Type type = args_.inputs[0].type;
+          are_packed_halves<Program::kInputs>(args_.inputs, type, shape)) {
+        return visit_half_type(type, [&]<class Half>() LOSSOPS_INLINE_LAMBDA {
+          states[0] = add_slice(program_, states[0], HalfViews<Half, Program::kInputs>{at}, shape,
+                                prefetcher);
+        });
       }
-      maxima = max_of(maxima, other_maxima);
-      if (ragged) {
-        auto updated = maxima;
-        program.update_max(updated, inputs.get(full));
-        keep(exists, updated, maxima);
-      }
-      program.rescale(state, maxima);
     }
-    for (int vector = 0; vector < full; ++vector) {
-      prefetcher.advance();
-      program.add(state, inputs.get(vector));
-    }
-    if (ragged) {
-      RowState added = state;
-      program.add(added, inputs.get(full));
-      keep(exists, added.sums, state.sums);
-    }
-    return state;
-  }
-
-  template <int kCount>
-  static void keep(typename V::Mask lanes, const Array<V, kCount>& from, Array<V, kCount>& into) {
-    LOSSOPS_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      into[i] = select(lanes, from[i], into[i]);
+    load_inputs(first, shape);
+    for (int slice = 0; slice < slices_; ++slice) {
+      states[slice] = with_pair_views<Program::kServesPairs>(
+          inputs_.slice(slice), prefetcher.slice(slice),
+          [&](const auto& inputs, const auto& of_slice) LOSSOPS_INLINE_LAMBDA {
+            return add_slice(program_, states[slice], inputs, shape, of_slice);
+          });
     }
   }
 
@@ -301,10 +303,8 @@ class RowGroup {
 
   template <class GradCoefs>
   void write_tile(int64_t first, const TileShape& shape, const PerSlice<GradCoefs>& coefs_of) {
-    const Program program = program_;
     const int vectors = shape.vectors<Real>();
-    Pointers pointers = pointers_;
-    pointers.skip_columns(args_, first);
+    const Pointers pointers = pointers_at(first);
     Buffers<Program::kGrads> buffers;
     const auto grads = buffers.outputs(args_.grads, pointers.grads, shape);
     if (!column_major_ && coefs_of[0].active.lanes[0] == 0) {
@@ -313,22 +313,27 @@ class RowGroup {
       }
       return buffers.flush(args_.grads, pointers.grads, shape);
     }
-    const auto tile_prefetcher = load_inputs(first, shape);
-    for (int slice = 0; slice < slices_; ++slice) {
-      const GradCoefs coefs = coefs_of[slice];
-      const auto inputs = inputs_.slice(slice);
-      auto prefetcher = tile_prefetcher.slice(slice);
-      for (int vector = 0; vector < vectors; ++vector) {
-        prefetcher.advance();
-        Array<V, Program::kGrads> kept{};
-        keep(coefs.active, program.gradient(coefs, inputs.get(vector)), kept);
-        grads.set(slice * vectors + vector, kept);
+    const Prefetcher<Real, Program::kInputs> prefetcher(args_.inputs, pointers.inputs, shape);
+    if constexpr (kReadsHalves) {
+      const Type type = args_.inputs[0].type;
+      if (are_packed_halves<Program::kInputs>(args_.inputs, type, shape) &&
+          are_packed_halves<Program::kGrads>(args_.grads, type, shape)) {
+        return visit_half_type(type, [&]<class Half>() LOSSOPS_INLINE_LAMBDA {
+          write_slice(program_, coefs_of[0], HalfViews<Half, Program::kInputs>{pointers.inputs},
+                      prefetcher, HalfViews<Half, Program::kGrads>{pointers.grads}, 0, vectors);
+        });
       }
+    }
+    load_inputs(first, shape);
+    for (int slice = 0; slice < slices_; ++slice) {
+      const GradCoefs& coefs = coefs_of[slice];
+      write_slice(program_, coefs, inputs_.slice(slice), prefetcher.slice(slice), grads, slice,
+                  vectors);
       if constexpr (Program::kLabelled) {
         if (has_labels()) {
           labels_[slice].patch(
               grads.data[0] + sizeof(V) * slice * vectors, first, shape,
-              select(coefs.active, program.label_gradient(coefs, targets_[slice]), V(0)));
+              select(coefs.active, program_.label_gradient(coefs, targets_[slice]), V(0)));
         }
       }
     }

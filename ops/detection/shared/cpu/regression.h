@@ -9,6 +9,18 @@
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
 
+// Slots fall anywhere in a map, so what they read is prefetched this many slots ahead.
+inline constexpr int64_t kSlotsAhead = 16;
+
+// Returns that slot's cell, or -1.
+template <class Source>
+LOSSOPS_INLINE int64_t cell_ahead(const Regression<Source>& regression, int64_t image,
+                                  int64_t slot) {
+  return slot + kSlotsAhead < regression.slots
+             ? regression.source.template cell<Memory>(image, slot + kSlotsAhead)
+             : -1;
+}
+
 // Returns the sum of the losses, and the number of slots that are not empty. `losses` may be
 // absent.
 template <class Source>
@@ -17,18 +29,27 @@ Sums sum_regression(const Regression<Source>& regression, const View& losses) {
   const int64_t task_slots = 1 + kTaskElements / 16 / (regression.map.channels + 1);
   return sum_tasks(ceil_div(slots, task_slots), [&](int64_t task) {
     Sums sums{};
-    for (int64_t i = task * task_slots; i < min(slots, (task + 1) * task_slots); ++i) {
-      const int64_t image = i / regression.slots;
-      const int64_t slot = i % regression.slots;
+    const int64_t first = task * task_slots;
+    int64_t image = first / regression.slots;
+    int64_t slot = first % regression.slots;
+    for (int64_t left = min(task_slots, slots - first); left > 0; --left) {
       const int64_t cell = regression.source.template cell<Memory>(image, slot);
+      const int64_t ahead = cell_ahead(regression, image, slot);
       sums.weights += cell < 0 ? 0 : 1;
       for (int64_t channel = 0; channel < regression.map.channels; ++channel) {
+        if (ahead >= 0) {
+          __builtin_prefetch(regression.map.at(regression.input, image, channel, ahead).data);
+        }
         const double term =
             cell < 0 ? 0 : regression.template term<Memory>(image, slot, channel, cell);
         sums.losses += term;
         if (losses.data != nullptr) {
           Memory::put(losses.at(image, slot, channel), term);
         }
+      }
+      if (++slot == regression.slots) {
+        slot = 0;
+        ++image;
       }
     }
     return sums;
@@ -59,19 +80,26 @@ void scatter_gradient(const Regression<Source>& regression) {
     const int64_t channel = task / ranges % map.channels;
     const int64_t first = task % ranges * kTaskCells;
     const auto sums = std::make_unique_for_overwrite<double[]>(min(kTaskCells, map.cells()));
-    const auto each_slot = [&](auto visit) {
-      for (int64_t slot = 0; slot < regression.slots; ++slot) {
-        const int64_t cell = regression.source.template cell<Memory>(image, slot);
-        if (cell >= first && cell < first + kTaskCells) {
-          visit(slot, cell, sums[cell - first]);
-        }
+    const auto is_ours = [&](int64_t cell) { return cell >= first && cell < first + kTaskCells; };
+    for (int64_t slot = 0; slot < regression.slots; ++slot) {
+      if (const int64_t cell = regression.source.template cell<Memory>(image, slot);
+          is_ours(cell)) {
+        sums[cell - first] = 0;
       }
-    };
-    each_slot([](int64_t /*slot*/, int64_t /*cell*/, double& sum) { sum = 0; });
-    each_slot([&](int64_t slot, int64_t cell, double& sum) {
-      sum += regression.template gradient<Memory>(image, slot, channel, cell, scale);
-      Memory::put(map.at(grad, image, channel, cell), sum);
-    });
+    }
+    for (int64_t slot = 0; slot < regression.slots; ++slot) {
+      if (const int64_t ahead = cell_ahead(regression, image, slot); is_ours(ahead)) {
+        __builtin_prefetch(map.at(regression.input, image, channel, ahead).data);
+        __builtin_prefetch(map.at(grad, image, channel, ahead).data);
+        __builtin_prefetch(&sums[ahead - first]);
+      }
+      if (const int64_t cell = regression.source.template cell<Memory>(image, slot);
+          is_ours(cell)) {
+        double& sum = sums[cell - first];
+        sum += regression.template gradient<Memory>(image, slot, channel, cell, scale);
+        Memory::put(map.at(grad, image, channel, cell), sum);
+      }
+    }
   });
 }
 

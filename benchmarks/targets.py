@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 Row = dict[str, Any]
@@ -62,6 +62,11 @@ def floor_shares(row: Row) -> tuple[float | None, float | None]:
     )
 
 
+def _geometric_mean(figures: Iterable[float | None]) -> dict[str, float | None]:
+    known = [figure for figure in figures if figure]
+    return {f"mean of {len(known)} rows": statistics.geometric_mean(known) if known else None}
+
+
 def _step_floor(row: Row) -> float:
     return row["forward_floor_us"] + row["backward_floor_us"]
 
@@ -77,14 +82,24 @@ def _floors(what: str, rows: list[Row]) -> Iterator[Verdict]:
         yield Verdict(f"{what}, share of the floor", figures, least)
 
 
+def _one_pass_floors(rows: list[Row]) -> Iterator[Verdict]:
+    """One pass moves the bytes that backward does."""
+    what = "large, one-pass's share of the floor"
+    shares = {
+        row["name"]: ratio(row.get("backward_floor_us"), time_of(row, "one-pass", "step"))
+        for row in rows
+    }
+    yield Verdict(what, shares, 0.85)
+    yield Verdict(what, _geometric_mean(shares.values()), 0.92)
+
+
 def _against(what: str, rows: list[Row], peer: str, least: float, mode: str = "step") -> Verdict:
     figures = {row["name"]: speedup(row, peer, mode) for row in rows}
     return Verdict(f"{what}, {mode} against {peer}", figures, least)
 
 
 def _mean_speedup(rows: list[Row], peer: str, ours: str) -> dict[str, float | None]:
-    known = [figure for row in rows if (figure := speedup(row, peer, ours=ours))]
-    return {f"mean of {len(known)} rows": statistics.geometric_mean(known) if known else None}
+    return _geometric_mean(speedup(row, peer, ours=ours) for row in rows)
 
 
 def _mean(rows: list[Row], peer: str, least: float, ours: str = "lossops") -> Verdict:
@@ -108,8 +123,10 @@ def _ours(rows: list[Row], key: str) -> Iterator[tuple[Row, Any]]:
 
 def _on_cuda(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
     large, small = groups["large"], groups["small"]
-    yield _against("large and pairs", large + groups["pairs"], "compile", TIE)
+    for mode in ("forward", "step"):
+        yield _against("large and pairs", large + groups["pairs"], "compile", TIE, mode)
     yield from _floors("large", large)
+    yield from _one_pass_floors(large)
     yield _mean(large, "compile", 2.0, "one-pass")
     gains = {row["name"]: speedup(row, "compile", ours="one-pass") for row in large}
     yield Verdict("large, one-pass against compile", gains, 1.2)
@@ -141,10 +158,11 @@ def _on_cuda(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
 
 
 def _on_cpu(groups: dict[str, list[Row]]) -> Iterator[Verdict]:
-    rows = groups["large"] + groups["pairs"] + groups["awkward"]
+    names = ("large", "pairs", "awkward", "detection", "mining")
+    rows = [row for name in names for row in groups[name]]
     for peer, least in [("eager", 1), ("compile", TIE)]:
         for mode in ("forward", "step"):
-            yield _against("large, pairs and awkward", rows, peer, least, mode)
+            yield _against(", ".join(names), rows, peer, least, mode)
     yield _against("logits", groups["logits"], "compile", 1.2)
     for peer, least in [("compile", 1.5), ("eager", 3)]:
         yield _against("segmentation", groups["segmentation"], peer, least)

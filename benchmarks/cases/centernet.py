@@ -71,7 +71,7 @@ def cases() -> Iterator[Case]:
             plain=plain,
             wanted=(0, 2, 4),
             spare_bytes=lambda inputs: 16 * inputs[-1].numel(),
-            floor_target=0.8,
+            floor_target=0.85,
         )
         if dtype == torch.float32:
             yield base.tenfold()

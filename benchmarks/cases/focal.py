@@ -49,7 +49,7 @@ def cases() -> Iterator[Case]:
             plain=gaussian,
             wanted=(0,),
             options={"from_logits": logits},
-            floor_target=0.8,
+            floor_target=0.85,
         )
         yield base
         binary = replace(

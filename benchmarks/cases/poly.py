@@ -65,7 +65,7 @@ def large(name: str, batch: int, shape: tuple[int, ...], tag: str) -> Case:
         alternatives=(by_logsumexp,),
         wanted=(0,),
         spare_bytes=lambda inputs: 16 * inputs[0].numel() // inputs[0].shape[1],
-        floor_target=0.9 if tag == "f32" else 0.8,
+        floor_target=0.9 if tag == "f32" else 0.85,
     )
 
 

@@ -82,7 +82,7 @@ void PrefilterKernels::mine(const ScoredTile& scored) {
     using Points = Vec4Matrix<float, kAlignedF32>;
     cuda::launch(prefilter_kernel<kAlignedF32>, scored.tile.rows, parts * kSearchThreads,
                  PrefilterArgs<kAlignedF32>{scored, Points(own_points), Points(points), sum_error,
-                                            max_work / parts, ceil_div(scored.segments, parts)});
+                                            max_work, ceil_div(scored.segments, parts)});
   });
 }
 

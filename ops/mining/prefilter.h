@@ -46,9 +46,9 @@ class Prefilter {
     // Without stored products, a closer look at a segment makes them again. With fewer references
     // than this for each coordinate, that costs more than storing all of them.
     constexpr int64_t kMinReferencesPerCoordinate = 32;
-    const bool stores_products =
+    const bool has_few_references =
         references_.size(0) < kMinReferencesPerCoordinate * references_.size(1);
-    if (has_references_ && !stores_products && anchors_.size(0) <= kMaxFewAnchors &&
+    if (has_references_ && !has_few_references && anchors_.size(0) <= kMaxFewAnchors &&
         anchors_.size(1) <= kMaxFewAnchorsWidth) {
       return each_tile(kMaxFewAnchors, [&] {
         PrefilterKernels::round_and_score(scored_, centre_);
@@ -60,7 +60,7 @@ class Prefilter {
     }
     PrefilterKernels::bound_segments(scored_);
     if constexpr (linear::kWithCutlass) {
-      if (linear::has_tuned_path() && !stores_products) {
+      if (linear::has_tuned_path() && !has_few_references) {
         constexpr int64_t kTilesAtOnce = 8;  // Their scores take a quarter of that room.
         return each_tile(kTilesAtOnce * tile_rows,
                          [&] { PrefilterKernels::multiply_and_score(scored_); });

@@ -71,7 +71,7 @@ struct PrefilterKernels {
   // exists only where the linear losses have their tuned path.
   static void score_products(const ScoredTile& scored);
   static void multiply_and_score(const ScoredTile& scored);
-  // This does so too, for a tile of all anchors, while it rounds the references.
+  // This fills `best_scores` for all anchors while it rounds the references.
   static void round_and_score(const ScoredTile& scored, const Matrix& centre);
 
   // Mines each row of the tile, or marks it as pending.

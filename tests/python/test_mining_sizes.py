@@ -160,6 +160,16 @@ def test_the_prefilter_serves_a_few_anchors(width, reach, distance, path):
     check(calls.place(calls.cast(call, torch.bfloat16), layouts.transposed), path)
 
 
+@on_a_gpu
+@pytest.mark.parametrize("width", [256, 264])
+@pytest.mark.parametrize("unused", [0.0, 300.0, math.inf, math.nan])
+def test_a_few_anchors_meet_a_bank_with_unused_rows(width, unused, path):
+    """The wider rows are rounded apart from their product."""
+    call = labelled(grid(60, width, 100), 500, **EXACT) | bank(grid(40_000, width, 100), 500)
+    call["ref_embeddings"][30_000:], call["ref_labels"][30_000:] = unused, -1
+    check(call, path)
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("with_bank", [False, True])

@@ -11,7 +11,8 @@ namespace lossops::mining {
 // this many threads for each part. There is one part, unless the anchors are too few to fill the
 // GPU.
 inline constexpr int kSearchThreads = 2 * kWarp;
-inline constexpr int kMinSegmentsInPart = 256;
+inline constexpr int kMinSegmentsInPart = 256;  // A warp has the bounds of this many in flight.
+inline constexpr int kShortTry = 16;            // Nearly every search takes less work than this.
 // Each part measures references of its own, so with more the slowest of them takes longer.
 inline constexpr int kMaxSearchParts = 4;
 // With more parts on an SM, the loads of a segment's product would not fit in the registers.
@@ -24,7 +25,7 @@ struct PrefilterArgs {
   Vec4Matrix<float, kAlignedF32> reference_points;
   // This bounds the error of a score, relative to the sum of its points' squared norms.
   float sum_error;
-  int max_work;  // A search gives up after this many segments and measurements.
+  int max_work;  // See HardestSearch::run.
   int segments_in_part;
 };
 
@@ -38,11 +39,11 @@ class HardestSearch {
         scored_(args.scored),
         row_(row),
         positive_(positive),
-        own_(scored_.anchors.magnitudes[anchor()]),
-        work_left_(args.max_work) {}
+        own_(scored_.anchors.magnitudes[anchor()]) {}
 
-  // Returns false if it gives up.
-  LOSSOPS_INLINE bool run() {
+  // Returns false if it gives up, after `max_work` segments and measurements.
+  LOSSOPS_INLINE bool run(int max_work) {
+    work_left_ = max_work;
     // Lane i takes the part's segments i, i + 32 and so on.
     Candidate<float> of_lane = Candidate<float>::none();
     float largest_sq_norm = 0;
@@ -69,6 +70,9 @@ class HardestSearch {
 
   // Returns the hardest reference, with its signed squared distance.
   LOSSOPS_INLINE Candidate<float> result() const { return best_; }
+
+  // Takes the result of another part, so that only what beats that is looked at.
+  LOSSOPS_INLINE void consider(const Candidate<float>& other) { best_.consider(other); }
 
  private:
   struct Segment {
@@ -222,7 +226,7 @@ class HardestSearch {
   int64_t row_;
   bool positive_;
   Magnitudes own_;
-  int work_left_;
+  int work_left_ = 0;
   Candidate<float> best_ = Candidate<float>::none();  // Its value is squared, and keeps its sign.
 };
 
@@ -233,23 +237,43 @@ __global__ void __launch_bounds__(kMaxSearchParts* kSearchThreads,
   __shared__ Candidate<float> of_warp[2 * kMaxSearchParts];
   const Tile<float>& tile = args.scored.tile;
   const int64_t row = blockIdx.x;
-  HardestSearch<kAlignedF32> search(args, row, /*positive=*/threadIdx.x % kSearchThreads < kWarp);
-  const bool found = search.run();
-  if (threadIdx.x % kWarp == 0) {
-    of_warp[threadIdx.x / kWarp] = search.result();
+  const int warp = threadIdx.x / kWarp;
+  const int warps = blockDim.x / kWarp;
+  // Even warps search for the positive, and odd ones for the negative.
+  const auto hardest_of_parts = [&](int first_warp) {
+    Candidate<float> hardest = Candidate<float>::none();
+    for (int i = first_warp; i < warps; i += 2) {
+      hardest.consider(of_warp[i]);
+    }
+    return hardest;
+  };
+  HardestSearch<kAlignedF32> search(args, row, /*positive=*/warp % 2 == 0);
+  bool found = false;
+  bool all_found = false;
+  // A part may be full of ties that another part beats, as the unused rows of a bank are. So each
+  // first gets a short try, and one that needs more goes on from the best of all.
+  LOSSOPS_NO_UNROLL
+  for (int tries = warps > 2 ? 2 : 1; tries > 0 && !all_found; --tries) {
+    found = found || search.run(tries > 1 ? kShortTry : args.max_work);
+    if (threadIdx.x % kWarp == 0) {
+      of_warp[warp] = search.result();
+    }
+    all_found = __syncthreads_and(found);
+    if (tries > 1 && !all_found) {
+      search.consider(hardest_of_parts(warp % 2));
+      __syncthreads();
+    }
   }
-  const bool done = __syncthreads_and(found);
   if (threadIdx.x == 0) {
-    tile.pending[tile.first + row] = done ? 0 : 1;
-    if (done) {
-      const auto hardest = [&](int first_warp) -> Candidate<float> {
-        Candidate<float> best = Candidate<float>::none();
-        for (int warp = first_warp; warp < blockDim.x / kWarp; warp += 2) {
-          best.consider(of_warp[warp]);
-        }
-        return {abs(best.value), best.index};
-      };
-      record_hardest<Block<float>>(tile, row, {hardest(0), hardest(1), {}, false});
+    tile.pending[tile.first + row] = all_found ? 0 : 1;
+    if (all_found) {
+      const Candidate<float> positive = hardest_of_parts(0);
+      const Candidate<float> negative = hardest_of_parts(1);
+      record_hardest<Block<float>>(tile, row,
+                                   {{abs(positive.value), positive.index},
+                                    {abs(negative.value), negative.index},
+                                    {},
+                                    false});
     }
   }
 }

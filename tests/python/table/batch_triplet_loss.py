@@ -219,11 +219,13 @@ def extremes(multiprocessors):
     yield calls.place(prefiltered, layouts.transposed)
     yield prefiltered | {"embeddings": torch.ones(rows, 64)}  # The prefilter gives up on ties.
     # Against this many references the tuned path stores no products.
-    yield batch(multiprocessors * 35, 40, 30) | bank(3001, 40, 30)
+    yield batch(max(multiprocessors * 35, 129), 40, 30) | bank(3001, 40, 30)
     # So few anchors are scored while the references are rounded, and searched for in parts.
-    few_anchors = batch(101, 88, 30) | bank(max(multiprocessors * 460, 33_001), 88, 30)
-    yield few_anchors
+    few_anchors = batch(min(5 * multiprocessors, 101), 88, 30)
+    few_anchors |= bank(max(multiprocessors * 460, 33_001), 88, 30)
     yield calls.cast(few_anchors, torch.bfloat16)
+    few_anchors["ref_embeddings"][16_000:] = 1000  # The ties take a second try.
+    yield few_anchors
 
 
 def bad_inputs():

@@ -153,6 +153,31 @@ def test_an_ignored_row_affects_nothing_whatever_it_holds(path, op, poison, chun
     assert_same_bits(step(call | {"input": poisoned}), step(call))
 
 
+@on_a_gpu
+def test_smoothing_is_accurate_over_many_classes_whose_logits_share_an_offset(path):
+    """The loss is then a small difference between the logsumexp and the mean logit."""
+    with torch.device(path):
+        call = {
+            "input": 1 + 0.1 * torch.randn(256, 640),
+            "linear_weight": 0.02 * torch.randn(262_144, 640) - 0.1,
+            "target": torch.randint(262_144, (256,)),
+            "label_smoothing": 0.5,
+        }
+    call = calls.cast(call, torch.bfloat16)
+    logits = call["input"].double() @ call["linear_weight"].double().T
+    expected = F.cross_entropy(logits, call["target"], label_smoothing=0.5)
+    assert LOSS(**call).item() == pytest.approx(expected.item(), rel=5e-5)
+
+
+def test_smoothing_takes_one_more_product_in_a_step(path):
+    def products(smoothing):
+        call = language_model(path, classes=1024, label_smoothing=smoothing)
+        step = partial(calls.step, LOSS, call, LOSS.predictions)
+        return names_of_events(step, torch.profiler.ProfilerActivity.CPU).count("aten::mm")
+
+    assert products(0.1) == products(0.0) + 1
+
+
 def test_nan_in_a_row_that_counts_shows(path):
     call = language_model(path, reduction="none")
     call["input"][3, 5] = torch.nan

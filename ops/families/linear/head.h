@@ -2,7 +2,10 @@
 #pragma once
 
 #include <ATen/ops/addmm.h>
+#include <ATen/ops/eye.h>
 #include <ATen/ops/mm.h>
+
+#include "ops/math/basics.h"
 
 namespace lossops::linear {
 
@@ -18,11 +21,20 @@ class Head {
   }
 
   // Returns the sum of the weight's rows, for a half input. A product reads them faster than
-  // ATen's sum does.
+  // ATen's sum does. Tensor cores truncate as they add, so runs of classes take turns at several
+  // sums.
   const at::Tensor& summed_weight() {
+    constexpr int64_t kSums = 16;
+    constexpr int64_t kRun = 64;
     if (!summed_weight_.defined()) {
-      summed_weight_ = weight_.new_empty({weight_.size(1)}, at::kFloat);
-      write_input_grad(summed_weight_.unsqueeze(0), weight_.new_ones({1, weight_.size(0)}, type_));
+      const int64_t classes = weight_.size(0);
+      const at::Tensor turns =
+          at::eye(kSums, weight_.options().dtype(type_)).view({kSums, 1, kSums, 1});
+      const at::Tensor picks =
+          turns.expand({kSums, ceil_div(classes, kSums * kRun), kSums, kRun}).flatten(1);
+      const at::Tensor sums = weight_.new_empty({kSums, weight_.size(1)}, at::kFloat);
+      write_input_grad(sums, picks.narrow(1, 0, classes));
+      summed_weight_ = sums.sum(0);
     }
     return summed_weight_;
   }

@@ -81,9 +81,10 @@ void plan_stats(const Call& call, Plan& plan, const Options& options) {
     plan.stats[kPairSums] = {{{rows * kPairSumsSize}, real},
                              options.is_symmetric ? kEveryArgument : 0};
   }
-  if (options.label_smoothing > 0) {
-    plan.stats.resize(kInputShift, {{{0}, real}, 0});
-    plan.stats.push_back({{{width}, real}, serves(options.input)});
+  if (options.label_smoothing > 0 && call.tensor(options.input).scalar_type() == at::kBFloat16) {
+    const Stat unused{{{0}, real}, /*serves=*/0};
+    plan.stats.resize(kInputShift + 1, unused);
+    plan.stats[kInputShift] = {{{width}, real}, serves(options.input)};
   }
 }
 

@@ -47,6 +47,7 @@ class Pipeline {
     }
     run_passes(passes, batch, stats(), Factor());
     if (const Tensor& shift = invocation_.stats[kInputShift]; shift.defined()) {
+      // The plan cannot branch on the number of classes, so it may hold a shift that is not used.
       smoothing_ == 0 ? shift.zero_() : shift.copy_(input_shift());
     }
     if (flags.reduces) {

@@ -65,6 +65,7 @@ LOSSOPS_INLINE void each_in_pack(const Indexing& /*tile_index*/, Visit visit) {
 // loop, which costs more than a short row does.
 template <int kUnroll, class Visit>
 LOSSOPS_INLINE void for_each_unrolled(int count, Visit visit) {
+  static_assert((kUnroll & (kUnroll - 1)) == 0, "the remainder is taken bit by bit");
   int first = 0;
   const auto some = [&](int size) {
     LOSSOPS_UNROLL

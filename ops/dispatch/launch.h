@@ -36,7 +36,8 @@ void on_backend([[maybe_unused]] at::Device device, Visit visit) {
 KernelFlags flags_of(const Invocation& invocation, int output = 0);
 
 // One pass must know its divisor before it writes a gradient. If the weights give the divisor, this
-// has `weigh` sum them, and makes it known to `flags`.
+// has `weigh` sum them, and makes it known to `flags`. Nothing overlaps that pass, so it shows
+// where the targets are a large part of the bytes.
 void find_divisor_first(KernelFlags& flags, c10::function_ref<void(const KernelFlags&)> weigh);
 
 // These return the first output or its gradient, or an undefined tensor if that output is reduced.

@@ -64,6 +64,8 @@ void plan(const Call& call, Plan& plan) {
   plan.mean = Mean::weights_or_one;
 }
 
+// The sort keeps the order of each cell's sum fixed. Atomics would be faster, as sorted slots are
+// read in no order of memory, but their bits would vary.
 Buckets sort_slots_if_many(const Invocation& invocation, const Extent& map) {
   constexpr int64_t kMinSlots = 8192;  // A block looks through fewer in the time of a sort.
   const Tensor& index = invocation.call.tensor(kIndex);

@@ -111,6 +111,10 @@ def extremes(multiprocessors):
         yield calls.cast(call, torch.bfloat16, ["input"])
     # Several blocks share each of these rows.
     yield _probabilities((3, 350_003))
+    # These planar rows are the widest that shared memory takes, and the next.
+    for classes, dtype in [(23, torch.float32), (46, torch.float16), (46, torch.bfloat16)]:
+        for more in (0, 1):
+            yield calls.cast(_labels((3, classes + more, 20, 28), ignored=2), dtype)
 
 
 def bad_inputs():

@@ -15,7 +15,7 @@ inline namespace LOSSOPS_ISA {
 inline constexpr int kGroupSlices = 128 / kVectorBytes;
 // Its tile has this many columns.
 inline constexpr int kGroupColumns = 48;
-// The hardware prefetches this many columns by itself.
+// Rows of up to this many columns take `add_few_columns`.
 inline constexpr int kFewColumns = 4;
 
 struct AllLanes {
@@ -75,8 +75,8 @@ class RowGroup {
   using Buffers = Tiles<Real, kCount, kGroupSlices * kGroupColumns>;
   static_assert(kGroupSlices * kGroupColumns >= kTileVectors);
   // A program with maxima reads a tile twice, and so had better convert it once.
-  static constexpr bool kReadsHalves =
-      Program::kSpecializeDtypes && Program::kMaxima == 0 && sizeof(Real) == 4;
+  static constexpr bool kReadsHalves = Program::kSpecializeDtypes && Program::kMaxima == 0 &&
+                                       !Program::kLabelled && sizeof(Real) == 4;
 
   [[nodiscard]] int rows_in(int slice) const { return min(V::kLanes, rows_ - slice * V::kLanes); }
 

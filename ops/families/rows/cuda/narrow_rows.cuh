@@ -1,6 +1,8 @@
 // The kernel for narrow rows gives each a thread. A thread that read its own row would waste most
 // of each access, so its warp moves a chunk of rows through shared memory, 128 bits a lane, and
 // works on them there. Warps never wait for each other, so some are loading while others compute.
+// A row's label and logarithm cost the same at any width, so the shortest rows are bound by
+// instructions as well as by memory.
 #pragma once
 
 #include "ops/families/rows/cuda/row_ends.cuh"
@@ -252,7 +254,7 @@ bool launch_narrow(const KernelFlags& flags, const KernelArgs& args, const Progr
   plan.by_width = stage_reciprocal(width);
   plan.chunks_per_run = ceil_div<int64_t>(args.sizes[0], plan.rows);
   plan.chunks = plan.chunks_per_run * (args.rows / args.sizes[0]);
-  const int warps = power_of_two_below(Tuning::kBlockBytes / plan.bytes, Tuning::kMaxWarps);
+  const int warps = power_of_two_below(kMaxStagedBytes / plan.bytes, Tuning::kMaxWarps);
   launch_reduce(narrow_rows_kernel<LoadPolicy, Program>, flags,
                 {ceil_div<int64_t>(plan.chunks, warps), warps * kWarp,
                  static_cast<size_t>(warps * plan.bytes),

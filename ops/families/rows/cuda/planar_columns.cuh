@@ -2,9 +2,8 @@
 // tile at a time, or through a copy in shared memory.
 #pragma once
 
-#include <cuda_pipeline_primitives.h>
-
 #include "ops/families/rows/cuda/row_ends.cuh"
+#include "ops/families/rows/cuda/stage.cuh"
 
 namespace lossops::cuda {
 
@@ -156,12 +155,11 @@ struct StagedColumns {
       __pipeline_memcpy_async(&copy, from, sizeof(copy));
       from += args.inputs[0].col_stride;
     });
-    __pipeline_commit();
   }
 
   // A row that is staged is too narrow to have saved stats, so it is always reduced.
   LOSSOPS_INLINE void reduce(PerRow<State<float, Program>>& states, int /*width*/) const {
-    __pipeline_wait_prior(0);
+    wait_for_stages();
     each_column([&](Column x) {
       each_row([&](int row) { program.update_max(states[row].maxima, {x[row]}); });
     });

@@ -125,8 +125,7 @@ bool launch_planar(const KernelFlags& flags, const KernelArgs& args, const Progr
   }
   if constexpr (Program::kInputs == 1) {
     using Staged = StagedColumns<LoadPolicy, Program>;
-    if (const int64_t bytes = Staged::shared_bytes(args.cols);
-        bytes <= PlanarTuning::kMaxStagedBytes) {
+    if (const int64_t bytes = Staged::shared_bytes(args.cols); bytes <= kMaxStagedBytes) {
       start_planar<Staged>(flags, args, program, bytes);
       return true;
     }

@@ -9,6 +9,9 @@ namespace lossops::cuda {
 // in a launch that reduces. See Grid::max_summing_per_multiprocessor.
 inline constexpr int kMaxSummingWithGradients = 128;
 
+// A block can stage this many bytes in shared memory on every card, without asking for more.
+inline constexpr int kMaxStagedBytes = 46 << 10;
+
 struct NarrowTuning {
   static constexpr int kMaxWarps = 4;
   static constexpr int kMinBlocksPerSm = 8;
@@ -17,8 +20,6 @@ struct NarrowTuning {
   static constexpr int kMaxRowBytes = 520;
   // A warp's chunk of this size lets the most warps share an SM.
   static constexpr int kChunkBytes = 6144;
-  // A block gets this much shared memory on every card, without asking for more.
-  static constexpr int kBlockBytes = 46 << 10;
 };
 
 struct PlanarTuning {
@@ -32,8 +33,6 @@ struct PlanarTuning {
   template <int kInputs>
   static constexpr int kMinBlocksPerSm = kInputs > 1 ? 4 : 6;
   static constexpr int kMinStagedBlocksPerSm = 8;
-  // A block stages at most this much, or too few would share an SM.
-  static constexpr int kMaxStagedBytes = 46 << 10;
 };
 
 struct ResidentTuning {

@@ -240,7 +240,8 @@ class RowGroup {
   __attribute__((noinline, flatten)) void reduce(int64_t first, int64_t end,
                                                  PerSlice<RowState>& states) {
     const int64_t tile = tile_columns();
-    if (end - first > 4 * tile) {
+    constexpr int64_t kMaxTermsInALane = 256;
+    if (end - first > kMaxTermsInALane * (column_major_ ? 1 : V::kLanes)) {
       const int64_t middle = first + ceil_div(end - first, 2 * tile) * tile;
       PerSlice<RowState> others;
       reduce(first, middle, states);

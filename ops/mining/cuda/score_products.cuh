@@ -30,8 +30,8 @@ static __global__ void __launch_bounds__(kThreads)
 
   Array<BestScores, kScoredRows> best;
   LOSSOPS_UNROLL
-  for (BestScores& scores : best.items) {
-    scores = BestScores::none();
+  for (BestScores& of_row : best.items) {
+    of_row = BestScores::none();
   }
   LOSSOPS_UNROLL
   for (int j = 0; j < kVec4; ++j) {
@@ -44,7 +44,9 @@ static __global__ void __launch_bounds__(kThreads)
                        label == tile.batch.anchors.labels[tile.first + row_of(i)]);
     }
   }
-  const auto largest = group.largest(__builtin_bit_cast(Array<float, 2 * kScoredRows>, best));
+  Array<float, 2 * kScoredRows> scores;
+  memcpy(&scores, &best, sizeof(scores));
+  const auto largest = group.largest(scores);
   LOSSOPS_UNROLL
   for (int i = 0; i < kScoredRows; ++i) {
     if (group.lane() == 0 && segment < scored.segments && first_row + i < tile.rows) {

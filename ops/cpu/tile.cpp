@@ -170,7 +170,7 @@ LOSSOPS_INLINE void transpose(const char* at, int rows, Vec<Real>* tile) {
   constexpr int kLanes = V::kLanes;
   const auto lanes = std::make_integer_sequence<int, kLanes>();
   for (int slice = 0; slice < rows / kLanes; ++slice) {
-    const TileView<Real> in{at + slice * kColumns * sizeof(V), sizeof(V)};
+    const TileView<Real> in{at + sizeof(V) * kColumns * slice, sizeof(V)};
     const auto column = [&]<int kColumn, int... kLane>(std::integer_sequence<int, kLane...>) {
       V values{};
       LOSSOPS_UNROLL

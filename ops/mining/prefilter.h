@@ -27,13 +27,12 @@ class Prefilter {
       : workspace_(device),
         scored_{.tile = results},
         has_references_(has_references),
-        centre_(view_of<2>(
-            workspace_.tensor({1, results.batch.references.points.columns()}, at::kFloat))) {
+        centre_(workspace_.tensor({1, results.batch.references.points.columns()}, at::kFloat)) {
     const Batch& batch = results.batch;
     Kernels<kBackendTag, float>::find_centre(batch.references.points, /*of_units=*/false,
-                                             reinterpret_cast<float*>(centre_.data));
+                                             centre_.mutable_data_ptr<float>());
     anchors_ = allocate_rounded(batch.anchors.points, scored_.anchors);
-    PrefilterKernels::round_points(batch.anchors, centre_, scored_.anchors);
+    PrefilterKernels::round_points(batch.anchors, view_of<2>(centre_), scored_.anchors);
     scored_.references = scored_.anchors;
     references_ =
         has_references ? allocate_rounded(batch.references.points, scored_.references) : anchors_;
@@ -51,12 +50,13 @@ class Prefilter {
     if (has_references_ && !has_few_references && anchors_.size(0) <= kMaxFewAnchors &&
         anchors_.size(1) <= kMaxFewAnchorsWidth) {
       return each_tile(kMaxFewAnchors, [&] {
-        PrefilterKernels::round_and_score(scored_, centre_);
+        PrefilterKernels::round_and_score(scored_, view_of<2>(centre_));
         PrefilterKernels::bound_segments(scored_);
       });
     }
     if (has_references_) {
-      PrefilterKernels::round_points(scored_.tile.batch.references, centre_, scored_.references);
+      PrefilterKernels::round_points(scored_.tile.batch.references, view_of<2>(centre_),
+                                     scored_.references);
     }
     PrefilterKernels::bound_segments(scored_);
     if constexpr (linear::kWithCutlass) {
@@ -100,7 +100,7 @@ class Prefilter {
   Workspace workspace_;
   ScoredTile scored_;
   bool has_references_;
-  Matrix centre_;
+  at::Tensor centre_;
   // These are the rounded points, with their padding.
   at::Tensor anchors_;
   at::Tensor references_;

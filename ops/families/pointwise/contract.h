@@ -113,8 +113,7 @@ struct DerivativeSum : PlainSum {
         derivative = i == input ? candidate : derivative;
       }
     }
-    state.sums[0] =
-        select(derivative == V(0), state.sums[0], state.sums[0] + derivative * x[Formula::kInputs]);
+    state.sums[0] = fma_no_nan(derivative, x[Formula::kInputs], state.sums[0]);
   }
 
   // Where the second derivative is the first's negative, the sign can wait until here.

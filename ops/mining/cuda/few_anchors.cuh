@@ -2,6 +2,7 @@
 // product would read those again, and leave most of its tiles empty. See Note [The prefilter].
 #pragma once
 
+#include "ops/mining/cuda/best_scores.cuh"
 #include "ops/mining/cuda/round_points.cuh"
 #include "ops/mining/cuda/segment_product.cuh"
 
@@ -48,11 +49,7 @@ LOSSOPS_INLINE void score_segment(const ScoredTile& scored, int first_anchor,
       best.consider(score_of(segment.sq_norms[index], of_tile[2 * (i % 2) + column]),
                     segment.labels[index] == label);
     }
-    LOSSOPS_UNROLL
-    for (int distance = kQuad; distance < kWarp; distance *= 2) {
-      best = {{max(best[0], __shfl_xor_sync(kEveryLane, best[0], distance)),
-               max(best[1], __shfl_xor_sync(kEveryLane, best[1], distance))}};
-    }
+    best = best_of_lanes<kWarp / kQuad, kQuad>(best);
     if (lane < kQuad) {
       scored.best_scores[anchor * scored.segments + blockIdx.x] = best;
     }

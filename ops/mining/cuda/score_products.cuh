@@ -1,8 +1,8 @@
 // The segments' best scores from stored products. See Note [The prefilter].
 #pragma once
 
+#include "ops/mining/cuda/best_scores.cuh"
 #include "ops/mining/cuda/vec4.cuh"
-#include "ops/mining/prefilter_args.h"
 
 namespace lossops::mining {
 
@@ -14,7 +14,8 @@ inline constexpr int kScoredSegments = kThreads * kVec4 / kSegment;
 static __global__ void __launch_bounds__(kThreads)
     score_products_kernel(const __grid_constant__ ScoredTile scored, unsigned blocks_across) {
   const Tile<float>& tile = scored.tile;
-  const cuda::ThreadGroup group(kSegment / kVec4);
+  constexpr int kLanesPerSegment = kSegment / kVec4;
+  const cuda::ThreadGroup group(kLanesPerSegment);
   const int64_t first_row = int64_t{blockIdx.x / blocks_across} * kScoredRows;
   const int segment = blockIdx.x % blocks_across * kScoredSegments + group.index();
   // Threads past the end repeat the last row or reference.
@@ -44,14 +45,11 @@ static __global__ void __launch_bounds__(kThreads)
                        label == tile.batch.anchors.labels[tile.first + row_of(i)]);
     }
   }
-  Array<float, 2 * kScoredRows> scores;
-  memcpy(&scores, &best, sizeof(scores));
-  const auto largest = group.largest(scores);
   LOSSOPS_UNROLL
   for (int i = 0; i < kScoredRows; ++i) {
+    const BestScores of_segment = best_of_lanes<kLanesPerSegment>(best[i]);
     if (group.lane() == 0 && segment < scored.segments && first_row + i < tile.rows) {
-      scored.best_scores[(first_row + i) * scored.segments + segment] = {
-          {largest[2 * i], largest[2 * i + 1]}};
+      scored.best_scores[(first_row + i) * scored.segments + segment] = of_segment;
     }
   }
 }

@@ -1,8 +1,7 @@
 // The prefilter's product on Hopper, whose epilogue keeps only the segments' best scores. See
 // Note [The prefilter].
 #include "ops/cuda/hopper/product.cuh"
-#include "ops/kernel/candidate.h"
-#include "ops/mining/prefilter_args.h"
+#include "ops/mining/cuda/best_scores.cuh"
 
 namespace lossops::mining {
 
@@ -46,9 +45,7 @@ class ScoreEpilogue {
                                 int subtile_column, Fragment scores) {
     const auto for_each = [&](auto step) { tile.for_each(subtile_row, subtile_column, step); };
     const auto& shared = tile.shared;
-    constexpr float kEmpty = -kInfinity<float>;
-    Array<float, 2> of_positives{kEmpty, kEmpty};
-    Array<float, 2> of_negatives{kEmpty, kEmpty};
+    Array<BestScores, 2> of_rows{BestScores::none(), BestScores::none()};
     // Most threads meet no positive, which the labels' hashes show in half the instructions.
     bool may_have_positive = false;
     for_each([&](int i, int slot, int column) {
@@ -59,18 +56,18 @@ class ScoreEpilogue {
     if (may_have_positive) {
       for_each([&](int i, int slot, int column) {
         if (shared.reference_labels[column] == tile.of_slot(shared.anchor_labels, slot)) {
-          of_positives[slot % 2] = max(of_positives[slot % 2], scores[i]);
-          scores[i] = -kEmpty;
+          of_rows[slot % 2].consider(scores[i], /*is_positive=*/true);
+          scores[i] = kInfinity<float>;  // As a negative, it then never wins.
         }
       });
     }
     for_each([&](int i, int slot, int) {
-      of_negatives[slot % 2] = max(of_negatives[slot % 2], -scores[i]);
+      of_rows[slot % 2].consider(scores[i], /*is_positive=*/false);
     });
 
     LOSSOPS_UNROLL
     for (int i = 0; i < 2; ++i) {
-      const BestScores best{{largest_in_row(of_positives[i]), largest_in_row(of_negatives[i])}};
+      const BestScores best = best_of_lanes<kLanesPerRow>(of_rows[i]);
       if (threadIdx.x % kLanesPerRow == subtile_column) {
         kept_[2 * subtile_row + i] = best;
       }
@@ -94,11 +91,6 @@ class ScoreEpilogue {
 
  private:
   static LOSSOPS_INLINE float hash_of(int64_t label) { return static_cast<int>(label) & 0xffffff; }
-
-  static LOSSOPS_INLINE float largest_in_row(float value) {
-    value = max(value, __shfl_xor_sync(cuda::kEveryLane, value, 1));
-    return max(value, __shfl_xor_sync(cuda::kEveryLane, value, 2));
-  }
 
   Array<BestScores, kSlots> kept_;
 };

@@ -52,7 +52,7 @@ template <class LoadPolicy, class Program>
 struct TiledColumns {
   using Element = Pack<typename LoadPolicy::Prediction, 1>;
   static constexpr int kPacks = packs_per_tile<LoadPolicy, Program, kPlanarRows>();
-  static constexpr bool kStaged = false;
+  static constexpr int kMinBlocksPerSm = PlanarTuning::kMinTiledBlocksPerSm<Program::kInputs>;
 
   const KernelArgs& args;
   const Program& program;
@@ -139,7 +139,7 @@ template <class LoadPolicy, class Program>
 struct StagedColumns {
   using Element = Pack<typename LoadPolicy::Prediction, 1>;
   using Column = Pack<typename LoadPolicy::Prediction, kPlanarRows>;
-  static constexpr bool kStaged = true;
+  static constexpr int kMinBlocksPerSm = PlanarTuning::kMinStagedBlocksPerSm;
 
   const KernelArgs& args;
   const Program& program;

@@ -58,10 +58,7 @@ LOSSOPS_INLINE Array<float, 2> run_planar_pack(const KernelFlags& flags, const K
 }
 
 template <class Columns, bool kGradients, class Program>
-__global__ void __launch_bounds__(PlanarTuning::kThreads,
-                                  (Columns::kStaged
-                                       ? PlanarTuning::kMinStagedBlocksPerSm
-                                       : PlanarTuning::kMinBlocksPerSm<Program::kInputs>))
+__global__ void __launch_bounds__(PlanarTuning::kThreads, Columns::kMinBlocksPerSm)
     planar_rows_kernel(const __grid_constant__ GridReduction reduction,
                        const __grid_constant__ KernelArgs args,
                        const __grid_constant__ Program program) {

@@ -31,7 +31,7 @@ struct PlanarTuning {
   static constexpr int kMinThreadsPerSm = 256;
   // More inputs take more registers, so fewer blocks fit. See Note [Spills].
   template <int kInputs>
-  static constexpr int kMinBlocksPerSm = kInputs > 1 ? 4 : 6;
+  static constexpr int kMinTiledBlocksPerSm = kInputs > 1 ? 4 : 6;
   static constexpr int kMinStagedBlocksPerSm = 8;
 };
 

@@ -20,6 +20,7 @@ struct Vectorized {
   using Prediction = PredictionType;
   using Other = OtherType;
   static constexpr bool kVectorized = true;
+  static constexpr bool kAligned = false;
   static constexpr int kVarying = -1;
   static constexpr int kWidth = 16 / sizeof(Prediction);
 };
@@ -31,6 +32,13 @@ struct Pairs : Vectorized<float, float> {
   static constexpr int kVarying = kInput;
 };
 
+// A vectorized policy for rows of one dimension that consist of whole, aligned packs, as most do.
+// It needs no code for a row's edges or for misaligned loads, and so fewer registers.
+template <class LoadPolicy>
+struct Aligned : LoadPolicy {
+  static constexpr bool kAligned = true;
+};
+
 template <class RealType>
 struct Strided {
   using Real = RealType;
@@ -38,6 +46,7 @@ struct Strided {
   using Prediction = void;
   using Other = void;
   static constexpr bool kVectorized = false;
+  static constexpr bool kAligned = false;
   static constexpr int kVarying = -1;
   static constexpr int kWidth = 1;
 };
@@ -67,6 +76,25 @@ constexpr int packs_per_tile() {
   } else {
     return sizeof(typename LoadPolicy::Real) == 8 ? 2 : Kernel::kInputs == 1 ? 8 : 4;
   }
+}
+
+// Only a kernel with so many inputs that its tile has few packs is short of registers. For the
+// others, an Aligned version would not repay its build time.
+template <class LoadPolicy, class Kernel>
+inline constexpr bool kHasAlignedVersion =
+    Kernel::kSpecializeDtypes&& packs_per_tile<LoadPolicy, Kernel>() <= 2;
+
+// Whether the Aligned policy suits the inputs and `outputs`.
+template <int kWidth>
+bool has_aligned_packs(const KernelArgs& args, std::span<const Operand* const> outputs) {
+  const auto is_aligned = [](const Operand& x) {
+    const int64_t starts = reinterpret_cast<int64_t>(x.data) | x.strides[0];
+    return x.data == nullptr ||
+           (x.col_stride == x.bytes && starts % min(16, kWidth * x.bytes) == 0);
+  };
+  return args.dims <= 1 && args.cols % kWidth == 0 &&
+         std::ranges::all_of(args.inputs, is_aligned) &&
+         std::ranges::all_of(outputs, [&](const Operand* x) { return is_aligned(*x); });
 }
 
 inline int power_of_two_below(int64_t count, int limit) {

@@ -104,6 +104,16 @@ class ThreadGroup {
     }
   }
 
+  // Does the same for columns that are whole, aligned packs.
+  template <int kWidth, int kPacks, class Visit>
+  LOSSOPS_INLINE void for_each_aligned_tile(int count, Visit visit) const {
+    const int gap = size_ * kWidth;
+    LOSSOPS_NO_UNROLL
+    for (int first = lane() * kWidth; first < count; first += gap * kPacks) {
+      visit(TileIndex<kWidth, kPacks>{first, gap, count});
+    }
+  }
+
   // Whether `for_each_tile` gives this lane the column.
   template <int kWidth>
   LOSSOPS_INLINE bool owns_column(Alignment alignment, int count, int column) const {

@@ -189,7 +189,7 @@ class Inputs {
       each([&](auto& tile, int i) {
         aligned &= i < kKnownAligned || tile.is_aligned(args.inputs[i], rows[i], tile_index);
       });
-      if (aligned) {
+      if (LoadPolicy::kAligned || aligned) {
         // The usual case has a branch of its own, so that nothing comes between its loads.
         return each([&](auto& tile, int i) {
           i < Kernel::kGrads

@@ -180,8 +180,9 @@ struct KernelFlags {
   double tolerance = 0;
 };
 
-// Points to the start of one row in each operand.
-template <int kInputs, int kGrads>
+// Points to the start of one row in each operand. With `kOneDim` the caller vouches that the rows
+// have no more dimensions, which saves registers.
+template <int kInputs, int kGrads, bool kOneDim = false>
 struct RowPointers {
   Array<char*, kInputs> inputs;
   Array<char*, kGrads> grads;
@@ -199,7 +200,7 @@ struct RowPointers {
       move(args, dim, row % size);
       row /= size;
     };
-    if (args.dims <= 1) {
+    if (kOneDim || args.dims <= 1) {
       move(args, 0, row);
       return;
     }

@@ -26,8 +26,8 @@ LARGEST = (530.5, 257)
 
 
 # Kernel coverage takes these shapes: a thread a row, without and with packs; a warp; several
-# warps. Some forms choose their options by whether the width is odd.
-COVERAGE_SHAPES = [(304, 11), (136, 32), (24, 264), (4, 520)]
+# warps, and no whole packs. Some forms choose their options by whether the width is odd.
+COVERAGE_SHAPES = [(304, 11), (136, 32), (72, 264), (3, 523)]
 COVERAGE_RESIDENT_SHAPES = [(38, 2_057), (2.2, 30_001)]
 
 

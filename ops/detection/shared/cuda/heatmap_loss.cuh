@@ -23,7 +23,8 @@ Partition partition_heatmap(const KernelArgs& args, const bool* nonzero) {
 }
 
 template <class LoadPolicy>
-__global__ void __launch_bounds__(PointwiseTuning::kThreads, PointwiseTuning::kMinBlocksPerSm)
+__global__ void __launch_bounds__(PointwiseTuning::kThreads,
+                                  (PointwiseTuning::kMinBlocksPerSm<LoadPolicy, CountObjects>))
     count_objects_kernel(const __grid_constant__ GridReduction reduction,
                          const __grid_constant__ BoundFormula<CountObjects> target,
                          const __grid_constant__ Partition partition, bool* nonzero) {
@@ -130,7 +131,8 @@ struct HeatmapPartitions {
 };
 
 template <class LoadPolicy, bool kGradients, class Focal>
-__global__ void __launch_bounds__(PointwiseTuning::kThreads, PointwiseTuning::kMinBlocksPerSm)
+__global__ void __launch_bounds__(PointwiseTuning::kThreads,
+                                  (PointwiseTuning::kMinBlocksPerSm<LoadPolicy, Focal>))
     heatmap_loss_kernel(const __grid_constant__ GridReduction reduction,
                         const __grid_constant__ BoundFormula<Focal> focal,
                         const __grid_constant__ L1Terms l1,
@@ -160,8 +162,9 @@ void CountKernels<kBackendTag>::run(const KernelFlags& flags,
       flags, target.args, [&]<class LoadPolicy>(LoadPolicy, std::false_type) {
         const Partition partition =
             partition_heatmap<LoadPolicy, false, CountObjects>(target.args, nonzero);
-        launch_reduce(count_objects_kernel<LoadPolicy>, flags, pointwise_grid(partition.blocks),
-                      target, partition, nonzero);
+        launch_reduce(count_objects_kernel<LoadPolicy>, flags,
+                      pointwise_grid<LoadPolicy, CountObjects>(partition.blocks), target, partition,
+                      nonzero);
       });
 }
 
@@ -182,7 +185,8 @@ void HeatmapLossKernels<kBackendTag, Focal>::run(const KernelFlags& flags,
           partitions.blocks += partitions.l1[i].blocks;
         }
         launch_reduce(heatmap_loss_kernel<LoadPolicy, kGradients, Focal>, flags,
-                      pointwise_grid(partitions.blocks), focal, l1, partitions, nonzero);
+                      pointwise_grid<LoadPolicy, Focal>(partitions.blocks), focal, l1, partitions,
+                      nonzero);
       });
 }
 

@@ -43,10 +43,11 @@ Partition partition_rows(const KernelArgs& args) {
                                          : PointwiseTuning::kOtherBackwardBlocksPerSm);
 }
 
-inline Grid pointwise_grid(int64_t blocks) {
+template <class LoadPolicy, class Formula>
+Grid pointwise_grid(int64_t blocks) {
   return {.blocks = blocks,
           .threads = PointwiseTuning::kThreads,
-          .resident_per_multiprocessor = PointwiseTuning::kMinBlocksPerSm};
+          .resident_per_multiprocessor = PointwiseTuning::kMinBlocksPerSm<LoadPolicy, Formula>};
 }
 
 // The chunk that a thread's group takes in one block of a partition.

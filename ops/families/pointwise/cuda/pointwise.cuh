@@ -14,7 +14,7 @@ namespace cuda {
 template <class LoadPolicy, bool kGradients, class Formula, bool kFiniteScale = false>
 struct PointwiseLoop {
   using Real = typename LoadPolicy::Real;
-  using Pointers = RowPointers<Formula::kInputs, Formula::kGrads>;
+  using Pointers = RowPointers<Formula::kInputs, Formula::kGrads, LoadPolicy::kAligned>;
   using Derivatives = Array<Real, Formula::kGrads>;
 
   const KernelFlags& flags;
@@ -29,13 +29,18 @@ struct PointwiseLoop {
   template <class Visit>
   LOSSOPS_INLINE void for_each_tile(const RowChunk& chunk, Visit visit) {
     row.skip_columns(args, chunk.first);
-    const Alignment alignment = kGradients ? Alignment().then(args.grads, row.grads)
-                                           : Alignment()
-                                                 .then(args.inputs[0], row.inputs[0])
-                                                 .then(args.losses, row.losses)
-                                                 .then(args.stats, row.stats);
-    chunk.group.for_each_tile<LoadPolicy::kWidth, packs_per_tile<LoadPolicy, Formula>()>(
-        alignment, static_cast<int>(min<int64_t>(chunk.size, args.cols - chunk.first)), visit);
+    constexpr int kPacks = packs_per_tile<LoadPolicy, Formula>();
+    const auto count = static_cast<int>(min<int64_t>(chunk.size, args.cols - chunk.first));
+    if constexpr (LoadPolicy::kAligned) {
+      chunk.group.for_each_aligned_tile<LoadPolicy::kWidth, kPacks>(count, visit);
+    } else {
+      const Alignment alignment = kGradients ? Alignment().then(args.grads, row.grads)
+                                             : Alignment()
+                                                   .then(args.inputs[0], row.inputs[0])
+                                                   .then(args.losses, row.losses)
+                                                   .then(args.stats, row.stats);
+      chunk.group.for_each_tile<LoadPolicy::kWidth, kPacks>(alignment, count, visit);
+    }
   }
 
   LOSSOPS_INLINE void run(const RowChunk& chunk, Sums& sums) {
@@ -109,7 +114,7 @@ struct PointwiseLoop {
       }
     }
     Inputs<LoadPolicy, Formula, Indexing> inputs;
-    inputs.template load<Reuse::never>(args, row.inputs, tile_index);
+    inputs.load(args, row.inputs, tile_index);
     for_valid_packs(tile_index, [&](int pack) {
       // The losses share most of their arithmetic with the derivatives, so backward sums them too.
       Array<Derivatives, Indexing::kWidth> derivatives;
@@ -140,7 +145,7 @@ struct PointwiseLoop {
     } else {
       using One = TileIndex<Indexing::kWidth, 1>;
       Tile<LoadPolicy, float, One> grad_output;
-      grad_output.template load<Reuse::never>(args.grad_output, row.grad_output,
+      grad_output.template load<Reuse::later>(args.grad_output, row.grad_output,
                                               One{static_cast<int>(tile_index.column(pack)), 0, 0});
       store_scaled(
           [&](Real derivative, int i) { return mul_no_nan(derivative, grad_output.get(0, i)); });
@@ -167,7 +172,8 @@ LOSSOPS_INLINE void for_each_block(const GridReduction& reduction, int64_t block
 }
 
 template <class LoadPolicy, bool kGradients, class Formula>
-__global__ void __launch_bounds__(PointwiseTuning::kThreads, PointwiseTuning::kMinBlocksPerSm)
+__global__ void __launch_bounds__(PointwiseTuning::kThreads,
+                                  (PointwiseTuning::kMinBlocksPerSm<LoadPolicy, Formula>))
     pointwise_kernel(const __grid_constant__ GridReduction reduction,
                      const __grid_constant__ BoundFormula<Formula> bound,
                      const __grid_constant__ Partition partition) {
@@ -198,9 +204,18 @@ void with_pointwise_policy(const KernelFlags& flags, const KernelArgs& args, Lau
             !can_write_packs(outputs, LoadPolicy::kWidth) || flags.gradients != writes_gradients) {
           return false;
         }
-        flags.gradients
-            ? launch(policy, std::bool_constant<(kHasGradients and LoadPolicy::kVarying < 0)>())
-            : launch(policy, std::false_type());
+        const auto launch_with = [&](auto chosen) {
+          flags.gradients
+              ? launch(chosen, std::bool_constant<(kHasGradients and LoadPolicy::kVarying < 0)>())
+              : launch(chosen, std::false_type());
+        };
+        if constexpr (kHasAlignedVersion<LoadPolicy, Formula>) {
+          if (has_aligned_packs<LoadPolicy::kWidth>(args, outputs)) {
+            launch_with(Aligned<LoadPolicy>());
+            return true;
+          }
+        }
+        launch_with(policy);
         return true;
       });
   if (!launched) {
@@ -221,7 +236,7 @@ void PointwiseKernels<kBackendTag, Formula>::run(const KernelFlags& flags,
       [&]<class LoadPolicy, bool kGradients>(LoadPolicy, std::bool_constant<kGradients>) {
         const Partition partition = partition_rows<LoadPolicy, kGradients, Formula>(bound.args);
         launch_reduce(pointwise_kernel<LoadPolicy, kGradients, Formula>, flags,
-                      pointwise_grid(partition.blocks), bound, partition);
+                      pointwise_grid<LoadPolicy, Formula>(partition.blocks), bound, partition);
       });
 }
 

@@ -7,7 +7,9 @@ namespace lossops::cuda {
 
 struct PointwiseTuning {
   static constexpr int kThreads = 256;
-  static constexpr int kMinBlocksPerSm = 3;  // See Note [Spills].
+  // Edges and more inputs take more registers, so fewer blocks fit. See Note [Spills].
+  template <class LoadPolicy, class Formula>
+  static constexpr int kMinBlocksPerSm = (LoadPolicy::kAligned and Formula::kInputs <= 2) ? 4 : 3;
   // A thread group has this many threads if its row has a tile for each.
   static constexpr int kMinGroup = 8;
   // Longer chunks spread the cost of locating them, once there are enough to fill the GPU.

@@ -1,6 +1,7 @@
 // Row programs on CUDA: the choice of kernel.
 #pragma once
 
+#include "ops/families/rows/cuda/aligned_rows.cuh"
 #include "ops/families/rows/cuda/narrow_rows.cuh"
 #include "ops/families/rows/cuda/planar_rows.cuh"
 #include "ops/families/rows/cuda/resident_rows.cuh"
@@ -23,6 +24,11 @@ void RowKernels<kBackendTag, Program>::run(const KernelFlags& flags, const Kerne
           }
           if constexpr (Program::kSpecializeDtypes && !Program::kWideRows) {
             if (launch_narrow<LoadPolicy>(flags, args, program)) {
+              return true;
+            }
+          }
+          if constexpr (kHasAlignedVersion<LoadPolicy, Program> && !Program::kWideRows) {
+            if (launch_aligned<LoadPolicy>(flags, args, program)) {
               return true;
             }
           }

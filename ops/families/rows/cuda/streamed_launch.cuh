@@ -40,28 +40,6 @@ class StreamedLaunch {
     }
   }
 
- private:
-  using Real = typename LoadPolicy::Real;
-  using Tuning = StreamedTuning;
-  static constexpr int kThreads = Tuning::kThreads;
-  static constexpr int kTile = LoadPolicy::kWidth * streamed_packs<LoadPolicy, Program>();
-
-  [[nodiscard]] int64_t busy_threads() const {
-    return int64_t{multiprocessors_} * Tuning::kBusyThreadsPerSm;
-  }
-
-  // Returns the threads of a group, which are more than `target` asks if the GPU would be idle.
-  [[nodiscard]] int group_for(Tuning::Group target, int max_threads) const {
-    if (args_.column_major) {
-      return 1;
-    }
-    const int64_t to_fill_gpu = 2 * busy_threads() / std::max<int64_t>(args_.rows, 1);
-    // With half as many again, the power of two below is the nearest one.
-    const int64_t for_tiles = args_.cols * 3 / 2 / (target.tiles * kTile);
-    const int64_t wanted = std::max({for_tiles, int64_t{target.min_threads}, to_fill_gpu});
-    return power_of_two_below(std::min(wanted, args_.cols / LoadPolicy::kWidth), max_threads);
-  }
-
   [[nodiscard]] int reducing_group() const {
     constexpr bool kHasMaxima = Program::kMaxima > 0;
     if (flags_.gradients) {
@@ -84,6 +62,28 @@ class StreamedLaunch {
                                             ceil_div(args_.cols, max_chunks * group)}));
     }
     return static_cast<int>(round_up<int64_t>(columns, kTile) * group);
+  }
+
+ private:
+  using Real = typename LoadPolicy::Real;
+  using Tuning = StreamedTuning;
+  static constexpr int kThreads = Tuning::kThreads;
+  static constexpr int kTile = LoadPolicy::kWidth * streamed_packs<LoadPolicy, Program>();
+
+  [[nodiscard]] int64_t busy_threads() const {
+    return int64_t{multiprocessors_} * Tuning::kBusyThreadsPerSm;
+  }
+
+  // Returns the threads of a group, which are more than `target` asks if the GPU would be idle.
+  [[nodiscard]] int group_for(Tuning::Group target, int max_threads) const {
+    if (args_.column_major) {
+      return 1;
+    }
+    const int64_t to_fill_gpu = 2 * busy_threads() / std::max<int64_t>(args_.rows, 1);
+    // A row that falls just short of filling a group gets that group all the same.
+    const int64_t for_tiles = args_.cols * 9 / 8 / (target.tiles * kTile);
+    const int64_t wanted = std::max({for_tiles, int64_t{target.min_threads}, to_fill_gpu});
+    return power_of_two_below(std::min(wanted, args_.cols / LoadPolicy::kWidth), max_threads);
   }
 
   void write_chunks(char* stats) const {

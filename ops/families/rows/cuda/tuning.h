@@ -53,6 +53,13 @@ struct ResidentTuning {
   static constexpr int kSmallBlockWaves = 4;
 };
 
+struct AlignedTuning {
+  static constexpr int kThreads = 128;
+  static constexpr int kMinForwardBlocksPerSm = 8;  // See Note [Spills].
+  // In backward a thread has only one pack of each input in flight, so it takes more of them.
+  static constexpr int kMinBackwardBlocksPerSm = 12;
+};
+
 struct StreamedTuning {
   static constexpr int kThreads = 256;
   // With one input, the gradients fit in few enough registers for the largest block.

@@ -77,8 +77,8 @@ __global__ void __launch_bounds__(kThreads, kScoringBlocksPerSm)
   for (int i = group.index(); i < kSegment; i += group.per_block()) {
     const int64_t index = index_of(i);
     const int64_t label = references.labels[index];
-    const float sq_norm = round_point(rounding, index, [&]<class Pack>(int64_t column, Pack pack) {
-      reinterpret_cast<Pack*>(segment.points[i])[column / kVec4] = pack;
+    const float sq_norm = round_point(rounding, index, [&]<class Pack>(int column, Pack pack) {
+      *reinterpret_cast<Pack*>(segment.points[i] + column * sizeof(__nv_bfloat16)) = pack;
     });
     if (group.lane() == 0) {
       segment.labels[i] = label;

@@ -25,10 +25,10 @@ LOSSOPS_INLINE float round_point(const Rounding<kAlignedF32>& rounding, int64_t 
   const cuda::ThreadGroup group(rounding.group_size);
   const int64_t row = min(index, out.points.rows() - 1);
   const int gap = group.size() * kVec4;
+  const auto columns = static_cast<int>(out.points.columns());
   // These belong to the rounded point, and to what rounding took away.
   Array<double, 2> sq_norms{};
-  for (int64_t first = group.lane() * kVec4; first < out.points.columns();
-       first += kInFlight * gap) {
+  for (int first = group.lane() * kVec4; first < columns; first += kInFlight * gap) {
     Array<Vec4<float>, kInFlight> fetched;
     LOSSOPS_UNROLL
     for (int load = 0; load < kInFlight; ++load) {
@@ -37,7 +37,7 @@ LOSSOPS_INLINE float round_point(const Rounding<kAlignedF32>& rounding, int64_t 
     Array<float, 2> run{};
     LOSSOPS_UNROLL
     for (int load = 0; load < kInFlight; ++load) {
-      if (const int64_t column = first + load * gap; column < out.points.columns()) {
+      if (const int column = first + load * gap; column < columns) {
         Vec4<float> vec = points.widen(fetched[load]);
         const Vec4<float> centre = rounding.centre.widen(rounding.centre.fetch(0, column));
         LOSSOPS_UNROLL
@@ -45,7 +45,7 @@ LOSSOPS_INLINE float round_point(const Rounding<kAlignedF32>& rounding, int64_t 
           vec[i] -= centre[i];
         }
         const auto rounded = cuda::Pack<__nv_bfloat16, kVec4>::of([&](int i) { return vec[i]; });
-        cuda::write(out.points.address(row, column), rounded);
+        cuda::write(out.points.address(row) + column * sizeof(__nv_bfloat16), rounded);
         keep(column, rounded);
         LOSSOPS_UNROLL
         for (int i = 0; i < kVec4; ++i) {
@@ -73,8 +73,7 @@ template <bool kAlignedF32>
 __global__ void __launch_bounds__(kThreads)
     round_points_kernel(const __grid_constant__ Rounding<kAlignedF32> rounding) {
   const cuda::ThreadGroup group(rounding.group_size);
-  round_point(rounding, int64_t{blockIdx.x} * group.per_block() + group.index(),
-              [](int64_t, auto) {});
+  round_point(rounding, int64_t{blockIdx.x} * group.per_block() + group.index(), [](int, auto) {});
 }
 
 // Calls `launch(rounding)`. A block then has no more thread groups than a segment has references.

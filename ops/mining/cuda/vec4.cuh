@@ -43,6 +43,9 @@ struct Vec4Matrix {
   // For float, this returns the bits as they lie in memory. `column` is a multiple of four.
   LOSSOPS_INLINE Vec4<Real> fetch(int64_t row, int64_t column) const {
     const bool inside = row < matrix.rows() && column < matrix.columns();
+    if constexpr (kAlignedF32) {
+      return fetch_some(matrix.address(row) + column * sizeof(float), inside ? kVec4 : 0);
+    }
     const auto count = static_cast<int>(min<int64_t>(matrix.columns() - column, kVec4));
     return fetch_some(matrix.address(row, column), inside ? count : 0);
   }

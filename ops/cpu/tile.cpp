@@ -243,6 +243,21 @@ __attribute__((flatten)) Vec<Real> load_lanes(Type type, const char* at,
   });
 }
 
+// The labels are stored as a vector, as a vector's load would wait long for a store to each lane.
+template <class Real>
+__attribute__((flatten)) void load_labels(const Operand& operand, const char* at, int rows,
+                                          Array<int64_t, Vec<Real>::kLanes>& labels) {
+  const int64_t stride = operand.strides[0];
+  visit_integer_type(operand.type, [&]<class T>() {
+    const auto stored =
+        rows == Vec<Real>::kLanes
+            ? gather<T, Real>(at, stride)
+            : gather<T, Real>([&](int lane) { return at + min(lane, rows - 1) * stride; });
+    const auto wide = __builtin_convertvector(stored, Stored<int64_t, Real>);
+    __builtin_memcpy(&labels, &wide, sizeof(labels));
+  });
+}
+
 template <class Real>
 __attribute__((flatten)) void store_tile(const Operand& operand, char* at, const TileShape& shape,
                                          const Vec<Real>* tile) {
@@ -279,6 +294,10 @@ template Vec<float> load_lanes<float>(Type, const char*, const Array<int64_t, Ve
 template void copy_tile(const Operand&, const char*, const TileShape&, Vec<double>*);
 template Vec<double> load_lanes<double>(Type, const char*,
                                         const Array<int64_t, Vec<double>::kLanes>&);
+template void load_labels<float>(const Operand&, const char*, int,
+                                 Array<int64_t, Vec<float>::kLanes>&);
+template void load_labels<double>(const Operand&, const char*, int,
+                                  Array<int64_t, Vec<double>::kLanes>&);
 template void store_tile(const Operand&, char*, const TileShape&, const Vec<float>*);
 template void store_tile(const Operand&, char*, const TileShape&, const Vec<double>*);
 

@@ -61,6 +61,10 @@ template <class Real>
 void store_tile(const Operand& operand, char* at, const TileShape& shape, const Vec<Real>* tile);
 template <class Real>
 Vec<Real> load_lanes(Type type, const char* at, const Array<int64_t, Vec<Real>::kLanes>& offsets);
+// Lanes beyond `rows` repeat the last row's label.
+template <class Real>
+void load_labels(const Operand& operand, const char* at, int rows,
+                 Array<int64_t, Vec<Real>::kLanes>& labels);
 
 double load(const char* at, Type type);
 void store(char* at, Type type, double value);
@@ -197,8 +201,8 @@ struct Tiles {
   }
 };
 
-// Asks for the next tile, a vector at a time, while the formula works on this one. Without it the
-// memory bus would idle between loads.
+// Asks for the tile after next, a vector at a time, while the formula works on this one. Without it
+// the memory bus would idle between loads.
 template <class Real, int kCount>
 class Prefetcher {
  public:
@@ -207,14 +211,14 @@ class Prefetcher {
   LOSSOPS_INLINE Prefetcher(const Operand* operands, const Array<char*, kCount>& at,
                             const TileShape& shape) {
     constexpr int kLanes = Vec<Real>::kLanes;
-    constexpr int kRowsAhead = 64;
+    constexpr int kRowsAhead = 128;
     LOSSOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {
       const Operand& operand = operands[i];
       const bool planar = shape.column_major && operand.strides[0] < operand.col_stride;
-      const int64_t ahead = shape.column_major
-                                ? operand.strides[0] * kRowsAhead
-                                : operand.col_stride * (shape.columns < 512 ? 512 : shape.columns);
+      const int64_t ahead =
+          shape.column_major ? operand.strides[0] * kRowsAhead
+                             : operand.col_stride * 2 * (shape.columns < 512 ? 512 : shape.columns);
       next_[i] = reinterpret_cast<uintptr_t>(at[i]) + ahead;
       stride_[i] = planar ? operand.col_stride : operand.col_stride * kLanes;
       slice_stride_[i] = operand.strides[0] * kLanes;
@@ -234,7 +238,7 @@ class Prefetcher {
     LOSSOPS_UNROLL
     for (int i = 0; i < kCount; ++i) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): as a pointer it could not pass the tensor's end.
-      __builtin_prefetch(reinterpret_cast<const void*>(next_[i]), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(next_[i]));
       next_[i] += stride_[i];
     }
   }

@@ -20,9 +20,7 @@ class Labels {
     if (target.type == Type::i64 && target.strides[0] == sizeof(int64_t) && rows == V::kLanes) {
       __builtin_memcpy(&columns_, at, sizeof(columns_));
     } else {
-      for (int lane = 0; lane < V::kLanes; ++lane) {
-        columns_[lane] = label_at(target, at + min(lane, rows - 1) * target.strides[0]);
-      }
+      load_labels<Real>(target, at, rows, columns_);
     }
     const int64_t ignore_index = args.ignore_index;
     const auto classes = static_cast<uint64_t>(args.cols);

@@ -10,13 +10,23 @@
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
 
-// A column-major group takes 32 rows in float32, which fill a cache line even in half precision,
-// and which share the cost of finding and converting each operand.
-inline constexpr int kGroupSlices = 128 / kVectorBytes;
-// Its tile has this many columns.
+// A column-major group takes at least 32 rows in float32, which fill a cache line even in half
+// precision. Its tile then has kGroupColumns.
+inline constexpr int kMinGroupSlices = 128 / kVectorBytes;
 inline constexpr int kGroupColumns = 48;
+// Narrower rows fill that tile with more slices. These share the cost of finding each operand, and
+// overlap each other's long chains of arithmetic.
+inline constexpr int kMaxGroupSlices = 4 * kMinGroupSlices;
+inline constexpr int kGroupVectors = kMinGroupSlices * kGroupColumns;
 // Rows of up to this many columns take `add_few_columns`.
 inline constexpr int kFewColumns = 4;
+
+LOSSOPS_INLINE int64_t group_slices(int64_t columns) {
+  if (columns == 0 || columns > kGroupColumns) {
+    return kMinGroupSlices;
+  }
+  return min<int64_t>(kGroupVectors / columns, kMaxGroupSlices);
+}
 
 struct AllLanes {
   template <class V, int kCount>
@@ -70,10 +80,10 @@ class RowGroup {
   using RowState = State<V, Program>;
   using Pointers = RowPointers<Program::kInputs, Program::kGrads>;
   template <class T>
-  using PerSlice = Array<T, kGroupSlices>;
+  using PerSlice = Array<T, kMaxGroupSlices>;
   template <int kCount>
-  using Buffers = Tiles<Real, kCount, kGroupSlices * kGroupColumns>;
-  static_assert(kGroupSlices * kGroupColumns >= kTileVectors);
+  using Buffers = Tiles<Real, kCount, kGroupVectors>;
+  static_assert(kGroupVectors >= kTileVectors);
   // A program with maxima reads a tile twice, and so had better convert it once.
   static constexpr bool kReadsHalves = Program::kSpecializeDtypes && Program::kMaxima == 0 &&
                                        !Program::kLabelled && sizeof(Real) == 4;
@@ -173,7 +183,7 @@ class RowGroup {
     if (column_major_ && args_.cols > 0 && args_.cols <= kFewColumns) {
       reduce_few(states);
     } else {
-      reduce(0, is_ignored ? 0 : args_.cols, states);
+      reduce(0, is_ignored ? 0 : args_.cols, states.items);
     }
     if (!column_major_) {
       merge_lanes(program_, states[0], AllLanes());
@@ -237,13 +247,12 @@ class RowGroup {
 
   // A row is reduced by halves, so that rounding errors grow with the logarithm of its width.
   // NOLINTNEXTLINE(misc-no-recursion)
-  __attribute__((noinline, flatten)) void reduce(int64_t first, int64_t end,
-                                                 PerSlice<RowState>& states) {
+  __attribute__((noinline, flatten)) void reduce(int64_t first, int64_t end, RowState* states) {
     const int64_t tile = tile_columns();
     constexpr int64_t kMaxTermsInALane = 256;
     if (end - first > kMaxTermsInALane * (column_major_ ? 1 : V::kLanes)) {
       const int64_t middle = first + ceil_div(end - first, 2 * tile) * tile;
-      PerSlice<RowState> others;
+      RowState others[kMinGroupSlices];  // Rows this wide have no more slices.
       reduce(first, middle, states);
       reduce(middle, end, others);
       for (int slice = 0; slice < slices_; ++slice) {
@@ -259,7 +268,7 @@ class RowGroup {
     }
   }
 
-  LOSSOPS_INLINE void add_tile(int64_t first, const TileShape& shape, PerSlice<RowState>& states) {
+  LOSSOPS_INLINE void add_tile(int64_t first, const TileShape& shape, RowState* states) {
     const auto at = pointers_at(first).inputs;
     const Prefetcher<Real, Program::kInputs> prefetcher(args_.inputs, at, shape);
     if constexpr (kReadsHalves) {
@@ -350,7 +359,7 @@ class RowGroup {
   PerSlice<V> counts_;  // A lane is 0 if its row is ignored or masked.
   PerSlice<Labels<Real>> labels_;
   PerSlice<RowTarget<V>> targets_;
-  Array<V, kGroupSlices * Program::kStats> stats_;
+  Array<V, kMaxGroupSlices * Program::kStats> stats_;
   int64_t loaded_ = -1;  // `inputs_` start at this column.
   InputViews<Real, Program::kInputs> inputs_;
   Buffers<Program::kInputs> buffers_;

@@ -32,18 +32,21 @@ Sums run_row_tasks(const KernelFlags& flags, KernelArgs args, const Program& pro
   using V = Vec<Real>;
   constexpr int64_t kMaxTaskSlices = 128;  // This limit bounds the rounding error of a lane's sum.
   const bool column_major = args.column_major || args.cols < kGroupColumns;
-  // The positions of [N, C, 2] would leave most lanes idle, so the lanes go along N. A task takes
-  // every position of its images, as they share cache lines.
+  // The positions of [N, C, 2] would leave most lanes idle, and a tiny image would not repay a
+  // group's start. So the lanes go along N, and a task takes every position of its images, as they
+  // share cache lines.
+  constexpr int64_t kTinyImage = 128;  // This counts an image's inputs and its labels.
   int64_t positions = 1;
-  if (column_major && args.dims == 2 && args.rows > 0 &&
-      2 * args.sizes[0] <= min<int64_t>(V::kLanes, args.sizes[1])) {
+  if (column_major && args.dims == 2 && args.rows > 0 && 2 * args.sizes[0] <= args.sizes[1] &&
+      (2 * args.sizes[0] <= V::kLanes || args.sizes[0] * (args.cols + 1) <= kTinyImage)) {
     positions = args.sizes[0];
     transpose_rows(args);
   }
   const int64_t rows_each = args.rows / positions;
-  const int64_t group_rows = column_major ? kGroupSlices * V::kLanes : 1;
+  const int64_t slices = column_major ? group_slices(args.cols) : 1;
+  const int64_t group_rows = column_major ? slices * V::kLanes : 1;
   const int64_t task_rows =
-      group_rows * min(kMaxTaskSlices / ceil_div<int64_t>(group_rows, V::kLanes) / positions,
+      group_rows * min(ceil_div(kMaxTaskSlices, slices * positions),
                        ceil_div(kTaskElements, positions * group_rows * (args.cols + 1)));
   const Real scale =
       flags.gradients || Program::kScalesLosses ? gradient_scale<Memory, Real>(flags) : 0;

@@ -3,7 +3,8 @@
 // 128 bits at a time. It takes predictions of one type (float32 or half precision), and other
 // inputs of that type or float32, all contiguous or constant along a row. The strided one takes
 // every type and stride, an element at a time. One kernel cannot serve both: branches on types
-// between its loads make each wait for the one before.
+// between its loads make each wait for the one before. Some vectorized kernels also have an
+// Aligned version.
 #pragma once
 
 #include <algorithm>
@@ -78,11 +79,11 @@ constexpr int packs_per_tile() {
   }
 }
 
-// Only a kernel with so many inputs that its tile has few packs is short of registers. For the
-// others, an Aligned version would not repay its build time.
+// Only a kernel whose inputs take so many bytes that its tile has few packs is short of registers.
+// For the others, an Aligned version would not repay its build time.
 template <class LoadPolicy, class Kernel>
-inline constexpr bool kHasAlignedVersion =
-    Kernel::kSpecializeDtypes&& packs_per_tile<LoadPolicy, Kernel>() <= 2;
+inline constexpr bool kHasAlignedVersion = (Kernel::kSpecializeDtypes and
+                                            packs_per_tile<LoadPolicy, Kernel>() <= 2);
 
 // Whether the Aligned policy suits the inputs and `outputs`.
 template <int kWidth>

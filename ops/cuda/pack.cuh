@@ -7,9 +7,9 @@
 
 namespace lossops::cuda {
 
-// `never` evicts what it reads first. That suits memory which was brought into the caches for this
-// read. On inputs that stream through them, it slows a kernel that also writes by up to 8%.
-enum class Reuse : bool { later, never };
+// A load's priority in the caches. Being evicted first suits memory that was brought there for this
+// read. On inputs that only stream through, it slows a kernel that also writes by up to 8%.
+enum class Eviction : bool { normal, first };
 
 inline constexpr int kLineBytes = 128;
 
@@ -65,13 +65,13 @@ struct alignas(min<int>(16, sizeof(T) * kWidth)) Pack {
     });
   }
 
-  template <Reuse kReuse>
+  template <Eviction kEviction>
   static LOSSOPS_INLINE Pack load(const char* at) {
     Unit units[kUnits];
     LOSSOPS_UNROLL
     for (int i = 0; i < kUnits; ++i) {
       const auto* address = reinterpret_cast<const Unit*>(at) + i;
-      units[i] = kReuse == Reuse::never ? __ldcs(address) : __ldg(address);
+      units[i] = kEviction == Eviction::first ? __ldcs(address) : __ldg(address);
     }
     Pack pack;
     memcpy(&pack, units, kBytes);

@@ -98,7 +98,7 @@ class VectorizedTile {
            (!tile_index.is_constant(operand) && address % Unit::kAlignment == 0);
   }
 
-  template <Reuse kReuse, bool kOptional>
+  template <Eviction kEviction, bool kOptional>
   LOSSOPS_INLINE void load_aligned(const Operand& operand, const char* row,
                                    const Indexing& tile_index) {
     if (kOptional && operand.data == nullptr) {
@@ -107,15 +107,16 @@ class VectorizedTile {
       });
     } else {
       for_packs(tile_index, [&](int pack) {
-        packs_[pack] = Unit::template load<kReuse>(tile_index.template at<T>(operand, row, pack));
+        packs_[pack] =
+            Unit::template load<kEviction>(tile_index.template at<T>(operand, row, pack));
       });
     }
   }
 
-  template <Reuse kReuse>
+  template <Eviction kEviction>
   LOSSOPS_INLINE void load(const Operand& operand, const char* row, const Indexing& tile_index) {
     if (is_aligned(operand, row, tile_index)) {
-      load_aligned<kReuse, true>(operand, row, tile_index);
+      load_aligned<kEviction, true>(operand, row, tile_index);
     } else if (tile_index.is_constant(operand)) {
       for_packs(tile_index, [&](int pack) {
         packs_[pack] = Unit::gather(row + tile_index.offset_of_constant(operand, pack), 0);
@@ -146,7 +147,7 @@ class StridedTile {
  public:
   LOSSOPS_INLINE Real get(int pack, int /*i*/) const { return values_[pack]; }
 
-  template <Reuse kReuse>
+  template <Eviction kEviction>
   LOSSOPS_INLINE void load(const Operand& operand, const char* row, const Indexing& tile_index) {
     const auto load_each = [&](auto element) {
       for_packs(tile_index, [&](int pack) {
@@ -181,7 +182,7 @@ template <class LoadPolicy, class Kernel, class Indexing>
 class Inputs {
  public:
   // The caller may vouch that the first `kKnownAligned` inputs are aligned and not constant.
-  template <Reuse kReuse = Reuse::later, int kKnownAligned = 0>
+  template <Eviction kEviction = Eviction::normal, int kKnownAligned = 0>
   LOSSOPS_INLINE void load(const KernelArgs& args, const Array<char*, Kernel::kInputs>& rows,
                            const Indexing& tile_index) {
     if constexpr (LoadPolicy::kVectorized) {
@@ -193,13 +194,13 @@ class Inputs {
         // The usual case has a branch of its own, so that nothing comes between its loads.
         return each([&](auto& tile, int i) {
           i < Kernel::kGrads
-              ? tile.template load_aligned<kReuse, false>(args.inputs[i], rows[i], tile_index)
-              : tile.template load_aligned<kReuse, true>(args.inputs[i], rows[i], tile_index);
+              ? tile.template load_aligned<kEviction, false>(args.inputs[i], rows[i], tile_index)
+              : tile.template load_aligned<kEviction, true>(args.inputs[i], rows[i], tile_index);
         });
       }
     }
     each([&](auto& tile, int i) {
-      tile.template load<kReuse>(args.inputs[i], rows[i], tile_index);
+      tile.template load<kEviction>(args.inputs[i], rows[i], tile_index);
     });
   }
 
@@ -235,14 +236,14 @@ class Inputs {
 template <int kVarying, class Kernel, class Indexing>
 class Inputs<Pairs<kVarying>, Kernel, Indexing> {
  public:
-  template <Reuse kReuse = Reuse::later>
+  template <Eviction kEviction = Eviction::normal>
   LOSSOPS_INLINE void load(const KernelArgs& args, const Array<char*, Kernel::kInputs>& rows,
                            const Indexing& tile_index) {
     LOSSOPS_UNROLL
     for (int i = 0; i < Kernel::kInputs; ++i) {
       constants_[i] = args.inputs[i].data == nullptr ? args.inputs[i].fill : read<float>(rows[i]);
     }
-    varying_.template load<Reuse::later>(args.inputs[kVarying], rows[kVarying], tile_index);
+    varying_.template load<Eviction::normal>(args.inputs[kVarying], rows[kVarying], tile_index);
   }
 
   LOSSOPS_INLINE Array<float, Kernel::kInputs> get(int pack, int element) const {

@@ -10,6 +10,7 @@ from harness.accuracy import check
 from harness.variants import WIDTHS
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from table import BY_NAME
 
 INSTRUCTION_SETS = ["default", "avx2", "avx512"]
 SPECIAL = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, 1e-30, -1e4, 6e4]
@@ -64,6 +65,17 @@ def test_a_special_value_anywhere_matches_the_reference(op, device, data):
     if values.numel():
         values[data.draw(st.integers(0, len(values) - 1))] = data.draw(st.sampled_from(SPECIAL))
     check(op, calls.move(draw_dressing(data.draw, call), device))
+
+
+@pytest.mark.parametrize("shape", [(300, 3, 17), (129, 2, 6, 7), (131, 9, 3)], ids=str)
+def test_each_instruction_set_takes_many_tiny_images(shape):
+    target = torch.randint(-1, shape[1], (shape[0], *shape[2:]))
+    call = {"input": torch.randn(shape), "target": target, "ignore_index": -1}
+    for reduction in ("mean", "none"):
+        check(BY_NAME["cross_entropy"], call | {"reduction": reduction})
+    # Equal terms are the worst case for a long float32 sum.
+    loss = torch.ops.lossops.cross_entropy(torch.zeros(shape), target.clamp(min=0))
+    assert loss.item() == pytest.approx(math.log(shape[1]), rel=2e-6)
 
 
 def test_the_kernels_use_the_instruction_set_that_pytorch_does():

@@ -3,8 +3,8 @@
 import pytest
 from harness.accuracy import check
 from harness.processes import python
-from harness.variants import WIDTHS, extremes, kernel_coverage, variants
-from table import FORMS
+from harness.variants import WIDTHS, extremes, kernel_coverage, many_aligned_rows, variants
+from table import BY_NAME, FORMS
 
 #: The shapes come in order of width, and the first reach just past an AVX2 tile of 512 floats.
 NARROW = WIDTHS.index(513) + 1
@@ -36,6 +36,16 @@ def test_every_kernel_variant_matches_the_reference(op, form, part, device):
 @pytest.mark.parametrize("op, form", FORMS, ids=str)
 def test_every_cuda_kernel_matches_the_reference(op, form):
     check_all(op, kernel_coverage(op, form, staging_device="cuda"))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    "name, form",
+    [("poly_loss", form) for form in ("probabilities", "weighted_probabilities")]
+    + [("triplet_margin_loss", form) for form in ("p2_swap", "p1", "shared_negative")],
+)
+def test_many_aligned_rows_match_the_reference(name, form):
+    check_all(BY_NAME[name], many_aligned_rows(BY_NAME[name], form))
 
 
 @pytest.mark.cuda

@@ -157,7 +157,7 @@ void BoxLossKernels<kBackendTag>::run(const BoxLoss& loss, BoxRegressions regres
     const SlotTotals reduction{
         {regressions[0].flags, regressions[1].flags}, sums.as<SlotSums>(), blocks};
     return with_fragment<false>(loss, [&]<class Fragment>() {
-      constexpr int kWaves = 5;
+      constexpr int kWaves = 5;  // Whole waves of blocks leave no SM idle at the end.
       launch_reduce(
           box_loss_kernel<Fragment>, loss.flags,
           {chunks, kDrawThreads, 0, /*max_summing_per_multiprocessor=*/kWaves * Fragment::kBlocks,

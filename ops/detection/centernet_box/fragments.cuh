@@ -27,7 +27,7 @@ class VectorizedFragment {
     for (int pack = 0; pack < kPacks; ++pack) {
       // A pack past the end repeats the last, so that loads need no condition.
       const uint32_t at = min(column(pack), chunk.count - kWidth) * sizeof(T);
-      logits_[pack] = Logits::template load<Reuse::later>(start + at);
+      logits_[pack] = Logits::template load<Eviction::normal>(start + at);
     }
   }
 

@@ -26,7 +26,7 @@ static __global__ void __launch_bounds__(kThreads)
   LOSSOPS_UNROLL
   for (int i = 0; i < kScoredRows; ++i) {
     const auto* at = reinterpret_cast<const char*>(tile.sq_dists.row(row_of(i)) + first);
-    products[i] = cuda::Pack<float, kVec4>::load<cuda::Reuse::never>(at);
+    products[i] = cuda::Pack<float, kVec4>::load<cuda::Eviction::first>(at);
   }
 
   Array<BestScores, kScoredRows> best;

@@ -116,6 +116,14 @@ def kernel_coverage(op, form, part=slice(None), staging_device="cpu"):
                 yield calls.move(call, "cuda"), wanted
 
 
+def many_aligned_rows(op, form):
+    """Rows of whole packs, so many that at most a warp takes each. The last tile is short."""
+    plain = op.example("cuda", 40 * multiprocessors() + 3, 392, form)
+    for call, reduction in product(_every_type(op, plain), ("mean", "none")):
+        yield op.reduced(call, reduction), op.predictions
+    yield plain, op.predictions[-1:]
+
+
 def extremes(op, part=slice(None)):
     """The operator's own calls for a GPU, in the same manner."""
     for call in islice(op.extremes(multiprocessors()), part.start, part.stop, part.step):

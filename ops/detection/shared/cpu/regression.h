@@ -10,8 +10,8 @@ namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
 
 // Calls `visit(slot, cell)` for an image's slots from `first` to `end`. They fall anywhere in a
-// map, so `prefetch(cell)` is shown each cell some slots ahead. It must be inlined, or GCC finds
-// that it has no effect and drops it.
+// map, so `prefetch(cell)` is shown each cell some slots ahead. `prefetch` must be inlined, or GCC
+// finds that it has no effect and drops it.
 template <class Source, class Prefetch, class Visit>
 LOSSOPS_INLINE void for_each_slot(const Source& source, int64_t image, int64_t first, int64_t end,
                                   Prefetch prefetch, Visit visit) {
@@ -58,7 +58,8 @@ Sums sum_regression(const Regression<Source>& regression, const View& losses) {
   const int64_t slots = regression.map.images * regression.slots;
   const int64_t task_slots = 1 + kTaskElements / 16 / (regression.map.channels + 1);
   return sum_tasks(ceil_div(slots, task_slots), [&](int64_t task) {
-    const Regression<Source> own = regression;  // No store can alias this copy.
+    // No store can alias this copy, so its strides are read only once.
+    const Regression<Source> own = regression;
     Sums sums{};
     const int64_t end = min(slots, (task + 1) * task_slots);
     for (int64_t next = task * task_slots; next < end;) {
@@ -94,7 +95,8 @@ void scatter_gradient(const Regression<Source>& regression) {
   constexpr int64_t kTaskCells = 1 << 20;
   const int64_t ranges = ceil_div(map.cells(), kTaskCells);
   each_task(map.images * map.channels * ranges, [&](int64_t task) {
-    const Regression<Source> own = regression;  // No store can alias this copy.
+    // No store can alias this copy, so its strides are read only once.
+    const Regression<Source> own = regression;
     const int64_t image = task / ranges / map.channels;
     const int64_t channel = task / ranges % map.channels;
     const int64_t first = task % ranges * kTaskCells;

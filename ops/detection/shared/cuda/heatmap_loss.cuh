@@ -111,7 +111,7 @@ __device__ __noinline__ double run_l1_block(const KernelFlags& flags,
   loop.for_each_tile(chunk, [&]<class Indexing>(const Indexing& tile_index) {
     // Most tiles hold no object, and then their other inputs are not read.
     StridedTile<Real, Indexing> mask;
-    mask.template load<Reuse::later>(args.inputs[kMask], loop.row.inputs[kMask], tile_index);
+    mask.template load<Eviction::normal>(args.inputs[kMask], loop.row.inputs[kMask], tile_index);
     bool has_object = false;
     for_packs(tile_index, [&](int pack) { has_object |= mask.get(pack, 0) == 1; });
     if (has_object) {

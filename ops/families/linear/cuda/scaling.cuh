@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(kScaleThreads)
   const int64_t row = first / in.columns();
   const int64_t column = first - row * in.columns();
   if (row < in.rows()) {
-    const auto values = load_values<kWidth, Real, cuda::Reuse::never>(in, row, column);
+    const auto values = load_values<kWidth, Real, cuda::Eviction::first>(in, row, column);
     store_scaled(scaling, row, column, values, scaling.template factors<Memory>(row));
   }
 }
@@ -51,10 +51,11 @@ __global__ void __launch_bounds__(kScaleThreads)
   const auto for_each_pack = [&](auto visit) {
     for (int64_t column = group.lane() * kWidth; exists && column < vectors.columns();
          column += group_size * kWidth) {
-      const Pack x = load_values<kWidth, Real, cuda::Reuse::later>(vectors, row, column);
-      visit(column,
-            is_grad ? load_values<kWidth, Real, cuda::Reuse::later>(scaling.in, row, column) : x,
-            x);
+      const Pack x = load_values<kWidth, Real, cuda::Eviction::normal>(vectors, row, column);
+      visit(
+          column,
+          is_grad ? load_values<kWidth, Real, cuda::Eviction::normal>(scaling.in, row, column) : x,
+          x);
     }
   };
   const auto factors = scaling.template factors<Memory>(exists ? row : 0);

@@ -24,14 +24,15 @@ LOSSOPS_INLINE Values<Real, kWidth> load_or(const Real* values, int column, Real
 }
 
 // Reads neighbouring elements, which are aligned as a pack unless there is only one.
-template <int kWidth, class Real, cuda::Reuse kReuse>
+template <int kWidth, class Real, cuda::Eviction kEviction>
 LOSSOPS_INLINE Array<Real, kWidth> load_values(const Matrix& matrix, int64_t row, int64_t column) {
   Array<Real, kWidth> values;
   if constexpr (kWidth == 1) {
     values[0] = Memory::get<Real>(matrix.at(row, column));
   } else {
     cuda::with_narrow_type(matrix.type, [&]<class T>() {
-      const auto pack = cuda::Pack<T, kWidth>::template load<kReuse>(matrix.address(row, column));
+      const auto pack =
+          cuda::Pack<T, kWidth>::template load<kEviction>(matrix.address(row, column));
       LOSSOPS_UNROLL
       for (int i = 0; i < kWidth; ++i) {
         values[i] = pack[i];

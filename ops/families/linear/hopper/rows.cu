@@ -30,8 +30,8 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll 4
     for (int column = warp.lane() * kWidth; column < weight.columns();
          column += cuda::kWarp * kWidth) {
-      const Pack x = Pack::load<cuda::Reuse::later>(chunk.input.address(row, column));
-      const Pack w = Pack::load<cuda::Reuse::later>(weight.address(label, column));
+      const Pack x = Pack::load<cuda::Eviction::normal>(chunk.input.address(row, column));
+      const Pack w = Pack::load<cuda::Eviction::normal>(weight.address(label, column));
       LOSSOPS_UNROLL
       for (int i = 0; i < kWidth; ++i) {
         dot[0] += x[i] * w[i];

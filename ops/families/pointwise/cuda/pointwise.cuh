@@ -145,8 +145,8 @@ struct PointwiseLoop {
     } else {
       using One = TileIndex<Indexing::kWidth, 1>;
       Tile<LoadPolicy, float, One> grad_output;
-      grad_output.template load<Reuse::later>(args.grad_output, row.grad_output,
-                                              One{static_cast<int>(tile_index.column(pack)), 0, 0});
+      grad_output.template load<Eviction::normal>(
+          args.grad_output, row.grad_output, One{static_cast<int>(tile_index.column(pack)), 0, 0});
       store_scaled(
           [&](Real derivative, int i) { return mul_no_nan(derivative, grad_output.get(0, i)); });
     }

@@ -11,7 +11,7 @@ namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
 
 // A column-major group takes at least 32 rows in float32, which fill a cache line even in half
-// precision. Its tile then has kGroupColumns.
+// precision. Its tile then has up to kGroupColumns columns.
 inline constexpr int kMinGroupSlices = 128 / kVectorBytes;
 inline constexpr int kGroupColumns = 48;
 // Narrower rows fill that tile with more slices. These share the cost of finding each operand, and

@@ -46,13 +46,14 @@ Sums run_row_tasks(const KernelFlags& flags, KernelArgs args, const Program& pro
   const int64_t slices = column_major ? group_slices(args.cols) : 1;
   const int64_t group_rows = column_major ? slices * V::kLanes : 1;
   const int64_t task_rows =
-      group_rows * min(ceil_div(kMaxTaskSlices, slices * positions),
+      group_rows * min(kMaxTaskSlices / slices,
                        ceil_div(kTaskElements, positions * group_rows * (args.cols + 1)));
   const Real scale =
       flags.gradients || Program::kScalesLosses ? gradient_scale<Memory, Real>(flags) : 0;
   return sum_tasks(ceil_div(rows_each, task_rows), [&](int64_t task) {
-    Array<V, 2> sums{};
+    Sums total{};
     for (int64_t first = 0; first < args.rows; first += rows_each) {
+      Array<V, 2> sums{};
       const int64_t end = first + min(rows_each, (task + 1) * task_rows);
       for (int64_t row = first + task * task_rows; row < end;) {
         const int64_t left_in_run =
@@ -61,8 +62,10 @@ Sums run_row_tasks(const KernelFlags& flags, KernelArgs args, const Program& pro
         RowGroup<Real, Program>(args, program, row, rows, column_major).run(flags, scale, sums);
         row += rows;
       }
+      total.losses += sums[0].total().lanes[0];
+      total.weights += sums[1].total().lanes[0];
     }
-    return Sums{sums[0].total().lanes[0], sums[1].total().lanes[0]};
+    return total;
   });
 }
 

@@ -88,6 +88,8 @@ __global__ void __launch_bounds__(AlignedTuning::kThreads, AlignedTuning::kMinBa
 // Returns false if the arguments do not suit these kernels.
 template <class LoadPolicy, class Program>
 bool launch_aligned(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
+  static_assert(!Program::kMasked && !Program::kScalesLosses && Program::kEarlierStats == 0,
+                "only the streamed kernel has these");
   using Tuning = AlignedTuning;
   const Operand* outputs[] = {args.grads, args.grads + 1, args.grads + 2};
   if ((Program::kLabelled && args.target.data != nullptr) ||
@@ -96,7 +98,7 @@ bool launch_aligned(const KernelFlags& flags, const KernelArgs& args, const Prog
   }
   if (flags.gradients) {
     const int64_t packs = args.rows * args.cols / LoadPolicy::kWidth;
-    if (flags.loss || args.stats.data == nullptr || packs > INT32_MAX) {
+    if (flags.loss || args.stats.data == nullptr || std::max(packs, args.cols) > INT32_MAX) {
       return false;
     }
     launch_reduce(aligned_gradients_kernel<Aligned<LoadPolicy>, Program>, flags,

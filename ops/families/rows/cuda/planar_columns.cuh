@@ -71,7 +71,7 @@ struct TiledColumns {
 
   LOSSOPS_INLINE void reduce(PerRow<State<float, Program>>& states, int width) const {
     each_tile(width, [&]<class Indexing>(const Indexing& tile_index) {
-      auto x = load<Reuse::later>(tile_index);
+      auto x = load<Eviction::normal>(tile_index);
       State<float, Program> parts[kPlanarRows];
       each_row([&](int row) {
         auto maxima = states[row].maxima;
@@ -94,7 +94,7 @@ struct TiledColumns {
 
   LOSSOPS_INLINE void write_gradients(const PerRow<PlanarGradients<Program>>& rows) const {
     each_tile(static_cast<int>(args.cols), [&]<class Indexing>(const Indexing& tile_index) {
-      auto x = load<Reuse::never>(tile_index);
+      auto x = load<Eviction::first>(tile_index);
       for_valid_packs(tile_index, [&](int pack) {
         store_gradients<LoadPolicy>(
             args, start.grads, tile_index, pack, [&](int row) -> Array<float, 1> {
@@ -124,10 +124,10 @@ struct TiledColumns {
   }
 
   // The launch has checked that the predictions are aligned.
-  template <Reuse kReuse, class Indexing>
+  template <Eviction kEviction, class Indexing>
   LOSSOPS_INLINE Inputs<LoadPolicy, Program, Indexing> load(const Indexing& tile_index) const {
     Inputs<LoadPolicy, Program, Indexing> x;
-    x.template load<kReuse, Program::kGrads>(args, start.inputs, tile_index);
+    x.template load<kEviction, Program::kGrads>(args, start.inputs, tile_index);
     return x;
   }
 };

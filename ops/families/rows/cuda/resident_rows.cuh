@@ -137,7 +137,7 @@ struct ResidentGroup {
     last = next;
     next = following();
     if (last.label != kIgnored) {
-      for_each_other_tile<Reuse::later>(last, reduce);
+      for_each_other_tile<Eviction::normal>(last, reduce);
     }
     wait_for_stages();
     if (first > start) {
@@ -196,16 +196,16 @@ struct ResidentGroup {
     if (kWhole || tile_index.first < tile_index.end) {
       Inputs<LoadPolicy, Program, Indexing> x;
       x.each([&](auto& tile, int input) {
-        is_resident(input)
-            ? tile.load_shared(copy_of(input), tile_index)
-            : tile.template load<Reuse::later>(args.inputs[input], row.inputs[input], tile_index);
+        is_resident(input) ? tile.load_shared(copy_of(input), tile_index)
+                           : tile.template load<Eviction::normal>(args.inputs[input],
+                                                                  row.inputs[input], tile_index);
       });
       visit(x, tile_index);
     }
   }
 
   // Does the same for the columns that are not resident, counted from the row's start.
-  template <Reuse kReuse, class Visit>
+  template <Eviction kEviction, class Visit>
   LOSSOPS_INLINE void for_each_other_tile(const Resident& row, Visit visit) const {
     if (row.count == args.cols) {
       return;
@@ -215,8 +215,8 @@ struct ResidentGroup {
       Inputs<LoadPolicy, Program, Rest> x;
       x.each([&](auto& tile, int i) {
         i < Program::kGrads
-            ? tile.template load_aligned<kReuse, false>(args.inputs[i], inputs[i], tile_index)
-            : tile.template load<kReuse>(args.inputs[i], inputs[i], tile_index);
+            ? tile.template load_aligned<kEviction, false>(args.inputs[i], inputs[i], tile_index)
+            : tile.template load<kEviction>(args.inputs[i], inputs[i], tile_index);
       });
       visit(x, tile_index);
     };
@@ -230,7 +230,7 @@ struct ResidentGroup {
     const int width = static_cast<int>(args.cols);
     const auto grads = last.from_start(last.grads, args.grads);
     if (last.label != kIgnored) {
-      for_each_other_tile<Reuse::never>(last, [&](auto& x, const auto& tile_index) {
+      for_each_other_tile<Eviction::first>(last, [&](auto& x, const auto& tile_index) {
         store_tile_gradients(args, program, coefs, grads, x, tile_index);
       });
     } else if (last.exists) {

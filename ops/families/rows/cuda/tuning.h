@@ -56,7 +56,7 @@ struct ResidentTuning {
 struct AlignedTuning {
   static constexpr int kThreads = 128;
   static constexpr int kMinForwardBlocksPerSm = 8;  // See Note [Spills].
-  // In backward a thread has only one pack of each input in flight, so it takes more of them.
+  // In backward a thread has only one pack of each input in flight, so an SM needs more threads.
   static constexpr int kMinBackwardBlocksPerSm = 12;
 };
 

@@ -85,27 +85,10 @@ __global__ void __launch_bounds__(AlignedTuning::kThreads, AlignedTuning::kMinBa
   }
 }
 
-// Returns false if the arguments do not suit these kernels.
 template <class LoadPolicy, class Program>
-bool launch_aligned(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
-  static_assert(!Program::kMasked && !Program::kScalesLosses && Program::kEarlierStats == 0,
-                "only the streamed kernel has these");
+bool launch_aligned_losses(const KernelFlags& flags, const KernelArgs& args,
+                           const Program& program) {
   using Tuning = AlignedTuning;
-  const Operand* outputs[] = {args.grads, args.grads + 1, args.grads + 2};
-  if ((Program::kLabelled && args.target.data != nullptr) ||
-      !has_aligned_packs<LoadPolicy::kWidth>(args, outputs)) {
-    return false;
-  }
-  if (flags.gradients) {
-    const int64_t packs = args.rows * args.cols / LoadPolicy::kWidth;
-    if (flags.loss || args.stats.data == nullptr || std::max(packs, args.cols) > INT32_MAX) {
-      return false;
-    }
-    launch_reduce(aligned_gradients_kernel<Aligned<LoadPolicy>, Program>, flags,
-                  {ceil_div<int64_t>(packs, Tuning::kThreads), Tuning::kThreads}, args, program,
-                  static_cast<int>(packs));
-    return true;
-  }
   const StreamedLaunch<LoadPolicy, Program> streamed(flags, args, program);
   const int group = streamed.reducing_group();
   if (group > kWarp || streamed.reducing_chunk(group) < args.cols) {
@@ -117,6 +100,38 @@ bool launch_aligned(const KernelFlags& flags, const KernelArgs& args, const Prog
                  .resident_per_multiprocessor = Tuning::kMinForwardBlocksPerSm},
                 args, program, group);
   return true;
+}
+
+template <class LoadPolicy, class Program>
+bool launch_aligned_gradients(const KernelFlags& flags, const KernelArgs& args,
+                              const Program& program) {
+  const int64_t packs = args.rows * args.cols / LoadPolicy::kWidth;
+  if (flags.loss || args.stats.data == nullptr || std::max(packs, args.cols) > INT32_MAX) {
+    return false;
+  }
+  launch_reduce(aligned_gradients_kernel<Aligned<LoadPolicy>, Program>, flags,
+                {ceil_div<int64_t>(packs, AlignedTuning::kThreads), AlignedTuning::kThreads}, args,
+                program, static_cast<int>(packs));
+  return true;
+}
+
+// This and the two above return false if the arguments do not suit their kernels.
+template <class LoadPolicy, class Program>
+bool launch_aligned(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
+  static_assert(!Program::kMasked && !Program::kScalesLosses && Program::kEarlierStats == 0,
+                "only the streamed kernel has these");
+  const Operand* outputs[] = {args.grads, args.grads + 1, args.grads + 2};
+  if ((Program::kLabelled && args.target.data != nullptr) ||
+      !has_aligned_packs<LoadPolicy::kWidth>(args, outputs)) {
+    return false;
+  }
+  // A float32 forward waits only for memory, which the streamed kernel reads a little faster.
+  if constexpr (sizeof(typename LoadPolicy::Prediction) < sizeof(float)) {
+    if (!flags.gradients) {
+      return launch_aligned_losses<LoadPolicy>(flags, args, program);
+    }
+  }
+  return launch_aligned_gradients<LoadPolicy>(flags, args, program);
 }
 
 }  // namespace lossops::cuda

@@ -70,6 +70,11 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_G
   list(APPEND avx2_flags -mmove-max=256 -mstore-max=256)
   list(APPEND avx512_flags -mmove-max=512 -mstore-max=512)
 endif()
+# By default GCC finds a struct of three such vectors too large for registers, and copies it through
+# the stack in the innermost loops.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  list(APPEND avx512_flags --param=sra-max-scalarization-size-Ospeed=1024)
+endif()
 foreach(isa IN LISTS LOSSOPS_ISAS)
   add_library(lossops_${isa} OBJECT ${cpu_sources} ${kernel_sources})
   target_include_directories(lossops_${isa} PRIVATE "${PROJECT_SOURCE_DIR}")

@@ -13,9 +13,6 @@ LOSSOPS_INLINE double abs(double x) { return __builtin_fabs(x); }
 LOSSOPS_INLINE double reciprocal(double x) { return 1 / x; }
 LOSSOPS_INLINE double max(double a, double b) { return b > a ? b : a; }
 
-// With `select` this would be a branch that the data make unpredictable.
-LOSSOPS_INLINE double sign(double x) { return static_cast<int>(x > 0) - static_cast<int>(x < 0); }
-
 LOSSOPS_INLINE double accurate_log(double y, double excess) {
   return abs(excess) < 0.5 ? __builtin_log1p(excess) : __builtin_log(y);
 }

@@ -179,6 +179,14 @@ def test_indexed_l1_of_so_many_slots_that_they_are_sorted(device, layout):
     check(INDEXED, calls.move(calls.place(call, layout), device))
 
 
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_indexed_l1_of_slots_that_crowd_the_millionth_cell(reduction):
+    """There one task's cells end on the CPU, and the next one's begin."""
+    call = many_slots() | {"input": torch.randn(2, 2, 1000, 1100), "reduction": reduction}
+    around = 2**20 + torch.randint(-3000, 3000, call["index"].shape)
+    check(INDEXED, call | {"index": around.masked_fill(call["index"] < 0, -1)})
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("side", [100, 6600])
 def test_sorted_slots_are_captured_and_give_the_cpus_gradient(side):

@@ -1,0 +1,140 @@
+// Neighbouring slots of an image as vectors, with one slot in each lane.
+#pragma once
+
+#include "ops/cpu/tile.h"
+#include "ops/detection/shared/regression.h"
+
+namespace lossops::cpu {
+inline namespace LOSSOPS_ISA {
+
+inline constexpr int kTileSlots = 256;
+
+// A range includes `first`, and not `end`.
+struct Range {
+  int64_t first;
+  int64_t end;
+};
+
+// A tile has a number for each of its slots.
+using SlotValues = Array<Vec<double>, kTileSlots / Vec<double>::kLanes>;
+
+template <class Source>
+class SlotTile {
+ public:
+  using V = Vec<double>;
+
+  // Takes the first of `slots`, as many as fit, and checks their indices. A slot outside `cells`
+  // counts as empty.
+  SlotTile(const Regression<Source>& regression, int64_t image, Range slots, Range cells)
+      : regression_(regression),
+        image_(image),
+        first_(slots.first),
+        shape_{static_cast<int>(min<int64_t>(kTileSlots, slots.end - slots.first)), 1, false} {
+    const Source source = regression.source;  // No store can alias this copy.
+    for (int i = 0; i < size(); ++i) {
+      const int64_t cell = source.template cell<Memory>(image, slots.first + i);
+      const bool is_used = cell >= cells.first && cell < cells.end;
+      cells_[i] = is_used ? cell : -1;
+      used_ += is_used ? 1 : 0;
+    }
+    for (int i = size(); i < vectors() * V::kLanes; ++i) {
+      cells_[i] = -1;
+    }
+  }
+
+  [[nodiscard]] int size() const { return shape_.columns; }
+  [[nodiscard]] int vectors() const { return shape_.vectors<double>(); }
+  [[nodiscard]] int used() const { return used_; }
+
+  // Calls `visit(i, cell)` for each slot that is not empty.
+  template <class Visit>
+  LOSSOPS_INLINE void for_each_used(Visit visit) const {
+    for (int i = 0, end = size(); i < end; ++i) {
+      if (cells_[i] >= 0) {
+        visit(i, cells_[i]);
+      }
+    }
+  }
+
+  // `view` is `[images, slots, channels]`, here and in `store`.
+  TileView<double> load(const View& view, int64_t channel, SlotValues& buffer) const {
+    return load_tile(operand_of(view), view.address(image_, first_, channel), shape_, buffer.items);
+  }
+
+  void store(const View& view, int64_t channel, const SlotValues& values) const {
+    store_tile(operand_of(view), view.address(image_, first_, channel), shape_, values.items);
+  }
+
+  // Returns each slot's byte offset in one channel of a map. The cells lie anywhere, so they are
+  // also prefetched. An empty slot gets the first cell.
+  [[nodiscard]] LOSSOPS_INLINE auto locate(const View view, int64_t channel) const {
+    const Extent map = regression_.map;
+    Array<Array<int64_t, V::kLanes>, kTileSlots / V::kLanes> offsets;
+    for (int vector = 0, end = vectors(); vector < end; ++vector) {
+      LOSSOPS_UNROLL
+      for (int lane = 0; lane < V::kLanes; ++lane) {
+        const int64_t cell = cells_[vector * V::kLanes + lane];
+        const char* at = map.at(view, image_, channel, cell < 0 ? 0 : cell).data;
+        __builtin_prefetch(at);
+        offsets[vector][lane] = at - view.data;
+      }
+    }
+    return offsets;
+  }
+
+  // Returns `formula(input, target, weight)` in one channel, and 0 for an empty slot.
+  template <class Formula>
+  [[nodiscard]] SlotValues evaluate(int64_t channel, Formula formula) const {
+    if (used_ == 0) {  // The map may have no first cell.
+      return {};
+    }
+    const View& input = regression_.input;
+    const auto offsets = locate(input, channel);
+    Array<SlotValues, 2> buffers;
+    const auto targets = load_targets(channel, buffers);
+    SlotValues results;
+    for (int vector = 0; vector < vectors(); ++vector) {
+      results[vector] = load_lanes<double>(input.type, input.data, offsets[vector]);
+    }
+    for (int vector = 0; vector < vectors(); ++vector) {
+      typename V::Ints cells;
+      __builtin_memcpy(&cells, &cells_[vector * V::kLanes], sizeof(cells));
+      const auto [target, weight] = targets.get(vector).items;
+      results[vector] = select({cells >= 0}, formula(results[vector], target, weight), V(0));
+    }
+    return results;
+  }
+
+ private:
+  // An absent view reads as 1.
+  static Operand operand_of(const View& view) {
+    return {view.data, view.strides[1], {}, 1, view.type, view.bytes};
+  }
+
+  // Returns the targets and their weights. Those that stand in tensors are loaded as tiles.
+  InputViews<double, 2> load_targets(int64_t channel, Array<SlotValues, 2>& buffers) const {
+    const Source& source = regression_.source;
+    if constexpr (requires { source.values; }) {
+      return {load(source.values, channel, buffers[0]), load(source.weights, channel, buffers[1])};
+    } else {
+      buffers = {};
+      for_each_used([&](int i, int64_t /*cell*/) {
+        const auto [target, weight] = source.template target<Memory>(image_, first_ + i, channel);
+        buffers[0][i / V::kLanes].lanes[i % V::kLanes] = target;
+        buffers[1][i / V::kLanes].lanes[i % V::kLanes] = weight;
+      });
+      return {TileView<double>{reinterpret_cast<const char*>(&buffers[0]), sizeof(V)},
+              TileView<double>{reinterpret_cast<const char*>(&buffers[1]), sizeof(V)}};
+    }
+  }
+
+  const Regression<Source>& regression_;
+  int64_t image_;
+  int64_t first_;
+  TileShape shape_;
+  int used_ = 0;
+  Array<int64_t, kTileSlots> cells_;  // An empty slot has -1.
+};
+
+}  // namespace LOSSOPS_ISA
+}  // namespace lossops::cpu

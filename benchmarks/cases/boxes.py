@@ -90,10 +90,9 @@ def make_indexed(batch: int) -> Inputs:
     return [pred_wh, index, wh]
 
 
-def make_crowded(batch: int) -> Inputs:
-    slots, side = 500_000, 1024
+def make_scattered(channels: int, side: int, slots: int, batch: int) -> Inputs:
     index = torch.randint(side * side, (batch, slots))
-    return [torch.randn(batch, 2, side, side), index, torch.randn(batch, slots, 2)]
+    return [torch.randn(batch, channels, side, side), index, torch.randn(batch, slots, channels)]
 
 
 def cases() -> Iterator[Case]:
@@ -126,10 +125,11 @@ def cases() -> Iterator[Case]:
     yield loss.awkward("box loss split head", make_split_head, 32)
     indexed = row("indexed L1", "indexed_l1_loss", make_indexed, plain=indexed_l1, wanted=(0,))
     yield indexed
+    yield indexed.awkward("indexed L1 256 channels 8 slots", partial(make_scattered, 256, 7, 8), 64)
     yield replace(
         indexed,
         name="indexed L1 500000 slots",
-        make=make_crowded,
+        make=partial(make_scattered, 2, 1024, 500_000),
         batch=4,
         spare_bytes=lambda inputs: 64 * inputs[1].numel(),
         goals={"eager": 1},

@@ -180,11 +180,14 @@ def test_indexed_l1_of_so_many_slots_that_they_are_sorted(device, layout):
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
-def test_indexed_l1_of_slots_that_crowd_the_millionth_cell(reduction):
-    """There one task's cells end on the CPU, and the next one's begin."""
-    call = many_slots() | {"input": torch.randn(2, 2, 1000, 1100), "reduction": reduction}
-    around = 2**20 + torch.randint(-3000, 3000, call["index"].shape)
-    check(INDEXED, call | {"index": around.masked_fill(call["index"] < 0, -1)})
+def test_indexed_l1_of_shared_cells_in_many_channels(reduction):
+    """On the CPU these slots fill more than a tile, and the channels more than a task."""
+    call = {
+        "input": torch.randn(2, 70, 11, 13),
+        "index": torch.randint(-1, 11 * 13, (2, 301)),
+        "target": torch.randn(2, 301, 70),
+    }
+    check(INDEXED, call | {"reduction": reduction})
 
 
 @pytest.mark.cuda

@@ -4,6 +4,8 @@
 //
 //   int64_t cell<Memory>(image, slot)                 y * width + x, or -1 for an empty slot
 //   SlotTarget target<Memory>(image, slot, channel)   of a slot that is not empty
+//
+// If a source has its targets in the views `values` and `weights`, the CPU loads tiles of those.
 #pragma once
 
 #include "ops/detection/shared/maps.h"
@@ -33,7 +35,8 @@ struct SlotTarget {
 // On CUDA a block writes the gradient of a range of this many cells.
 inline constexpr int kScatterCells = 2560;
 
-// Slots are few beside cells, so their arithmetic is float64 at no cost.
+// The arithmetic is float64, which costs little beside the scattered loads. `term` and `gradient`
+// are the work of one CUDA thread; the CPU applies WeightedL1 to vectors of slots.
 template <class Source>
 struct Regression {
   KernelFlags flags;

@@ -9,7 +9,8 @@
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
 
-// Call `count` for every slot, then `allocate`, and then `find` and `add` for every slot.
+// Call `count` for every slot, and then `allocate`. For each channel, call `clear`, and then `find`
+// and `add` for every slot.
 class CellSums {
  public:
   explicit CellSums(int64_t cells)
@@ -23,16 +24,17 @@ class CellSums {
   }
 
   void allocate() {
-    int64_t sums = 1;
     for (int64_t i = 0; i < word_count_; ++i) {
-      words_[i].first_sum = sums;
-      sums += __builtin_popcountll(words_[i].shared);
+      words_[i].first_sum = sum_count_;
+      sum_count_ += __builtin_popcountll(words_[i].shared);
     }
-    sums_ = std::make_unique<double[]>(sums);
+    sums_ = std::make_unique_for_overwrite<double[]>(sum_count_);
   }
 
-  // Returns where the cell's sum is, and prefetches it. The cells that are not shared all get the
-  // first sum, as a branch on that would be unpredictable.
+  void clear() { __builtin_memset(sums_.get(), 0, sum_count_ * sizeof(double)); }
+
+  // Returns where the cell's sum is, and prefetches it. A cell that is not shared gets the spare
+  // sum, as a branch on that would be unpredictable.
   [[nodiscard]] LOSSOPS_INLINE double* find(uint64_t cell) const {
     const Word& word = words_[cell / kWordBits];
     const int64_t is_shared = (word.shared & bit_of(cell)) != 0 ? 1 : 0;
@@ -63,7 +65,8 @@ class CellSums {
 
   int64_t word_count_;
   std::unique_ptr<Word[]> words_;
-  std::unique_ptr<double[]> sums_;
+  int64_t sum_count_ = 1;
+  std::unique_ptr<double[]> sums_;  // The first is spare, and `add` leaves it 0.
 };
 
 }  // namespace LOSSOPS_ISA

@@ -7,22 +7,24 @@
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
 
+// A task takes this many terms, which cost more than the elements of a dense loop.
+inline constexpr int64_t kTaskTerms = kTaskElements / 4;
+
 // Returns the sum of the losses, and the number of slots that are not empty. `losses` may be
 // absent.
 template <class Source>
 Sums sum_regression(const Regression<Source>& regression, const View& losses) {
   const Extent& map = regression.map;
   const int64_t slots = map.images * regression.slots;
-  const int64_t task_slots = 1 + kTaskElements / 4 / (map.channels + 1);
+  const int64_t task_slots = ceil_div(kTaskTerms, map.channels + 1);
   return sum_tasks(ceil_div(slots, task_slots), [&](int64_t task) {
     Vec<double> total(0);
     double used = 0;
     const int64_t end = min(slots, (task + 1) * task_slots);
     for (int64_t next = task * task_slots; next < end;) {
       const int64_t first = next % regression.slots;
-      const SlotTile<Source> tile(regression, next / regression.slots,
-                                  {first, min(regression.slots, first + end - next)},
-                                  {0, map.cells()});
+      const SlotTile<Source> tile(regression, next / regression.slots, first,
+                                  min(regression.slots, first + end - next));
       for (int64_t channel = 0; channel < map.channels; ++channel) {
         const SlotValues terms =
             tile.evaluate(channel, [](auto... x) { return WeightedL1::value(x...); });
@@ -40,40 +42,28 @@ Sums sum_regression(const Regression<Source>& regression, const View& losses) {
   });
 }
 
-// Writes the gradient of those of `cells` that have slots, in one channel of an image. Slots that
-// share a cell are summed in order, and rounded once.
+// Adds a tile's terms to their cells' sums, and writes those to one channel of the gradient.
 template <class Source>
-void scatter_channel(const Regression<Source>& regression, int64_t image, int64_t channel,
-                     Range cells) {
-  using V = Vec<double>;
-  CellSums sums(cells.end - cells.first);
-  for (int64_t first = 0; first < regression.slots; first += kTileSlots) {
-    const SlotTile<Source> tile(regression, image, {first, regression.slots}, cells);
-    tile.for_each_used([&](int /*i*/, int64_t cell) { sums.count(cell - cells.first); });
-  }
-  sums.allocate();
-
-  const V scale(gradient_scale<Memory, double>(regression.flags));
+void scatter_tile(const Regression<Source>& regression, const SlotTile<Source>& tile,
+                  int64_t channel, CellSums& sums) {
+  SlotValues terms = tile.evaluate(channel, [](auto... x) { return WeightedL1::derivative(x...); });
+  Array<double*, kTileSlots> sum_of;
+  tile.for_each_used([&](int i, int64_t cell) { sum_of[i] = sums.find(cell); });
   const View grad = regression.grad;
-  for (int64_t first = 0; first < regression.slots; first += kTileSlots) {
-    const SlotTile<Source> tile(regression, image, {first, regression.slots}, cells);
-    SlotValues terms =
-        tile.evaluate(channel, [](auto... x) { return WeightedL1::derivative(x...); });
-    Array<double*, kTileSlots> found;
-    tile.for_each_used([&](int i, int64_t cell) { found[i] = sums.find(cell - cells.first); });
-    const auto offsets = tile.locate(grad, channel);
-    SlotValues buffer;
-    const auto grad_output = tile.load(regression.grad_output, channel, buffer);
-    for (int vector = 0; vector < tile.vectors(); ++vector) {
-      terms[vector] = mul_no_nan(terms[vector], grad_output[vector] * scale);
-    }
-    tile.for_each_used([&](unsigned i, int64_t /*cell*/) {
-      const double sum = sums.add(found[i], terms[i / V::kLanes].lanes[i % V::kLanes]);
-      Memory::put({grad.data + offsets[i / V::kLanes][i % V::kLanes], grad.type}, sum);
-    });
+  const auto offsets = tile.locate(grad, channel);
+  SlotValues buffer;
+  const auto grad_output = tile.load(regression.grad_output, channel, buffer);
+  const Vec<double> scale(gradient_scale<Memory, double>(regression.flags));
+  for (int vector = 0; vector < tile.vectors(); ++vector) {
+    terms[vector] = mul_no_nan(terms[vector], grad_output[vector] * scale);
   }
+  tile.for_each_used([&](int i, int64_t /*cell*/) {
+    Memory::put({grad.data + of_slot<int64_t>(offsets, i), grad.type},
+                sums.add(sum_of[i], of_slot<double>(terms, i)));
+  });
 }
 
+// Slots that share a cell are summed in order, and rounded once.
 template <class Source>
 void scatter_gradient(const Regression<Source>& regression) {
   const Extent& map = regression.map;
@@ -88,12 +78,25 @@ void scatter_gradient(const Regression<Source>& regression) {
                      min(kTaskElements, elements - first) * grad.bytes);
   });
 
-  constexpr int64_t kTaskCells = 1 << 20;  // This limit bounds the memory of a task's CellSums.
-  const int64_t ranges = ceil_div(map.cells(), kTaskCells);
-  each_task(map.images * map.channels * ranges, [&](int64_t task) {
-    const int64_t first = task % ranges * kTaskCells;
-    scatter_channel(regression, task / ranges / map.channels, task / ranges % map.channels,
-                    {first, min(first + kTaskCells, map.cells())});
+  // A task's channels share the search for shared cells.
+  const int64_t task_channels = ceil_div(kTaskTerms, regression.slots + 1);
+  const int64_t tasks_each = ceil_div(map.channels, task_channels);
+  each_task(map.images * tasks_each, [&](int64_t task) {
+    const auto for_each_tile = [&](auto visit) {
+      for (int64_t first = 0; first < regression.slots; first += kTileSlots) {
+        visit(SlotTile<Source>(regression, task / tasks_each, first, regression.slots));
+      }
+    };
+    CellSums sums(map.cells());
+    for_each_tile([&](const auto& tile) {
+      tile.for_each_used([&](int /*i*/, int64_t cell) { sums.count(cell); });
+    });
+    sums.allocate();
+    const int64_t first = task % tasks_each * task_channels;
+    for (int64_t channel = first; channel < min(first + task_channels, map.channels); ++channel) {
+      sums.clear();
+      for_each_tile([&](const auto& tile) { scatter_tile(regression, tile, channel, sums); });
+    }
   });
 }
 

@@ -9,33 +9,32 @@ inline namespace LOSSOPS_ISA {
 
 inline constexpr int kTileSlots = 256;
 
-// A range includes `first`, and not `end`.
-struct Range {
-  int64_t first;
-  int64_t end;
-};
-
-// A tile has a number for each of its slots.
+// This holds a value for each slot of a tile.
 using SlotValues = Array<Vec<double>, kTileSlots / Vec<double>::kLanes>;
+
+// Returns a slot's element of SlotValues, or of anything else that is laid out by vector and lane.
+template <class T, class Vectors>
+LOSSOPS_INLINE T of_slot(const Vectors& vectors, int slot) {
+  T value;
+  __builtin_memcpy(&value, reinterpret_cast<const char*>(&vectors) + slot * sizeof(T), sizeof(T));
+  return value;
+}
 
 template <class Source>
 class SlotTile {
  public:
   using V = Vec<double>;
 
-  // Takes the first of `slots`, as many as fit, and checks their indices. A slot outside `cells`
-  // counts as empty.
-  SlotTile(const Regression<Source>& regression, int64_t image, Range slots, Range cells)
+  // Takes as many slots from `first` to `end` as fit, and checks their indices.
+  SlotTile(const Regression<Source>& regression, int64_t image, int64_t first, int64_t end)
       : regression_(regression),
         image_(image),
-        first_(slots.first),
-        shape_{static_cast<int>(min<int64_t>(kTileSlots, slots.end - slots.first)), 1, false} {
+        first_(first),
+        shape_{static_cast<int>(min<int64_t>(kTileSlots, end - first)), 1, false} {
     const Source source = regression.source;  // No store can alias this copy.
     for (int i = 0; i < size(); ++i) {
-      const int64_t cell = source.template cell<Memory>(image, slots.first + i);
-      const bool is_used = cell >= cells.first && cell < cells.end;
-      cells_[i] = is_used ? cell : -1;
-      used_ += is_used ? 1 : 0;
+      cells_[i] = source.template cell<Memory>(image, first + i);
+      used_ += cells_[i] >= 0 ? 1 : 0;
     }
     for (int i = size(); i < vectors() * V::kLanes; ++i) {
       cells_[i] = -1;
@@ -92,15 +91,17 @@ class SlotTile {
     const auto offsets = locate(input, channel);
     Array<SlotValues, 2> buffers;
     const auto targets = load_targets(channel, buffers);
-    SlotValues results;
+    // The scattered loads have a short loop of their own, so that many are in flight.
+    SlotValues inputs;
     for (int vector = 0; vector < vectors(); ++vector) {
-      results[vector] = load_lanes<double>(input.type, input.data, offsets[vector]);
+      inputs[vector] = load_lanes<double>(input.type, input.data, offsets[vector]);
     }
+    SlotValues results;
     for (int vector = 0; vector < vectors(); ++vector) {
       typename V::Ints cells;
       __builtin_memcpy(&cells, &cells_[vector * V::kLanes], sizeof(cells));
       const auto [target, weight] = targets.get(vector).items;
-      results[vector] = select({cells >= 0}, formula(results[vector], target, weight), V(0));
+      results[vector] = select({cells >= 0}, formula(inputs[vector], target, weight), V(0));
     }
     return results;
   }

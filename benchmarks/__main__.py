@@ -37,11 +37,11 @@ def parse(groups: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "--group", nargs="+", choices=[*groups, "all"], help="default: all but the slow ones"
     )
-    parser.add_argument("--case", default="", help="a regular expression for the rows' names")
+    parser.add_argument("--case", default="", help="a regular expression for the cases' names")
     names = [*dict.fromkeys([*peers.NAMES, *OTHERS])]
     parser.add_argument("--peer", nargs="+", choices=names, default=names)
     parser.add_argument(
-        "--repeats", type=int, help="default: 7, 3 in the sweeps and 41 for small rows"
+        "--repeats", type=int, help="default: 7, 3 in the sweeps and 41 for small cases"
     )
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--output", type=Path, help="default: build/benchmark-DEVICE.json")

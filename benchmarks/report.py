@@ -171,7 +171,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
     parser.add_argument("results", type=Path)
     parser.add_argument("--markdown", action="store_true")
-    parser.add_argument("--plot", type=Path, help="write a picture of the large rows")
+    parser.add_argument("--plot", type=Path, help="write a picture of the large cases")
     parser.add_argument("--plot-sweeps", type=Path, help="write a picture of the width sweeps")
     options = parser.parse_args()
     results = json.loads(options.results.read_text())

@@ -64,7 +64,7 @@ def floor_shares(row: Row) -> tuple[float | None, float | None]:
 
 def _geometric_mean(figures: Iterable[float | None]) -> dict[str, float | None]:
     known = [figure for figure in figures if figure]
-    return {f"mean of {len(known)} rows": statistics.geometric_mean(known) if known else None}
+    return {f"mean of {len(known)} cases": statistics.geometric_mean(known) if known else None}
 
 
 def _step_floor(row: Row) -> float:

@@ -100,7 +100,7 @@ def test_targets_are_ratios_to_the_floor_and_to_the_peers():
     }
     assert floor_shares(row) == (0.95, 0.5)
     lines = [" ".join(str(verdict).split()) for verdict in verdicts([row], "cuda")]
-    assert "met large, lossops against eager: 8.00 (mean of 1 rows), target 7" in lines
+    assert "met large, lossops against eager: 8.00 (mean of 1 cases), target 7" in lines
     assert "MISSED 1/2 large, share of the floor: 0.50 (row, backward), target 0.9" in lines
 
 

@@ -90,28 +90,10 @@ if(LOSSOPS_WITH_CUDA)
   file(GLOB hopper_sources CONFIGURE_DEPENDS
     "${ops}/families/linear/hopper/*.cu" "${ops}/mining/hopper/*.cu")
   list(REMOVE_ITEM cuda_sources ${hopper_sources})
-  # CMake gives a file one language, so nvcc gets each kernels.cpp through a file that includes it.
-  foreach(source IN LISTS kernel_sources)
-    file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/${source}.cu" CONTENT "#include \"${source}\"\n")
-    list(APPEND cuda_sources "${PROJECT_BINARY_DIR}/${source}.cu")
-  endforeach()
-  add_library(lossops_cuda OBJECT ${cuda_sources})
-  target_include_directories(lossops_cuda PRIVATE "${PROJECT_SOURCE_DIR}")
   set(cuda_flags
     --expt-relaxed-constexpr --extended-lambda -UNDEBUG -Xfatbin=-compress-all -Xcompiler=-Wall,-Wextra)
-  target_compile_options(lossops_cuda PRIVATE ${cuda_flags})
-  if(LOSSOPS_CUDA_ARCHITECTURES MATCHES "^75-real;80((;[0-9]+-real)+)$")
-    # The kernels use nothing newer than 8.0, so its PTX also gives the later machine code. That spares
-    # nvcc's slowest stage a run for each.
-    string(REGEX REPLACE ";([0-9]+)-real" ",sm_\\1" later "${CMAKE_MATCH_1}")
-    set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES 75-real)
-    target_compile_options(lossops_cuda PRIVATE
-      "--generate-code=arch=compute_80,code=[sm_80${later},compute_80]")
-  else()
-    set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES "${LOSSOPS_CUDA_ARCHITECTURES}")
-  endif()
-  target_sources(${kernel_library} PRIVATE $<TARGET_OBJECTS:lossops_cuda>)
 
+  # Ninja starts targets in this order, and the products would keep one core busy long after the rest.
   if(LOSSOPS_CUTLASS_VERSION)
     # nvcc takes longer over CUTLASS's templates than over a product, so all files that hold
     # products, which have such a name, are compiled as one.
@@ -130,6 +112,28 @@ if(LOSSOPS_WITH_CUDA)
     target_compile_options(lossops_hopper PRIVATE ${cuda_flags})
     # With CUTLASS's assertions, ptxas makes each wgmma wait for the one before.
     set_source_files_properties("${products}" PROPERTIES COMPILE_OPTIONS -DNDEBUG)
+  endif()
+
+  # CMake gives a file one language, so nvcc gets each kernels.cpp through a file that includes it.
+  foreach(source IN LISTS kernel_sources)
+    file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/${source}.cu" CONTENT "#include \"${source}\"\n")
+    list(APPEND cuda_sources "${PROJECT_BINARY_DIR}/${source}.cu")
+  endforeach()
+  add_library(lossops_cuda OBJECT ${cuda_sources})
+  target_include_directories(lossops_cuda PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_compile_options(lossops_cuda PRIVATE ${cuda_flags})
+  if(LOSSOPS_CUDA_ARCHITECTURES MATCHES "^75-real;80((;[0-9]+-real)+)$")
+    # The kernels use nothing newer than 8.0, so its PTX also gives the later machine code. That spares
+    # nvcc's slowest stage a run for each.
+    string(REGEX REPLACE ";([0-9]+)-real" ",sm_\\1" later "${CMAKE_MATCH_1}")
+    set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES 75-real)
+    target_compile_options(lossops_cuda PRIVATE
+      "--generate-code=arch=compute_80,code=[sm_80${later},compute_80]")
+  else()
+    set_target_properties(lossops_cuda PROPERTIES CUDA_ARCHITECTURES "${LOSSOPS_CUDA_ARCHITECTURES}")
+  endif()
+  target_sources(${kernel_library} PRIVATE $<TARGET_OBJECTS:lossops_cuda>)
+  if(LOSSOPS_CUTLASS_VERSION)
     target_sources(${kernel_library} PRIVATE $<TARGET_OBJECTS:lossops_hopper>)
     target_compile_definitions(lossops_host PRIVATE LOSSOPS_WITH_CUTLASS)
   endif()

@@ -45,7 +45,7 @@ Sums sum_regression(const Regression<Source>& regression, const View& losses) {
 // Adds a tile's terms to their cells' sums, and writes those to one channel of the gradient.
 template <class Source>
 void scatter_tile(const Regression<Source>& regression, const SlotTile<Source>& tile,
-                  int64_t channel, CellSums& sums) {
+                  int64_t channel, double scale, CellSums& sums) {
   SlotValues terms = tile.evaluate(channel, [](auto... x) { return WeightedL1::derivative(x...); });
   Array<double*, kTileSlots> sum_of;
   tile.for_each_used([&](int i, int64_t cell) { sum_of[i] = sums.find(cell); });
@@ -53,9 +53,8 @@ void scatter_tile(const Regression<Source>& regression, const SlotTile<Source>& 
   const auto offsets = tile.locate(grad, channel);
   SlotValues buffer;
   const auto grad_output = tile.load(regression.grad_output, channel, buffer);
-  const Vec<double> scale(gradient_scale<Memory, double>(regression.flags));
   for (int vector = 0; vector < tile.vectors(); ++vector) {
-    terms[vector] = mul_no_nan(terms[vector], grad_output[vector] * scale);
+    terms[vector] = mul_no_nan(terms[vector], grad_output[vector] * Vec<double>(scale));
   }
   tile.for_each_used([&](int i, int64_t /*cell*/) {
     Memory::put({grad.data + of_slot<int64_t>(offsets, i), grad.type},
@@ -78,6 +77,7 @@ void scatter_gradient(const Regression<Source>& regression) {
                      min(kTaskElements, elements - first) * grad.bytes);
   });
 
+  const auto scale = gradient_scale<Memory, double>(regression.flags);
   // A task's channels share the search for shared cells.
   const int64_t task_channels = ceil_div(kTaskTerms, regression.slots + 1);
   const int64_t tasks_each = ceil_div(map.channels, task_channels);
@@ -95,7 +95,8 @@ void scatter_gradient(const Regression<Source>& regression) {
     const int64_t first = task % tasks_each * task_channels;
     for (int64_t channel = first; channel < min(first + task_channels, map.channels); ++channel) {
       sums.clear();
-      for_each_tile([&](const auto& tile) { scatter_tile(regression, tile, channel, sums); });
+      for_each_tile(
+          [&](const auto& tile) { scatter_tile(regression, tile, channel, scale, sums); });
     }
   });
 }

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <span>
 
 #include "ops/cuda/pack.cuh"
@@ -84,6 +85,10 @@ constexpr int packs_per_tile() {
 template <class LoadPolicy, class Kernel>
 inline constexpr bool kHasAlignedVersion = (Kernel::kSpecializeDtypes and
                                             packs_per_tile<LoadPolicy, Kernel>() <= 2);
+
+inline std::array<const Operand*, kMaxGrads> grads_of(const KernelArgs& args) {
+  return {args.grads, args.grads + 1, args.grads + 2};
+}
 
 // Whether the Aligned policy suits the inputs and `outputs`.
 template <int kWidth>

@@ -91,7 +91,8 @@ bool launch_aligned_losses(const KernelFlags& flags, const KernelArgs& args,
   using Tuning = AlignedTuning;
   const StreamedLaunch<LoadPolicy, Program> streamed(flags, args, program);
   const int group = streamed.reducing_group();
-  if (group > kWarp || streamed.reducing_chunk(group) < args.cols) {
+  if (group < Tuning::kMinForwardGroup || group > kWarp ||
+      streamed.reducing_chunk(group) < args.cols) {
     return false;
   }
   launch_reduce(aligned_losses_kernel<Aligned<LoadPolicy>, Program>, flags,
@@ -120,18 +121,19 @@ template <class LoadPolicy, class Program>
 bool launch_aligned(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
   static_assert(!Program::kMasked && !Program::kScalesLosses && Program::kEarlierStats == 0,
                 "only the streamed kernel has these");
-  const Operand* outputs[] = {args.grads, args.grads + 1, args.grads + 2};
   if ((Program::kLabelled && args.target.data != nullptr) ||
-      !has_aligned_packs<LoadPolicy::kWidth>(args, outputs)) {
+      !has_aligned_packs<LoadPolicy::kWidth>(args, grads_of(args))) {
     return false;
+  }
+  if (flags.gradients) {
+    return launch_aligned_gradients<LoadPolicy>(flags, args, program);
   }
   // A float32 forward waits only for memory, which the streamed kernel reads a little faster.
   if constexpr (sizeof(typename LoadPolicy::Prediction) < sizeof(float)) {
-    if (!flags.gradients) {
-      return launch_aligned_losses<LoadPolicy>(flags, args, program);
-    }
+    return launch_aligned_losses<LoadPolicy>(flags, args, program);
+  } else {
+    return false;
   }
-  return launch_aligned_gradients<LoadPolicy>(flags, args, program);
 }
 
 }  // namespace lossops::cuda

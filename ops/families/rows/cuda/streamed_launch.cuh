@@ -124,9 +124,8 @@ class StreamedLaunch {
 // Returns false if the arguments do not suit the vectorized kernel.
 template <class LoadPolicy, class Program>
 bool launch_streamed(const KernelFlags& flags, const KernelArgs& args, const Program& program) {
-  const Operand* outputs[] = {args.grads, args.grads + 1, args.grads + 2};
   if (LoadPolicy::kVectorized && !(std::ranges::all_of(args.inputs, is_contiguous_or_constant) &&
-                                   can_write_packs(outputs, LoadPolicy::kWidth))) {
+                                   can_write_packs(grads_of(args), LoadPolicy::kWidth))) {
     return false;
   }
   StreamedLaunch<LoadPolicy, Program>(flags, args, program).run();

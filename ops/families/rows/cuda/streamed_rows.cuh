@@ -126,11 +126,12 @@ class StreamedChunk {
             return store_zeros<LoadPolicy>(args_, pointers.grads, tile_index);
           }
           Inputs<LoadPolicy, Program, Indexing> x;
-          // Only a whole row has just been brought into the caches by `reduce`. With several
-          // inputs, a second set of loads would cost too many registers.
-          Program::kInputs > 1 || plan_.phase == Phase::whole
-              ? x.template load<Eviction::first>(args_, pointers.inputs, tile_index)
-              : x.load(args_, pointers.inputs, tile_index);
+          // Only a whole row has just been brought into the caches by `reduce`. Chunks gain from
+          // the normal priority only in float32, and with several inputs a second set of loads
+          // would cost too many registers.
+          kWidth == 4 && Program::kInputs == 1 && plan_.phase != Phase::whole
+              ? x.load(args_, pointers.inputs, tile_index)
+              : x.template load<Eviction::first>(args_, pointers.inputs, tile_index);
           store_tile_gradients(args_, program_, coefs, pointers.grads, x, tile_index);
         });
     if constexpr (Program::kLabelled) {

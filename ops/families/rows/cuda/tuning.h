@@ -56,6 +56,8 @@ struct ResidentTuning {
 struct AlignedTuning {
   static constexpr int kThreads = 128;
   static constexpr int kMinForwardBlocksPerSm = 8;  // See Note [Spills].
+  // The streamed kernel is faster on rows that are so short that fewer threads share each.
+  static constexpr int kMinForwardGroup = 8;
   // In backward a thread has only one pack of each input in flight, so an SM needs more threads.
   static constexpr int kMinBackwardBlocksPerSm = 12;
 };

@@ -180,12 +180,15 @@ def test_indexed_l1_of_so_many_slots_that_they_are_sorted(device, layout):
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
-def test_indexed_l1_of_shared_cells_in_many_channels(reduction):
-    """On the CPU these slots fill more than a tile, and the channels more than a task."""
+@pytest.mark.parametrize("layout", [layouts.contiguous, layouts.channels_last])
+@pytest.mark.parametrize("channels, slots", [(70, 301), (301, 70), (259, 256)])
+def test_indexed_l1_of_shared_cells_in_many_channels(channels, slots, layout, reduction):
+    """On the CPU each shape takes several tiles and tasks: of slots first, and then of channels."""
     call = {
-        "input": torch.randn(2, 70, 11, 13),
-        "index": torch.randint(-1, 11 * 13, (2, 301)),
-        "target": torch.randn(2, 301, 70),
+        "input": layout(torch.randn(3, channels, 11, 13)),
+        "index": torch.randint(-1, 11 * 13, (3, slots)).index_fill(1, torch.tensor(5), -1),
+        "target": torch.randn(3, slots, channels),
+        "weight": torch.rand(3, slots, channels),
     }
     check(INDEXED, call | {"reduction": reduction})
 

@@ -6,6 +6,20 @@
 namespace lossops {
 namespace cpu {
 inline namespace LOSSOPS_ISA {
+
+template <>
+InputViews<double, 2> SlotTile<BoxTargets>::load_targets(int64_t channel,
+                                                         Array<TileTerms, 2>& buffers) const {
+  buffers = {};
+  for_each_used([&](int i, int64_t /*cell*/) {
+    const auto [target, weight] = regression_.source.target<Memory>(image_, first_ + i, channel);
+    buffers[0][i / V::kLanes].lanes[i % V::kLanes] = target;
+    buffers[1][i / V::kLanes].lanes[i % V::kLanes] = weight;
+  });
+  return {TileView<double>{reinterpret_cast<const char*>(&buffers[0]), sizeof(V)},
+          TileView<double>{reinterpret_cast<const char*>(&buffers[1]), sizeof(V)}};
+}
+
 namespace {
 
 // Hands a chunk to the pointwise family, in runs whose elements are evenly spaced.

@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(kSlotThreads)
       const int64_t cell = cell_of(found.object, boxes.heatmap);
       LOSSOPS_UNROLL
       for (int i = 0; i < 4; ++i) {
-        sums[i / 2] += regressions[i / 2].term<Memory>(image, slot, i % 2, cell);
+        sums[i / 2] += slot_loss(regressions[i / 2], image, slot, i % 2, cell);
       }
       sums[2] += 1;
     }

@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(kThreads)
     const int64_t channel = i % per_slot;
     const int64_t cell = regression.source.cell<Memory>(image, slot);
     const bool counts = cell >= 0 && channel < regression.map.channels;
-    const double term = counts ? regression.term<Memory>(image, slot, channel, cell) : 0;
+    const double term = counts ? slot_loss(regression, image, slot, channel, cell) : 0;
     sums[0] += term;
     sums[1] += cell >= 0 && channel == 0 ? 1 : 0;
     if (losses.data != nullptr) {

@@ -71,6 +71,7 @@ ROW = Operator(
         "weight_a_slot": lambda n, d: _call(
             _maps.map_shape(n, d), 20, torch.int32, lambda b, k, c: (b, k)
         ),
+        "few_slots": lambda n, d: _call((min(n, 3), d, 2, 3), 5, weight=lambda b, k, c: (b, 1, c)),
         "crowded": lambda n, d: _call(_maps.map_shape(n, d), 600, weight=lambda *shape: shape),
     },
     edge_cases=edge_cases,

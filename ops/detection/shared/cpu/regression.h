@@ -26,7 +26,7 @@ Sums sum_regression(const Regression<Source>& regression, const View& losses) {
       const SlotTile<Source> tile(regression, next / regression.slots, first,
                                   min(regression.slots, first + end - next));
       for (int64_t channel = 0; channel < map.channels; ++channel) {
-        const SlotValues terms =
+        const TileTerms terms =
             tile.evaluate(channel, [](auto... x) { return WeightedL1::value(x...); });
         for (int vector = 0; vector < tile.vectors(); ++vector) {
           total = total + terms[vector];
@@ -42,16 +42,25 @@ Sums sum_regression(const Regression<Source>& regression, const View& losses) {
   });
 }
 
+inline void zero_gradient(const Extent& map, const View& grad) {
+  const int64_t elements = map.images * map.elements();
+  each_task(ceil_div(elements, kTaskElements), [&](int64_t task) {
+    const int64_t first = task * kTaskElements;
+    __builtin_memset(grad.data + first * grad.bytes, 0,
+                     min(kTaskElements, elements - first) * grad.bytes);
+  });
+}
+
 // Adds a tile's terms to their cells' sums, and writes those to one channel of the gradient.
 template <class Source>
 void scatter_tile(const Regression<Source>& regression, const SlotTile<Source>& tile,
                   int64_t channel, double scale, CellSums& sums) {
-  SlotValues terms = tile.evaluate(channel, [](auto... x) { return WeightedL1::derivative(x...); });
-  Array<double*, kTileSlots> sum_of;
+  TileTerms terms = tile.evaluate(channel, [](auto... x) { return WeightedL1::derivative(x...); });
+  Array<double*, kTileTerms> sum_of;
   tile.for_each_used([&](int i, int64_t cell) { sum_of[i] = sums.find(cell); });
   const View grad = regression.grad;
   const auto offsets = tile.locate(grad, channel);
-  SlotValues buffer;
+  TileTerms buffer;
   const auto grad_output = tile.load(regression.grad_output, channel, buffer);
   for (int vector = 0; vector < tile.vectors(); ++vector) {
     terms[vector] = mul_no_nan(terms[vector], grad_output[vector] * Vec<double>(scale));
@@ -70,20 +79,14 @@ void scatter_gradient(const Regression<Source>& regression) {
   if (grad.data == nullptr) {
     return;
   }
-  const int64_t elements = map.images * map.elements();
-  each_task(ceil_div(elements, kTaskElements), [&](int64_t task) {
-    const int64_t first = task * kTaskElements;
-    __builtin_memset(grad.data + first * grad.bytes, 0,
-                     min(kTaskElements, elements - first) * grad.bytes);
-  });
-
+  zero_gradient(map, grad);
   const auto scale = gradient_scale<Memory, double>(regression.flags);
   // A task's channels share the search for shared cells.
   const int64_t task_channels = ceil_div(kTaskTerms, regression.slots + 1);
   const int64_t tasks_each = ceil_div(map.channels, task_channels);
   each_task(map.images * tasks_each, [&](int64_t task) {
     const auto for_each_tile = [&](auto visit) {
-      for (int64_t first = 0; first < regression.slots; first += kTileSlots) {
+      for (int64_t first = 0; first < regression.slots; first += kTileTerms) {
         visit(SlotTile<Source>(regression, task / tasks_each, first, regression.slots));
       }
     };

@@ -7,12 +7,17 @@
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
 
-inline constexpr int kTileSlots = 256;
+inline constexpr int kTileTerms = 256;
 
-// This holds a value for each slot of a tile.
-using SlotValues = Array<Vec<double>, kTileSlots / Vec<double>::kLanes>;
+// This holds a value for each term of a tile.
+using TileTerms = Array<Vec<double>, kTileTerms / Vec<double>::kLanes>;
 
-// Returns a slot's element of SlotValues, or of anything else that is laid out by vector and lane.
+// Returns the operand whose columns are the view's dimension `dim`. An absent view reads as 1.
+inline Operand operand_of(const View& view, int dim) {
+  return {view.data, view.strides[dim], {}, 1, view.type, view.bytes};
+}
+
+// Returns a slot's element of TileTerms, or of anything else that is laid out by vector and lane.
 template <class T, class Vectors>
 LOSSOPS_INLINE T of_slot(const Vectors& vectors, int slot) {
   T value;
@@ -30,7 +35,7 @@ class SlotTile {
       : regression_(regression),
         image_(image),
         first_(first),
-        shape_{static_cast<int>(min<int64_t>(kTileSlots, end - first)), 1, false} {
+        shape_{static_cast<int>(min<int64_t>(kTileTerms, end - first)), 1, false} {
     const Source source = regression.source;  // No store can alias this copy.
     for (int i = 0; i < size(); ++i) {
       cells_[i] = source.template cell<Memory>(image, first + i);
@@ -56,19 +61,20 @@ class SlotTile {
   }
 
   // `view` is `[images, slots, channels]`, here and in `store`.
-  TileView<double> load(const View& view, int64_t channel, SlotValues& buffer) const {
-    return load_tile(operand_of(view), view.address(image_, first_, channel), shape_, buffer.items);
+  TileView<double> load(const View& view, int64_t channel, TileTerms& buffer) const {
+    return load_tile(operand_of(view, 1), view.address(image_, first_, channel), shape_,
+                     buffer.items);
   }
 
-  void store(const View& view, int64_t channel, const SlotValues& values) const {
-    store_tile(operand_of(view), view.address(image_, first_, channel), shape_, values.items);
+  void store(const View& view, int64_t channel, const TileTerms& values) const {
+    store_tile(operand_of(view, 1), view.address(image_, first_, channel), shape_, values.items);
   }
 
   // Returns each slot's byte offset in one channel of a map. The cells lie anywhere, so they are
   // also prefetched. An empty slot gets the first cell.
   [[nodiscard]] LOSSOPS_INLINE auto locate(const View view, int64_t channel) const {
     const Extent map = regression_.map;
-    Array<Array<int64_t, V::kLanes>, kTileSlots / V::kLanes> offsets;
+    Array<Array<int64_t, V::kLanes>, kTileTerms / V::kLanes> offsets;
     for (int vector = 0, end = vectors(); vector < end; ++vector) {
       LOSSOPS_UNROLL
       for (int lane = 0; lane < V::kLanes; ++lane) {
@@ -83,20 +89,20 @@ class SlotTile {
 
   // Returns `formula(input, target, weight)` in one channel, and 0 for an empty slot.
   template <class Formula>
-  [[nodiscard]] SlotValues evaluate(int64_t channel, Formula formula) const {
+  [[nodiscard]] TileTerms evaluate(int64_t channel, Formula formula) const {
     if (used_ == 0) {  // The map may have no first cell.
       return {};
     }
     const View& input = regression_.input;
     const auto offsets = locate(input, channel);
-    Array<SlotValues, 2> buffers;
+    Array<TileTerms, 2> buffers;
     const auto targets = load_targets(channel, buffers);
     // The scattered loads have a short loop of their own, so that many are in flight.
-    SlotValues inputs;
+    TileTerms inputs;
     for (int vector = 0; vector < vectors(); ++vector) {
       inputs[vector] = load_lanes<double>(input.type, input.data, offsets[vector]);
     }
-    SlotValues results;
+    TileTerms results;
     for (int vector = 0; vector < vectors(); ++vector) {
       typename V::Ints cells;
       __builtin_memcpy(&cells, &cells_[vector * V::kLanes], sizeof(cells));
@@ -107,34 +113,15 @@ class SlotTile {
   }
 
  private:
-  // An absent view reads as 1.
-  static Operand operand_of(const View& view) {
-    return {view.data, view.strides[1], {}, 1, view.type, view.bytes};
-  }
-
-  // Returns the targets and their weights. Those that stand in tensors are loaded as tiles.
-  InputViews<double, 2> load_targets(int64_t channel, Array<SlotValues, 2>& buffers) const {
-    const Source& source = regression_.source;
-    if constexpr (requires { source.values; }) {
-      return {load(source.values, channel, buffers[0]), load(source.weights, channel, buffers[1])};
-    } else {
-      buffers = {};
-      for_each_used([&](int i, int64_t /*cell*/) {
-        const auto [target, weight] = source.template target<Memory>(image_, first_ + i, channel);
-        buffers[0][i / V::kLanes].lanes[i % V::kLanes] = target;
-        buffers[1][i / V::kLanes].lanes[i % V::kLanes] = weight;
-      });
-      return {TileView<double>{reinterpret_cast<const char*>(&buffers[0]), sizeof(V)},
-              TileView<double>{reinterpret_cast<const char*>(&buffers[1]), sizeof(V)}};
-    }
-  }
+  // Returns the targets and their weights. Each source's cpu.cpp defines this.
+  InputViews<double, 2> load_targets(int64_t channel, Array<TileTerms, 2>& buffers) const;
 
   const Regression<Source>& regression_;
   int64_t image_;
   int64_t first_;
   TileShape shape_;
   int used_ = 0;
-  Array<int64_t, kTileSlots> cells_;  // An empty slot has -1.
+  Array<int64_t, kTileTerms> cells_;  // An empty slot has -1.
 };
 
 }  // namespace LOSSOPS_ISA

@@ -1,4 +1,4 @@
-// The gradient of the L1 loss at slots, on CUDA. A block owns a range of one plane's cells, sums
+// The L1 loss at slots, on CUDA. For the gradient, a block owns a range of one plane's cells, sums
 // the slots that fall there, and writes the whole range, so there is no separate pass for the
 // zeros.
 #pragma once
@@ -7,6 +7,24 @@
 #include "ops/detection/shared/regression.h"
 
 namespace lossops::cuda {
+
+template <class Source>
+LOSSOPS_INLINE double slot_loss(const Regression<Source>& regression, int64_t image, int64_t slot,
+                                int64_t channel, int64_t cell) {
+  const auto [target, weight] = regression.source.template target<Memory>(image, slot, channel);
+  const auto input = Memory::get<double>(regression.map.at(regression.input, image, channel, cell));
+  return WeightedL1::value(input, target, weight);
+}
+
+// `scale` is the gradient scale of the regression's flags.
+template <class Source>
+LOSSOPS_INLINE double slot_gradient(const Regression<Source>& regression, int64_t image,
+                                    int64_t slot, int64_t channel, int64_t cell, double scale) {
+  const auto [target, weight] = regression.source.template target<Memory>(image, slot, channel);
+  const auto input = Memory::get<double>(regression.map.at(regression.input, image, channel, cell));
+  return mul_no_nan(WeightedL1::derivative(input, target, weight),
+                    Memory::get<double>(regression.grad_output.at(image, slot, channel)) * scale);
+}
 
 inline constexpr int kScatterThreads = 256;
 static_assert(kScatterCells % kScatterThreads == 0);
@@ -72,11 +90,11 @@ __device__ __noinline__ void scatter_gradient(const Regression<Source>& regressi
     const int64_t slot = i < end ? by_range.item_at(i) - earlier_slots : 0;
     const int64_t cell = i < end ? regression.source.template cell<Memory>(image, slot) : -1;
     const bool ours = cell >= first && cell < first + count;
-    const double value =
-        ours ? regression.template gradient<Memory>(image, slot, channel, cell, scale) : 0;
+    const double value = ours ? slot_gradient(regression, image, slot, channel, cell, scale) : 0;
     // Loaders pad with slots of weight 0 in one cell, and those need not wait for a turn.
     range.add(value != 0 ? cell - first : -1, value);
   }
+  // A store could alias the view, so the loop would otherwise read its strides for every cell.
   const int64_t stride = grad.strides[3];
   const bool evenly_spaced = map.has_evenly_spaced_cells(grad);
   const Type type = grad.type;

@@ -75,7 +75,7 @@ def main() -> int:
     cases = [c for c in cases if c.group in options.group and re.search(options.case, c.name)]
     cases = [case for case in cases if options.device in case.devices]
     if not cases:
-        sys.exit(f"no row of {', '.join(options.group)} matches {options.case!r}")
+        sys.exit(f"no case of {', '.join(options.group)} matches {options.case!r}")
     cases.sort(key=lambda case: groups.index(case.group))
 
     start = time.perf_counter()

@@ -183,7 +183,7 @@ def test_indexed_l1_of_so_many_slots_that_they_are_sorted(device, layout):
 @pytest.mark.parametrize("layout", [layouts.contiguous, layouts.channels_last])
 @pytest.mark.parametrize("channels, slots", [(70, 301), (301, 70), (259, 256)])
 def test_indexed_l1_of_shared_cells_in_many_channels(channels, slots, layout, reduction):
-    """On the CPU each shape takes several tiles and tasks: of slots first, and then of channels."""
+    """On the CPU the first shape takes several tiles of slots, and the others of channels."""
     call = {
         "input": layout(torch.randn(3, channels, 11, 13)),
         "index": torch.randint(-1, 11 * 13, (3, slots)).index_fill(1, torch.tensor(5), -1),

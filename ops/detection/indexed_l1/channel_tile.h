@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/detection/indexed_l1/args.h"
-#include "ops/detection/shared/cpu/regression.h"
+#include "ops/detection/shared/cpu/term_tile.h"
 
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
@@ -15,10 +15,9 @@ class ChannelTile {
   // Each slot is compared with the later ones to find shared cells, so there must not be many.
   static constexpr int kMaxSlots = 256;
 
-  // Says whether these tiles are faster than SlotTiles, by a rule that follows measurements.
+  // With more slots SlotTiles are faster, as they fill up and stay within one plane at a time.
   static bool suits(const Regression<IndexedTargets>& regression) {
-    const int64_t channels = min<int64_t>(regression.map.channels, kTileTerms);
-    return regression.slots <= min<int64_t>(channels * channels / 2, kMaxSlots);
+    return regression.slots <= min<int64_t>(2 * regression.map.channels, kMaxSlots);
   }
 
   // Calls `visit(tile)` for every tile, and adds the Sums that it returns.
@@ -40,7 +39,8 @@ class ChannelTile {
     });
   }
 
-  // Returns what `sum_regression` does. Only an image's first tile counts its slots.
+  // Returns the sum of the losses, and the number of slots that are not empty. Only an image's
+  // first tile counts its slots.
   [[nodiscard]] Sums sum_losses(const View& losses) const {
     V total(0);
     double used = 0;
@@ -134,6 +134,24 @@ class ChannelTile {
   TileShape shape_;
   Array<int64_t, kMaxSlots> cells_;  // An empty slot has -1.
 };
+
+// This and the next do what `sum_regression` and `scatter_gradient` do.
+inline Sums sum_by_channel(const Regression<IndexedTargets>& regression, const View& losses) {
+  return ChannelTile::sum_each(regression,
+                               [&](const ChannelTile& tile) { return tile.sum_losses(losses); });
+}
+
+inline void scatter_by_channel(const Regression<IndexedTargets>& regression) {
+  if (regression.grad.data == nullptr) {
+    return;
+  }
+  zero_gradient(regression.map, regression.grad);
+  const auto scale = gradient_scale<Memory, double>(regression.flags);
+  ChannelTile::sum_each(regression, [&](const ChannelTile& tile) {
+    tile.write_gradients(scale);
+    return Sums{};
+  });
+}
 
 }  // namespace LOSSOPS_ISA
 }  // namespace lossops::cpu

@@ -1,4 +1,5 @@
 #include "ops/detection/indexed_l1/channel_tile.h"
+#include "ops/detection/shared/cpu/regression.h"
 
 namespace lossops {
 
@@ -14,21 +15,12 @@ void IndexedL1Kernels<kBackendTag>::run(const Regression<IndexedTargets>& regres
                                         const View& losses) {
   using namespace cpu;
   const bool by_channel = ChannelTile::suits(regression);
-  if (!regression.flags.gradients) {
-    const auto sum_losses = [&](const ChannelTile& tile) { return tile.sum_losses(losses); };
-    const Sums sums = by_channel ? ChannelTile::sum_each(regression, sum_losses)
-                                 : sum_regression(regression, losses);
-    write_total<Memory>(regression.flags, sums.losses, sums.weights);
-  } else if (!by_channel) {
-    scatter_gradient(regression);
-  } else if (regression.grad.data != nullptr) {
-    zero_gradient(regression.map, regression.grad);
-    const auto scale = gradient_scale<Memory, double>(regression.flags);
-    ChannelTile::sum_each(regression, [&](const ChannelTile& tile) {
-      tile.write_gradients(scale);
-      return Sums{};
-    });
+  if (regression.flags.gradients) {
+    return by_channel ? scatter_by_channel(regression) : scatter_gradient(regression);
   }
+  const Sums sums =
+      by_channel ? sum_by_channel(regression, losses) : sum_regression(regression, losses);
+  write_total<Memory>(regression.flags, sums.losses, sums.weights);
 }
 
 template struct IndexedL1Kernels<kBackend>;

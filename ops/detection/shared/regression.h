@@ -4,6 +4,8 @@
 //
 //   int64_t cell<Memory>(image, slot)                 y * width + x, or -1 for an empty slot
 //   SlotTarget target<Memory>(image, slot, channel)   of a slot that is not empty
+//
+// The CPU takes the targets a tile at a time instead, from SlotTile::load_targets.
 #pragma once
 
 #include "ops/detection/shared/maps.h"

@@ -7,9 +7,6 @@
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
 
-// A task takes this many terms, which cost more than the elements of a dense loop.
-inline constexpr int64_t kTaskTerms = kTaskElements / 4;
-
 // Returns the sum of the losses, and the number of slots that are not empty. `losses` may be
 // absent.
 template <class Source>
@@ -39,15 +36,6 @@ Sums sum_regression(const Regression<Source>& regression, const View& losses) {
       next += tile.size();
     }
     return Sums{total.total().lanes[0], used};
-  });
-}
-
-inline void zero_gradient(const Extent& map, const View& grad) {
-  const int64_t elements = map.images * map.elements();
-  each_task(ceil_div(elements, kTaskElements), [&](int64_t task) {
-    const int64_t first = task * kTaskElements;
-    __builtin_memset(grad.data + first * grad.bytes, 0,
-                     min(kTaskElements, elements - first) * grad.bytes);
   });
 }
 

@@ -1,21 +1,10 @@
 // Neighbouring slots of an image as vectors, with one slot in each lane.
 #pragma once
 
-#include "ops/cpu/tile.h"
-#include "ops/detection/shared/regression.h"
+#include "ops/detection/shared/cpu/term_tile.h"
 
 namespace lossops::cpu {
 inline namespace LOSSOPS_ISA {
-
-inline constexpr int kTileTerms = 256;
-
-// This holds a value for each term of a tile.
-using TileTerms = Array<Vec<double>, kTileTerms / Vec<double>::kLanes>;
-
-// Returns the operand whose columns are the view's dimension `dim`. An absent view reads as 1.
-inline Operand operand_of(const View& view, int dim) {
-  return {view.data, view.strides[dim], {}, 1, view.type, view.bytes};
-}
 
 // Returns a slot's element of TileTerms, or of anything else that is laid out by vector and lane.
 template <class T, class Vectors>

@@ -76,9 +76,10 @@ class ObjectTable {
       }
       __syncthreads();
       const int found = listed_in_all - drawn;
-      // The fewer the objects, the more threads each gets. Such a group shares no values, so it may
-      // have any size.
-      const ThreadGroup group(kDrawThreads >> min(32 - __clz(found - 1), kMaxHalvings));
+      // The fewer the objects, the more threads each gets. A group shares no values, so it may span
+      // several warps without being the whole block.
+      const int last_group = min<uint32_t>(found - 1, kDrawThreads / kMinGroup - 1);
+      const ThreadGroup group(kDrawThreads >> (32 - __clz(last_group)));
       LOSSOPS_NO_UNROLL
       for (int i = group.index(); i < found; i += group.per_block()) {
         const Object object = objects[chunk.image * slots + first + listed[i]];
@@ -97,10 +98,11 @@ class ObjectTable {
 
  private:
   static constexpr int kBatchSlots = 1024;
-  // A thread group takes rows of this many cells, as many rows at a time as it has threads for.
-  static constexpr int kColumns = 8;
-  static constexpr int kMaxHalvings = 5;
-  static_assert(kDrawThreads >> kMaxHalvings == kColumns);
+  // A thread group takes at most this many cells of a row, and as many rows as it has threads for.
+  static constexpr uint32_t kMaxColumns = 8;
+  // Each thread of a group places its object anew, so crowded chunks need small groups. But a large
+  // Gaussian would hold up the block if its group were too small.
+  static constexpr int kMinGroup = 2;
 
   // Returns a bit for each of this thread's slots from `first` on, which says if it reaches the
   // chunk.
@@ -121,12 +123,13 @@ class ObjectTable {
                                          const ChunkFrame& frame, int count, float* target_tile) {
     const Patch patch = frame.patch_of(object);
     const Real decay = decay_of<Real>(object.radius);
+    const int columns = min<uint32_t>(group.size(), kMaxColumns);
+    const int rows = ceil_div<uint32_t>(group.size(), kMaxColumns);
     LOSSOPS_NO_UNROLL
-    for (int dx = patch.left + threadIdx.x % kColumns; dx <= patch.right; dx += kColumns) {
+    for (int dx = patch.left + group.lane() % kMaxColumns; dx <= patch.right; dx += columns) {
       const Real along_x = square<Real>(dx);
       LOSSOPS_NO_UNROLL
-      for (int dy = patch.top + group.lane() / kColumns; dy <= patch.bottom;
-           dy += group.size() / kColumns) {
+      for (int dy = patch.top + group.lane() / kMaxColumns; dy <= patch.bottom; dy += rows) {
         const auto value = static_cast<float>(exp(decay * (along_x + square<Real>(dy))));
         // Positive floats sort as integers do, and a maximum is the same in any order.
         atomicMax(reinterpret_cast<int*>(target_tile) +

@@ -129,9 +129,12 @@ class StreamedChunk {
           // Only a whole row has just been brought into the caches by `reduce`. Chunks gain from
           // the normal priority only in float32, and with several inputs a second set of loads
           // would cost too many registers.
-          kWidth == 4 && Program::kInputs == 1 && plan_.phase != Phase::whole
-              ? x.load(args_, pointers.inputs, tile_index)
-              : x.template load<Eviction::first>(args_, pointers.inputs, tile_index);
+          constexpr bool kHasFloatPacks = kWidth == 4;
+          if (kHasFloatPacks && Program::kInputs == 1 && plan_.phase != Phase::whole) {
+            x.load(args_, pointers.inputs, tile_index);
+          } else {
+            x.template load<Eviction::first>(args_, pointers.inputs, tile_index);
+          }
           store_tile_gradients(args_, program_, coefs, pointers.grads, x, tile_index);
         });
     if constexpr (Program::kLabelled) {
